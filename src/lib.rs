@@ -1,0 +1,3 @@
+//! Kubernetes' client-go controller machinery, hand-written in Rust.
+
+pub mod client;
