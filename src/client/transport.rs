@@ -157,7 +157,8 @@ impl TransportError {
 
     /// An error whose text is that of `error` and of each of its sources.
     pub fn from_chain(failure: Failure, error: &(dyn Error + 'static)) -> Self {
-        let chain: Vec<_> = std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect();
+        let chain: Vec<_> =
+            std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect();
         Self::new(failure, chain.join(": "))
     }
 

@@ -1,0 +1,134 @@
+//! One kubeconfig file, as written. Mirrors `tools/clientcmd/api/v1/types.go`.
+//!
+//! Every field is optional, because tools write `null` for what they leave out. Unknown fields are ignored.
+
+use std::{collections::BTreeMap, path::Path};
+
+use serde::Deserialize;
+use serde_saphyr::{DuplicateKeyPolicy, Error as YamlError};
+
+use super::{ConfigError, given};
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) struct Kubeconfig {
+    #[serde(rename = "apiVersion")]
+    api_version: Option<String>,
+    kind: Option<String>,
+    pub current_context: Option<String>,
+    pub clusters: Option<Vec<Named<Cluster>>>,
+    pub users: Option<Vec<Named<User>>>,
+    pub contexts: Option<Vec<Named<Context>>>,
+}
+
+/// An item of one of the file's lists, such as `{name: a, cluster: {...}}`.
+#[derive(Deserialize)]
+pub(super) struct Named<T> {
+    pub name: Option<String>,
+    #[serde(rename = "cluster", alias = "user", alias = "context", alias = "extension")]
+    pub value: Option<T>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) struct Cluster {
+    pub server: Option<String>,
+    pub tls_server_name: Option<String>,
+    pub insecure_skip_tls_verify: Option<bool>,
+    pub certificate_authority: Option<String>,
+    pub certificate_authority_data: Option<String>,
+    pub proxy_url: Option<String>,
+    pub disable_compression: Option<bool>,
+    pub extensions: Option<Vec<Named<serde_json::Value>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) struct User {
+    pub client_certificate: Option<String>,
+    pub client_certificate_data: Option<String>,
+    pub client_key: Option<String>,
+    pub client_key_data: Option<String>,
+    pub token: Option<String>,
+    #[serde(rename = "tokenFile")]
+    pub token_file: Option<String>,
+    pub username: Option<String>,
+    pub password: Option<String>,
+    pub r#as: Option<String>,
+    pub as_uid: Option<String>,
+    pub as_groups: Option<Vec<String>>,
+    #[serde(rename = "as-user-extra")]
+    pub as_extra: Option<BTreeMap<String, Option<Vec<String>>>>,
+    pub auth_provider: Option<AuthProvider>,
+    pub exec: Option<Exec>,
+}
+
+#[derive(Default, Deserialize)]
+pub(super) struct Context {
+    pub cluster: Option<String>,
+    pub user: Option<String>,
+    pub namespace: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct AuthProvider {
+    pub name: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Exec {
+    pub api_version: Option<String>,
+    pub command: Option<String>,
+    pub args: Option<Vec<String>>,
+    pub env: Option<Vec<Variable>>,
+    pub install_hint: Option<String>,
+    pub provide_cluster_info: Option<bool>,
+    pub interactive_mode: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Variable {
+    pub name: Option<String>,
+    pub value: Option<String>,
+}
+
+impl Kubeconfig {
+    /// Parses YAML or JSON. As in kubectl, only the first document counts, and a repeated key's last value.
+    pub fn parse(path: &Path, mut bytes: &[u8]) -> Result<Self, ConfigError> {
+        let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false };
+        // The reader, unlike the functions that take a slice, decodes UTF-16 and drops a byte-order mark.
+        let first = serde_saphyr::read_with_options(&mut bytes, options).next().transpose();
+        let file: Self = first.map_err(|error| syntax_error(path, &error))?.unwrap_or_default();
+
+        let differs = |field: &Option<String>, expected| given(field.as_ref()).is_some_and(|value| value != expected);
+        if differs(&file.kind, "Config") || differs(&file.api_version, "v1") {
+            let problem = "is not a kubeconfig, which has `apiVersion: v1` and `kind: Config`";
+            return Err(ConfigError::invalid(path.display().to_string(), problem));
+        }
+        Ok(file)
+    }
+}
+
+fn syntax_error(path: &Path, error: &YamlError) -> ConfigError {
+    let place = match error.location() {
+        Some(at) => format!("{}: line {}, column {}", path.display(), at.line(), at.column()),
+        None => path.display().to_string(),
+    };
+    ConfigError::invalid(place, describe(error))
+}
+
+/// The parser's messages may quote a value, so we pass on only the parts that describe the grammar.
+fn describe(error: &YamlError) -> String {
+    match error.without_snippet() {
+        YamlError::AliasError { error, .. } => describe(error),
+        YamlError::ExternalMessage { msg, .. } => format!("malformed YAML: {msg}"),
+        YamlError::Unexpected { expected, .. } => format!("expected {expected}"),
+        YamlError::InvalidScalar { ty, .. } => format!("expected a {ty}"),
+        YamlError::NullIntoString { .. } => "expected a string, found null".to_owned(),
+        YamlError::UnknownAnchor { .. } => "unknown YAML alias; quote a value that starts with `*`".to_owned(),
+        YamlError::Eof { .. } => "the file ends too early".to_owned(),
+        YamlError::InvalidUtf8Input | YamlError::IOError { .. } => "is not UTF-8 or UTF-16 text".to_owned(),
+        _ => "malformed YAML, or a value of the wrong type".to_owned(),
+    }
+}

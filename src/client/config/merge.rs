@@ -1,0 +1,119 @@
+//! Finding kubeconfig files and combining them. Mirrors `tools/clientcmd/loader.go`.
+//!
+//! The first file to define a cluster, user or context supplies all of it: fields are never combined.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    ConfigError, Environment,
+    error::shown,
+    kubeconfig::{Cluster, Context, Kubeconfig, Named, User},
+};
+
+#[derive(Default)]
+pub(super) struct Merged {
+    pub current_context: Option<String>,
+    pub clusters: BTreeMap<String, Entry<Cluster>>,
+    pub users: BTreeMap<String, Entry<User>>,
+    pub contexts: BTreeMap<String, Entry<Context>>,
+    /// Names the files looked for, in a message.
+    pub searched: String,
+}
+
+/// A cluster, user or context, and where it was defined.
+#[derive(Default)]
+pub(super) struct Entry<T> {
+    pub value: T,
+    /// Names it in a message: the file, the kind and the name.
+    pub place: String,
+    /// What its relative paths are relative to.
+    pub dir: PathBuf,
+}
+
+impl<T> Entry<T> {
+    /// Names one of its fields in a message.
+    pub fn field(&self, name: &str) -> String {
+        format!("{}: {name}", self.place)
+    }
+
+    pub fn invalid(&self, problem: impl Into<String>) -> ConfigError {
+        ConfigError::invalid(&self.place, problem)
+    }
+}
+
+impl Merged {
+    pub fn load(explicit: Option<&Path>, environment: &Environment) -> Result<Self, ConfigError> {
+        let explicit = explicit.filter(|path| !path.as_os_str().is_empty());
+        let (paths, searched) = if let Some(path) = explicit {
+            (vec![path.to_owned()], shown(path))
+        } else if let Some(list) = environment.get_os("KUBECONFIG") {
+            (std::env::split_paths(list).collect(), format!("KUBECONFIG={}", shown(Path::new(list))))
+        } else {
+            (environment.home.iter().map(|home| home.join(".kube/config")).collect(), "~/.kube/config".to_owned())
+        };
+
+        let mut merged = Self { searched, ..Self::default() };
+        for path in &paths {
+            match fs::read(path) {
+                Ok(bytes) => merged.add(path, Kubeconfig::parse(path, &bytes)?)?,
+                Err(error) if explicit.is_none() && is_absent(&error) => {}
+                Err(error) => return Err(ConfigError::read("kubeconfig", path, error)),
+            }
+        }
+        Ok(merged)
+    }
+
+    fn add(&mut self, path: &Path, file: Kubeconfig) -> Result<(), ConfigError> {
+        if self.current_context.is_none() {
+            self.current_context = file.current_context.filter(|name| !name.is_empty());
+        }
+        add_entries(&mut self.clusters, "cluster", path, file.clusters)?;
+        add_entries(&mut self.users, "user", path, file.users)?;
+        add_entries(&mut self.contexts, "context", path, file.contexts)
+    }
+
+    /// The names of the contexts, for a message.
+    pub fn context_names(&self) -> String {
+        format!("{:?}", self.contexts.keys().collect::<Vec<_>>())
+    }
+
+    /// The error for when no context is selected and there is no service account to fall back on.
+    pub fn nothing_selected(&self) -> ConfigError {
+        let reason = if self.contexts.is_empty() {
+            format!("{} is missing or defines no context, and this is not a Pod with a service account", self.searched)
+        } else {
+            format!("{} sets no current-context; choose one of {}", self.searched, self.context_names())
+        };
+        ConfigError::NotFound { reason }
+    }
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidFilename)
+}
+
+fn add_entries<T: Default>(
+    merged: &mut BTreeMap<String, Entry<T>>,
+    kind: &str,
+    path: &Path,
+    entries: Option<Vec<Named<T>>>,
+) -> Result<(), ConfigError> {
+    // Absolute, because files are read again later, when the working directory may be another.
+    let mut dir = std::path::absolute(path).map_err(|cause| ConfigError::read("kubeconfig", path, cause))?;
+    dir.pop();
+
+    let mut seen = BTreeSet::new();
+    for Named { name, value } in entries.unwrap_or_default() {
+        let name = name.unwrap_or_default();
+        let place = format!("{}: {kind} {name:?}", path.display());
+        if !seen.insert(name.clone()) {
+            return Err(ConfigError::invalid(place, "is defined twice"));
+        }
+        merged.entry(name).or_insert_with(|| Entry { value: value.unwrap_or_default(), place, dir: dir.clone() });
+    }
+    Ok(())
+}

@@ -1,0 +1,62 @@
+//! Certificates, keys and tokens, which a kubeconfig gives either inline or by path.
+
+use std::{fs, path::PathBuf};
+
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+
+use super::{ConfigError, error::shown};
+
+/// Bytes that may be secret, and the setting that they came from.
+#[derive(Clone)]
+pub(in crate::client) struct Source {
+    setting: String,
+    content: Content,
+}
+
+#[derive(Clone)]
+enum Content {
+    Inline(Vec<u8>),
+    File(PathBuf),
+}
+
+impl Source {
+    pub fn inline(setting: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
+        Self { setting: setting.into(), content: Content::Inline(bytes.into()) }
+    }
+
+    pub fn file(setting: impl Into<String>, path: PathBuf) -> Self {
+        Self { setting: setting.into(), content: Content::File(path) }
+    }
+
+    /// Whether a later read may give something else.
+    pub fn is_file(&self) -> bool {
+        matches!(self.content, Content::File(_))
+    }
+
+    /// Names the source in a message.
+    pub fn place(&self) -> String {
+        match &self.content {
+            Content::Inline(_) => self.setting.clone(),
+            Content::File(path) => format!("{} ({})", self.setting, shown(path)),
+        }
+    }
+
+    pub fn read(&self) -> Result<Vec<u8>, ConfigError> {
+        match &self.content {
+            Content::Inline(bytes) => Ok(bytes.clone()),
+            Content::File(path) => fs::read(path).map_err(|cause| ConfigError::read(&self.setting, path, cause)),
+        }
+    }
+
+    /// Reads one or more PEM certificates, ignoring whatever else stands between them.
+    pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
+        // The parser's own errors quote the input, which may hold a key as well.
+        let found: Vec<_> = CertificateDer::pem_slice_iter(&self.read()?)
+            .collect::<Result<_, _>>()
+            .map_err(|_| ConfigError::invalid(self.place(), "holds a damaged or incomplete PEM block"))?;
+        if found.is_empty() {
+            return Err(ConfigError::invalid(self.place(), "holds no PEM certificate"));
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,129 @@
+//! The transport that talks to a real server. Mirrors client-go's `transport` package.
+//!
+//! `credentials` says who we are at this moment, with the help of `exec` and `reloading`. `pool` keeps connections
+//! that match, built by `connector` and `tls`. `headers` holds what never changes, and `failure` sorts errors.
+//!
+//! Nothing here runs in the background: requests, and the watches that they open, do the refreshing.
+
+mod connector;
+mod credentials;
+mod exec;
+mod failure;
+mod headers;
+mod identity;
+mod pool;
+mod reloading;
+mod tls;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, TryStreamExt, future::BoxFuture, stream};
+use http::{HeaderMap, StatusCode, header::AUTHORIZATION};
+use tokio_util::sync::CancellationToken;
+
+use self::{credentials::Credentials, pool::Pool};
+use super::{Body, Config, ConfigError, Failure, Request, Response, Transport, TransportError};
+
+/// How often an open watch looks for a new client certificate when no request does.
+const WATCH_CERTIFICATE_CHECK: Duration = Duration::from_secs(5 * 60);
+
+/// Sends requests over HTTP/2 or HTTP/1.1, with a [`Config`]'s credentials.
+///
+/// - Each request is sent once. A redirect is returned, not followed, so credentials reach no other host.
+/// - A header that is already on the request, `Authorization` included, is left as it is.
+/// - Token, certificate and CA files are read again as they rotate, and an exec plugin runs again when its
+///   credential expires or is refused. A new client certificate ends open watches with [`Failure::Lost`].
+/// - Only connecting has a time limit. An HTTP/2 connection that has gone silent is given up after 45 s.
+///
+/// Clones share connections and credentials.
+#[derive(Clone)]
+pub struct HttpTransport(Arc<Shared>);
+
+struct Shared {
+    /// `host:port`, for messages.
+    host: String,
+    headers: HeaderMap,
+    credentials: Credentials,
+    pool: Pool,
+}
+
+impl HttpTransport {
+    /// Reads and checks the certificates, keys and token. It neither connects nor runs a plugin.
+    pub fn new(config: &Config) -> Result<Self, ConfigError> {
+        let credentials = Credentials::new(config)?;
+        let pool = Pool::new(config, credentials.configured_identity())?;
+        Ok(Self(Arc::new(Shared { host: config.host(), headers: headers::fixed(config)?, credentials, pool })))
+    }
+
+    async fn round_trip(&self, request: Request) -> Result<Response, TransportError> {
+        let Shared { host, headers: fixed, credentials, pool } = &*self.0;
+        let is_watch = request.is_watch();
+        let has_own_authorization = request.headers.contains_key(AUTHORIZATION);
+        let credential = credentials.current().await?;
+        let connections = pool.connections(credential.identity.as_ref())?;
+
+        let mut headers = fixed.clone();
+        if let Some(authorization) = &credential.authorization {
+            headers.insert(AUTHORIZATION, authorization.clone());
+        }
+        headers.extend(request.headers);
+        if let Some(authorization) = headers.get_mut(AUTHORIZATION) {
+            authorization.set_sensitive(true);
+        }
+        let mut outgoing = reqwest::Request::new(request.method, pool.url(&request.path));
+        *outgoing.headers_mut() = headers;
+        *outgoing.body_mut() = (!request.body.is_empty()).then(|| request.body.into());
+
+        let mut reply = connections.client.execute(outgoing).await.map_err(|error| failure::convert(host, error))?;
+        let (status, headers) = (reply.status(), std::mem::take(reply.headers_mut()));
+        if status == StatusCode::UNAUTHORIZED && !has_own_authorization {
+            credential.mark_refused();
+        }
+
+        let host = host.clone();
+        let mut body = reply.bytes_stream().map_err(move |error| failure::convert(&host, error)).boxed();
+        if is_watch && credential.identity.is_some() {
+            body = self.end_with_certificate(body, connections.certificate_replaced);
+        }
+        Ok(Response { status, headers, body })
+    }
+
+    /// The server learns who we are once per connection, so a watch would go on under a replaced certificate.
+    /// Breaking it off makes the reflector open another.
+    fn end_with_certificate(&self, body: Body, replaced: CancellationToken) -> Body {
+        let replaced = Box::pin(self.clone().wait_for_new_certificate(replaced));
+        stream::unfold(Some((body, replaced)), |state| async move {
+            let (mut body, mut replaced) = state?;
+            tokio::select! {
+                biased;
+                () = &mut replaced => {
+                    Some((Err(TransportError::new(Failure::Lost, "the client certificate was replaced")), None))
+                }
+                chunk = body.next() => Some((chunk?, Some((body, replaced)))),
+            }
+        })
+        .fuse()
+        .boxed()
+    }
+
+    async fn wait_for_new_certificate(self, replaced: CancellationToken) {
+        while tokio::time::timeout(WATCH_CERTIFICATE_CHECK, replaced.cancelled()).await.is_err() {
+            if let Some(identity) = self.0.credentials.configured_identity() {
+                // This cancels `replaced` if the files have changed. A failure is left for a request to report.
+                let _ = self.0.pool.connections(Some(&identity));
+            }
+        }
+    }
+}
+
+impl Transport for HttpTransport {
+    fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
+        Box::pin(self.round_trip(request))
+    }
+}
+
+impl fmt::Debug for HttpTransport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HttpTransport").field("host", &self.0.host).finish_non_exhaustive()
+    }
+}

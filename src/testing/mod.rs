@@ -1,0 +1,5 @@
+//! Tools for testing controllers.
+
+mod control_plane;
+
+pub use control_plane::{ControlPlane, ControlPlaneBuilder};
