@@ -89,7 +89,8 @@ pub(super) fn cluster_info(cluster: &Cluster, config: &Config) -> Result<Value, 
     if cluster.disable_compression == Some(true) {
         info["disable-compression"] = true.into();
     }
-    let extension = cluster.extensions.iter().flatten().find(|extension| extension.name.as_deref() == Some(EXTENSION));
+    let extension =
+        cluster.extensions.iter().flatten().flatten().find(|extension| extension.name.as_deref() == Some(EXTENSION));
     info["config"] = extension.and_then(|extension| extension.value.clone()).unwrap_or_default();
     Ok(info)
 }

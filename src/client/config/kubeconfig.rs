@@ -16,10 +16,13 @@ pub(super) struct Kubeconfig {
     api_version: Option<String>,
     kind: Option<String>,
     pub current_context: Option<String>,
-    pub clusters: Option<Vec<Named<Cluster>>>,
-    pub users: Option<Vec<Named<User>>>,
-    pub contexts: Option<Vec<Named<Context>>>,
+    pub clusters: List<Cluster>,
+    pub users: List<User>,
+    pub contexts: List<Context>,
 }
+
+/// The list may be null, and so may its items.
+pub(super) type List<T> = Option<Vec<Option<Named<T>>>>;
 
 /// An item of one of the file's lists, such as `{name: a, cluster: {...}}`.
 #[derive(Deserialize)]
@@ -39,7 +42,7 @@ pub(super) struct Cluster {
     pub certificate_authority_data: Option<String>,
     pub proxy_url: Option<String>,
     pub disable_compression: Option<bool>,
-    pub extensions: Option<Vec<Named<serde_json::Value>>>,
+    pub extensions: List<serde_json::Value>,
 }
 
 #[derive(Default, Deserialize)]

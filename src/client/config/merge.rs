@@ -11,7 +11,7 @@ use std::{
 use super::{
     ConfigError, Environment,
     error::shown,
-    kubeconfig::{Cluster, Context, Kubeconfig, Named, User},
+    kubeconfig::{Cluster, Context, Kubeconfig, List, Named, User},
 };
 
 #[derive(Default)]
@@ -100,14 +100,14 @@ fn add_entries<T: Default>(
     merged: &mut BTreeMap<String, Entry<T>>,
     kind: &str,
     path: &Path,
-    entries: Option<Vec<Named<T>>>,
+    entries: List<T>,
 ) -> Result<(), ConfigError> {
     // Absolute, because files are read again later, when the working directory may be another.
     let mut dir = std::path::absolute(path).map_err(|cause| ConfigError::read("kubeconfig", path, cause))?;
     dir.pop();
 
     let mut seen = BTreeSet::new();
-    for Named { name, value } in entries.unwrap_or_default() {
+    for Named { name, value } in entries.into_iter().flatten().flatten() {
         let name = name.unwrap_or_default();
         let place = format!("{}: {kind} {name:?}", path.display());
         if !seen.insert(name.clone()) {
