@@ -15,6 +15,8 @@ mod merge;
 mod proxy;
 mod resolve;
 mod source;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 

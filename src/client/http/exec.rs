@@ -142,3 +142,30 @@ fn deadline(time: Timestamp) -> Option<Instant> {
     let remaining = Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default();
     Instant::now().checked_add(remaining)
 }
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn plugin_is_interactive_only_if_its_mode_allows_and_there_is_a_terminal() {
+        let told = async |interactive, has_terminal| {
+            let plugin = Plugin::new(ExecConfig {
+                api_version: "v1".into(),
+                command: "printenv".into(),
+                args: vec!["KUBERNETES_EXEC_INFO".into()],
+                env: Vec::new(),
+                install_hint: None,
+                interactive,
+                cluster: None,
+            });
+            let info: serde_json::Value = serde_json::from_slice(&plugin.run(has_terminal).await?).unwrap();
+            Ok::<_, String>(info["spec"]["interactive"] == true)
+        };
+        assert_eq!(told(Interactive::Never, true).await, Ok(false));
+        assert_eq!(told(Interactive::IfAvailable, false).await, Ok(false));
+        assert_eq!(told(Interactive::IfAvailable, true).await, Ok(true));
+        assert_eq!(told(Interactive::Always, true).await, Ok(true));
+        assert!(told(Interactive::Always, false).await.unwrap_err().contains("not a terminal"));
+    }
+}

@@ -32,8 +32,11 @@ fn classify(error: &(dyn Error + 'static)) -> Option<Failure> {
         return match error.kind() {
             Kind::ConnectionRefused => Some(Failure::Refused),
             Kind::TimedOut => Some(Failure::Timeout),
-            Kind::ConnectionReset | Kind::ConnectionAborted | Kind::NotConnected => Some(Failure::Lost),
-            Kind::BrokenPipe | Kind::UnexpectedEof => Some(Failure::Lost),
+            Kind::ConnectionReset
+            | Kind::ConnectionAborted
+            | Kind::NotConnected
+            | Kind::BrokenPipe
+            | Kind::UnexpectedEof => Some(Failure::Lost),
             _ => None,
         };
     }

@@ -13,6 +13,8 @@ mod headers;
 mod identity;
 mod pool;
 mod reloading;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 use std::{fmt, sync::Arc, time::Duration};

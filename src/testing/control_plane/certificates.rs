@@ -10,7 +10,7 @@ pub(super) fn write_all(dir: &Path) -> io::Result<String> {
     for (name, pem) in generate().map_err(io::Error::other)? {
         fs::write(dir.join(name), pem)?;
     }
-    // Half of a key that is used for nothing else is as hard to guess as a token needs to be.
+    // The public half of a key that is thrown away at once: a handy source of unguessable bytes.
     let token = BASE64_URL_SAFE_NO_PAD.encode(KeyPair::generate().map_err(io::Error::other)?.public_key_raw());
     fs::write(dir.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
     Ok(token)

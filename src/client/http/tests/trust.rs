@@ -1,0 +1,59 @@
+//! Which servers are believed.
+
+use super::*;
+use crate::client::Failure;
+
+/// Requests `/` with these cluster settings. An error is the message of a failure that is not worth a retry.
+async fn connect(home: &Home, server: &Server, mut cluster: Value) -> Result<(), String> {
+    cluster["server"] = server.url.as_str().into();
+    let outcome = get(&HttpTransport::new(&home.config_of(&cluster, &json!({}))).unwrap(), "/").await;
+    outcome.map(drop).map_err(|error| {
+        assert_eq!(error.failure(), Failure::Other, "{error}");
+        error.to_string()
+    })
+}
+
+fn self_signed(name: &str, last_year: i32) -> Pair {
+    let (mut params, key) = (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+    Pair { certificate: params.self_signed(&key).unwrap().pem(), key: key.serialize_pem() }
+}
+
+#[tokio::test]
+async fn server_of_another_authority_is_refused_unless_checks_are_off() {
+    let (home, server) = (Home::new(), Home::new().server().await);
+    let error = connect(&home, &server, json!({"certificate-authority": "ca.crt"})).await.unwrap_err();
+    assert!(error.contains("invalid peer certificate"), "{error}");
+    assert!(server.seen.lock().is_empty());
+    connect(&home, &server, json!({"insecure-skip-tls-verify": true})).await.unwrap();
+}
+
+#[tokio::test]
+async fn tls_server_name_is_sent_and_verified_while_the_address_stays() {
+    let home = Home::new();
+    let server = Server::start(Some(home.authority.acceptor(&home.authority.issue("inner.test")))).await;
+    let named = |name| json!({"certificate-authority": "ca.crt", "tls-server-name": name});
+    connect(&home, &server, named("inner.test")).await.unwrap();
+    assert_eq!(server.last().server_name.as_deref(), Some("inner.test"));
+    for wrong in ["", "other.test", "127.0.0.2"] {
+        assert!(connect(&home, &server, named(wrong)).await.unwrap_err().contains("not valid for name"), "{wrong}");
+    }
+}
+
+#[tokio::test]
+async fn certificate_that_is_its_own_authority_still_needs_its_name_and_dates() {
+    let home = Home::new();
+    let pinned = async |served: &Pair, trusted: &Pair| {
+        home.write("pinned", &trusted.certificate);
+        let server = Server::start(Some(home.authority.acceptor(served))).await;
+        connect(&home, &server, json!({"certificate-authority": "pinned"})).await
+    };
+    let (good, leaf) = (self_signed("127.0.0.1", 4000), home.authority.issue("127.0.0.1"));
+    let (expired, misnamed) = (self_signed("127.0.0.1", 2000), self_signed("other.test", 4000));
+    pinned(&good, &good).await.unwrap();
+    pinned(&leaf, &leaf).await.unwrap();
+    assert!(pinned(&expired, &expired).await.unwrap_err().contains("expired"));
+    assert!(pinned(&misnamed, &misnamed).await.unwrap_err().contains("not valid for name"));
+    assert!(pinned(&self_signed("127.0.0.1", 4000), &good).await.unwrap_err().contains("invalid peer certificate"));
+}
