@@ -126,6 +126,8 @@ fn describe(error: &YamlError) -> String {
     match error.without_snippet() {
         YamlError::AliasError { error, .. } => describe(error),
         YamlError::ExternalMessage { msg, .. } => format!("malformed YAML: {msg}"),
+        YamlError::Unexpected { expected: "mapping start", .. } => "expected `key: value` fields".to_owned(),
+        YamlError::Unexpected { expected: "sequence start", .. } => "expected a list".to_owned(),
         YamlError::Unexpected { expected, .. } => format!("expected {expected}"),
         YamlError::InvalidScalar { ty, .. } => format!("expected a {ty}"),
         YamlError::NullIntoString { .. } => "expected a string, found null".to_owned(),

@@ -129,6 +129,8 @@ fn unparsable_file_is_named_with_its_line() {
     let machine = Machine::new();
     assert_refused(machine.load_text("kind: Config\nclusters:\n- name: a\n  cluster: 5\n"), "~/.kube/config: line 4,");
     assert_refused(machine.load_text("kind: Config\nusers: ]\n"), "~/.kube/config: line 2,");
+    assert_refused(machine.load_text("// note\n{}"), "line 1, column 1: expected `key: value` fields");
+    assert_refused(machine.load_text("users: me"), "line 1, column 8: expected a list");
     assert_refused(machine.load_text("kind: Pod\n"), "~/.kube/config: is not a kubeconfig");
 }
 
@@ -317,7 +319,8 @@ fn plugin_that_asks_is_told_the_cluster_and_its_extension() {
     let machine = Machine::new();
     machine.write(".kube/ca", "PEM");
     let cluster = format!(
-        "{SERVER}, certificate-authority: ca, tls-server-name: inner, proxy-url: 'socks5://p', disable-compression: true, \
+        "{SERVER}, certificate-authority: ca, tls-server-name: inner, proxy-url: 'socks5://p', \
+         disable-compression: true, \
          extensions: [{{name: other, extension: 1}}, {{name: client.authentication.k8s.io/exec, extension: {{a: b}}}}]"
     );
     let told = |asks| {

@@ -28,7 +28,7 @@ struct State<T> {
 }
 
 impl<T: Clone> Reloading<T> {
-    /// Reads the value once. If that fails, `fallback` stands in for it, or there is no value to keep and it is an error.
+    /// Reads the value once. A failure is an error unless there is a `fallback` to start with.
     pub fn new(
         max_age: Option<Duration>,
         fallback: Option<T>,
