@@ -1,0 +1,170 @@
+//! Why a request failed, and the questions that callers ask about that.
+
+use super::{ConfigError, Failure, Status, TransportError};
+
+/// A failed call. Ask it [`is_conflict`](Self::is_conflict) and the like; never match its text.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The server refused.
+    #[error("{request}: {status}")]
+    #[non_exhaustive]
+    Status {
+        /// The method and path.
+        request: String,
+        /// What the server said.
+        status: Box<Status>,
+    },
+    /// No whole answer came. A write may or may not have been carried out.
+    #[error("{request}: {cause}")]
+    #[non_exhaustive]
+    Transport {
+        /// The method and path.
+        request: String,
+        /// How the connection failed.
+        cause: TransportError,
+    },
+    /// The answer made no sense.
+    #[error("{request}: cannot decode the reply: {cause}")]
+    #[non_exhaustive]
+    Decode {
+        /// The method and path.
+        request: String,
+        /// What was wrong with it.
+        cause: String,
+    },
+    /// A write was stopped because this process cannot be sure that it still leads.
+    #[error("{request}: stopped, because this process is not the leader")]
+    #[non_exhaustive]
+    NotLeader {
+        /// The method and path.
+        request: String,
+    },
+    /// The request was not sent, because it could not mean what the caller wanted.
+    #[error("invalid request: {0}")]
+    Invalid(String),
+    /// No client could be made.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+}
+
+impl Error {
+    /// What the server said, if it refused.
+    pub fn status(&self) -> Option<&Status> {
+        if let Self::Status { status, .. } = self { Some(status) } else { None }
+    }
+
+    /// How the connection failed, if it did.
+    pub fn failure(&self) -> Option<Failure> {
+        if let Self::Transport { cause, .. } = self { Some(cause.failure()) } else { None }
+    }
+
+    /// There is no such object, or no such resource.
+    pub fn is_not_found(&self) -> bool {
+        self.is("NotFound", 404)
+    }
+
+    /// The object changed since it was read. `AlreadyExists` is a 409 too, but no conflict.
+    pub fn is_conflict(&self) -> bool {
+        self.is("Conflict", 409)
+    }
+
+    /// The name is taken.
+    pub fn is_already_exists(&self) -> bool {
+        self.has_reason("AlreadyExists")
+    }
+
+    /// The request is malformed.
+    pub fn is_bad_request(&self) -> bool {
+        self.is("BadRequest", 400)
+    }
+
+    /// The server does not know who is asking.
+    pub fn is_unauthorized(&self) -> bool {
+        self.is("Unauthorized", 401)
+    }
+
+    /// The server knows who is asking, and says no.
+    pub fn is_forbidden(&self) -> bool {
+        self.is("Forbidden", 403)
+    }
+
+    /// The resource does not have this verb.
+    pub fn is_method_not_supported(&self) -> bool {
+        self.is("MethodNotAllowed", 405)
+    }
+
+    /// The server cannot answer in any form that was asked for.
+    pub fn is_not_acceptable(&self) -> bool {
+        self.is("NotAcceptable", 406)
+    }
+
+    /// The resource does not take this kind of body, such as a strategic merge patch for a custom resource.
+    pub fn is_unsupported_media_type(&self) -> bool {
+        self.is("UnsupportedMediaType", 415)
+    }
+
+    /// The object would not pass validation.
+    pub fn is_invalid(&self) -> bool {
+        self.is("Invalid", 422)
+    }
+
+    /// A 410 with any reason but `Expired`.
+    pub fn is_gone(&self) -> bool {
+        self.is("Gone", 410)
+    }
+
+    /// The resourceVersion or continue token is older than the server's history.
+    pub fn is_resource_expired(&self) -> bool {
+        self.has_reason("Expired")
+    }
+
+    /// The resourceVersion is newer than any that this server has seen.
+    pub fn is_too_large_resource_version(&self) -> bool {
+        // Older servers say it only in words.
+        const WORDS: &str = "Too large resource version";
+        self.status().is_some_and(|status| {
+            let in_words = status.message.contains(WORDS) || status.causes().any(|cause| cause.message == WORDS);
+            status.causes().any(|cause| cause.reason == "ResourceVersionTooLarge")
+                || (self.is_timeout() && status.details.is_some() && in_words)
+        })
+    }
+
+    /// The body is too long.
+    pub fn is_request_entity_too_large(&self) -> bool {
+        self.has_reason("RequestEntityTooLarge") || self.status().is_some_and(|status| status.code == 413)
+    }
+
+    /// The server is overloaded.
+    pub fn is_too_many_requests(&self) -> bool {
+        self.has_reason("TooManyRequests") || self.status().is_some_and(|status| status.code == 429)
+    }
+
+    /// The server failed.
+    pub fn is_internal_error(&self) -> bool {
+        self.is("InternalError", 500)
+    }
+
+    /// The server, or one behind it, is not up.
+    pub fn is_service_unavailable(&self) -> bool {
+        self.is("ServiceUnavailable", 503)
+    }
+
+    /// The server gave up waiting. The request may still be carried out.
+    pub fn is_timeout(&self) -> bool {
+        self.is("Timeout", 504)
+    }
+
+    /// The server could not finish in time, and invites another try.
+    pub fn is_server_timeout(&self) -> bool {
+        self.has_reason("ServerTimeout")
+    }
+
+    fn is(&self, reason: &str, code: i32) -> bool {
+        self.status().is_some_and(|status| status.is(reason, code))
+    }
+
+    fn has_reason(&self, reason: &str) -> bool {
+        self.status().is_some_and(|status| status.reason == reason)
+    }
+}

@@ -1,0 +1,62 @@
+//! The four ways to describe a change.
+
+use serde_json::{Value, json};
+
+use crate::Object;
+
+/// A change to an object.
+///
+/// Prefer it to [`Api::update`](super::Api::update): a Rust struct drops the fields that it does not know, and
+/// writing it back would erase them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Patch {
+    pub(super) content_type: &'static str,
+    pub(super) body: Value,
+    pub(super) field_manager: String,
+    pub(super) force: bool,
+}
+
+impl Patch {
+    /// A JSON merge patch: maps are merged, `null` removes a key, and a list is replaced whole.
+    pub fn merge(body: Value) -> Self {
+        Self { content_type: "application/merge-patch+json", body, field_manager: String::new(), force: false }
+    }
+
+    /// Like [`merge`](Self::merge), but lists such as `conditions` are merged by their key. For built-in types only.
+    pub fn strategic(body: Value) -> Self {
+        Self { content_type: "application/strategic-merge-patch+json", ..Self::merge(body) }
+    }
+
+    /// A JSON patch: a list of operations.
+    pub fn json(operations: Value) -> Self {
+        Self { content_type: "application/json-patch+json", ..Self::merge(operations) }
+    }
+
+    /// Server-side apply: `body` is everything that `field_manager` wants of the object, with `apiVersion` and `kind`.
+    pub fn apply(field_manager: &str, body: Value) -> Self {
+        Self { content_type: "application/apply-patch+yaml", field_manager: field_manager.into(), ..Self::merge(body) }
+    }
+
+    /// Lets an [`apply`](Self::apply) take fields from other managers, as a controller usually should.
+    pub fn force(self) -> Self {
+        Self { force: true, ..self }
+    }
+
+    /// Fails with a conflict if `object` has changed since it was read. Use it when the patch depends on what was read.
+    pub fn if_unchanged(mut self, object: &impl Object) -> Self {
+        let version = object.identity().resource_version;
+        match &mut self.body {
+            Value::Array(operations) => {
+                operations.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));
+            }
+            Value::Object(fields) => {
+                if let Value::Object(metadata) = fields.entry("metadata").or_insert_with(|| json!({})) {
+                    metadata.insert("resourceVersion".into(), version.into());
+                }
+            }
+            // No patch at all, which the server will say.
+            _ => {}
+        }
+        self
+    }
+}

@@ -1,0 +1,180 @@
+//! List and watch. Both decode object by object as the bytes arrive, and never hold a whole body.
+
+use futures_util::stream;
+use http::Method;
+use tokio_stream::Stream;
+
+use super::{
+    Api, Error, Failure, ListOptions, Request, WatchOptions,
+    api::{JSON, METADATA, with_query},
+    wire::{Decoder, EventType, ListMeta, Raw, WireError},
+};
+use crate::{Object, ObjectKey};
+
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf,application/json";
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+/// A snapshot of a collection, or one page of it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct List<K> {
+    /// The objects.
+    pub items: Vec<K>,
+    /// Those that do not fit `K`. They exist, so do not take them for deleted.
+    pub undecodable: Vec<Undecodable>,
+    /// The version to start a watch from.
+    pub resource_version: String,
+    /// If there is another page, the token for [`ListOptions::continue_from`].
+    pub continue_token: Option<String>,
+}
+
+/// An object that does not fit the Rust type.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot decode {}: {cause}", key.as_ref().map_or_else(|| "an object with no name".into(), ToString::to_string))]
+#[non_exhaustive]
+pub struct Undecodable {
+    /// Its key, if that much could be read.
+    pub key: Option<ObjectKey>,
+    /// What does not fit.
+    pub cause: String,
+}
+
+/// What a watch reports.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum WatchEvent<K> {
+    /// An object was created, or began to match the selectors.
+    Added(K),
+    /// An object was changed.
+    Modified(K),
+    /// An object was deleted, or ceased to match the selectors.
+    Deleted(K),
+    /// Nothing that matches has changed up to this version.
+    #[non_exhaustive]
+    Bookmark {
+        /// The version to resume from.
+        resource_version: String,
+        /// Whether this ends the snapshot of a streaming list.
+        initial_events_end: bool,
+    },
+    /// Something happened to an object that does not fit `K`.
+    Undecodable(Undecodable),
+}
+
+impl<K: Object> Api<K> {
+    /// Lists the collection, or a page of it.
+    pub async fn list(&self, options: &ListOptions) -> Result<List<K>, Error> {
+        let (mut items, mut undecodable) = (Vec::new(), Vec::new());
+        let each = |raw| match self.decode_raw(&raw) {
+            Ok(object) => items.push(object),
+            Err(error) => undecodable.push(error),
+        };
+        let ListMeta { resource_version, continue_token } = self.list_raw(options, each).await?;
+        let continue_token = Some(continue_token).filter(|token| !token.is_empty());
+        Ok(List { items, undecodable, resource_version, continue_token })
+    }
+
+    /// Opens one watch. The stream ends when the server or the network ends it, and after an error.
+    /// To keep up with a collection for good, use an [informer](crate::informer).
+    pub async fn watch(
+        &self,
+        options: &WatchOptions,
+    ) -> Result<impl Stream<Item = Result<WatchEvent<K>, Error>> + Send + Unpin + use<K>, Error> {
+        let next = |state: Option<(Self, RawWatch)>| async {
+            let (api, mut watch) = state?;
+            match watch.next().await {
+                Ok(frame) => frame.map(|(kind, raw)| (Ok(api.decode_event(kind, &raw)), Some((api, watch)))),
+                Err(error) if matches!(error.failure(), Some(Failure::Lost | Failure::Timeout)) => None,
+                Err(error) => Some((Err(error), None)),
+            }
+        };
+        Ok(Box::pin(stream::unfold(Some((self.clone(), self.watch_raw(options).await?)), next)))
+    }
+
+    fn decode_event(&self, kind: EventType, raw: &Raw) -> WatchEvent<K> {
+        let event = match kind {
+            EventType::Added => WatchEvent::Added,
+            EventType::Modified => WatchEvent::Modified,
+            EventType::Deleted => WatchEvent::Deleted,
+            EventType::Bookmark => {
+                let resource_version = raw.header().unwrap_or_default().resource_version;
+                return WatchEvent::Bookmark { resource_version, initial_events_end: raw.ends_initial_events() };
+            }
+        };
+        self.decode_raw(raw).map_or_else(WatchEvent::Undecodable, event)
+    }
+
+    pub(crate) fn decode_raw(&self, raw: &Raw) -> Result<K, Undecodable> {
+        let named =
+            |object: K| if object.identity().name.is_empty() { Err("it has no name".into()) } else { Ok(object) };
+        raw.decode(self.collection().managed_fields).and_then(named).map_err(|cause| Undecodable {
+            key: raw.header().filter(|header| !header.name.is_empty()).map(|header| header.key()),
+            cause,
+        })
+    }
+
+    pub(crate) async fn list_raw(&self, options: &ListOptions, each: impl FnMut(Raw)) -> Result<ListMeta, Error> {
+        let limit = if options.limit == 0 { String::new() } else { options.limit.to_string() };
+        let query =
+            [("resourceVersion", &*options.resource_version), ("limit", &limit), ("continue", &options.continue_token)];
+        let (request, mut decoder) = self.open(&query, METADATA_LIST).await?;
+        decoder.list(each).await.map_err(|error| request.failed(error))
+    }
+
+    pub(crate) async fn watch_raw(&self, options: &WatchOptions) -> Result<RawWatch, Error> {
+        let timeout = options.timeout.map(|timeout| timeout.as_secs().max(1).to_string()).unwrap_or_default();
+        let mut query = vec![
+            ("watch", "true"),
+            ("resourceVersion", &options.resource_version),
+            ("allowWatchBookmarks", "true"),
+            ("timeoutSeconds", &timeout),
+        ];
+        if options.initial_events {
+            query.extend([("sendInitialEvents", "true"), ("resourceVersionMatch", "NotOlderThan")]);
+        }
+        let (request, decoder) = self.open(&query, METADATA).await?;
+        Ok(RawWatch { request, decoder })
+    }
+
+    async fn open(&self, query: &[(&str, &str)], metadata: &'static str) -> Result<(Request, Decoder), Error> {
+        let collection = self.collection();
+        let (labels, fields) = (collection.labels.to_string(), collection.fields.to_string());
+        let query = [query, &[("labelSelector", &labels), ("fieldSelector", &fields)]].concat();
+        let accept = match K::PROTOBUF {
+            _ if K::METADATA_ONLY => metadata,
+            Some(_) if !self.client().json_only() => PROTOBUF,
+            _ => JSON,
+        };
+        let path = with_query(collection.resource.path(collection.namespace.as_deref())?, &query);
+        let request = Request::new(Method::GET, path).accepting(accept);
+        let response = self.client().send(request.clone()).await?;
+        Ok((request, Decoder::new(response)))
+    }
+}
+
+/// An open watch whose objects are not decoded yet.
+pub(crate) struct RawWatch {
+    request: Request,
+    decoder: Decoder,
+}
+
+impl RawWatch {
+    /// The next frame; `None` at the end. An `ERROR` frame is an error. Not cancellation-safe.
+    pub async fn next(&mut self) -> Result<Option<(EventType, Raw)>, Error> {
+        match self.decoder.frame().await {
+            // Half a frame is what a connection that closes at the wrong moment leaves. The next watch resends it.
+            Err(WireError::Truncated) => Ok(None),
+            frame => frame.map_err(|error| self.request.failed(error)),
+        }
+    }
+}
+
+impl Request {
+    fn failed(&self, error: WireError) -> Error {
+        match error {
+            WireError::Transport(cause) => self.broke(cause),
+            WireError::Status(status) => self.refused(*status),
+            other => self.undecodable(other),
+        }
+    }
+}

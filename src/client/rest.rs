@@ -1,0 +1,305 @@
+//! What happens to every request: throttle, send, retry, judge the reply. Mirrors `rest/request.go`.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream};
+use http::{
+    Method, StatusCode,
+    header::{RETRY_AFTER, WARNING},
+};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{
+    Api, Body, BuiltIn, Config, Error, Failure, Fence, HttpTransport, Request, Resource, Response, Status, Transport,
+    TransportError,
+    fork::{ApiServerOnly, Fork},
+    metrics::RestMetrics,
+    warning, wire,
+    writes::WriteListeners,
+};
+use crate::{
+    Env, Object,
+    support::{
+        deadline_after,
+        metrics::labels,
+        repeats::{Repeats, log_limited},
+        token_bucket::TokenBucket,
+    },
+};
+
+const MAX_RETRIES: u32 = 10;
+/// The API server gives up on a request after 60 s, so a silence longer than this is a dead connection.
+const SILENCE: Duration = Duration::from_secs(70);
+/// How long after its `timeoutSeconds` a watch that the server has not ended counts as dead.
+const WATCH_GRACE: Duration = Duration::from_secs(5);
+
+/// A connection to one cluster. Clones share it, and its QPS limit.
+///
+/// A reply of 429 or 5xx with `Retry-After` is tried again after that many seconds, and a read whose connection
+/// broke after one second, 10 times at most. Dropping a call's future abandons the request; a write may still land.
+#[derive(Clone)]
+pub struct Client {
+    transport: Arc<dyn Transport>,
+    env: Env,
+    host: Arc<str>,
+    namespace: Arc<str>,
+    throttle: Option<Arc<TokenBucket>>,
+    timeout: Option<Duration>,
+    max_retries: u32,
+    fence: Option<Fence>,
+    /// Throttling and warnings come with every request once they come at all.
+    noise: Arc<Repeats>,
+    pub(super) listeners: Arc<WriteListeners>,
+}
+
+impl Client {
+    /// Connects as kubectl would, or with the Pod's service account inside a cluster.
+    pub fn infer() -> Result<Self, Error> {
+        Self::new(&Config::infer()?)
+    }
+
+    /// Connects over HTTP, with client-go's limit of 5 requests a second after a burst of 10.
+    pub fn new(config: &Config) -> Result<Self, Error> {
+        let client = Self::from_transport(ApiServerOnly(HttpTransport::new(config)?)).with_qps(5.0, 10);
+        Ok(Self { host: config.host().into(), namespace: config.namespace().into(), ..client })
+    }
+
+    /// A client on any transport, with no QPS limit.
+    pub fn from_transport(transport: impl Transport) -> Self {
+        Self {
+            transport: Arc::new(transport),
+            env: Env::new(),
+            host: "".into(),
+            namespace: "default".into(),
+            throttle: None,
+            timeout: None,
+            max_retries: MAX_RETRIES,
+            fence: None,
+            noise: Arc::new(Repeats::per_minute(6)),
+            listeners: Arc::default(),
+        }
+    }
+
+    /// Gives this client and its future clones a limit of their own. A `qps` that is not positive removes the limit.
+    pub fn with_qps(self, qps: f64, burst: u32) -> Self {
+        Self { throttle: (qps > 0.0).then(|| Arc::new(TokenBucket::new(qps, burst))), ..self }
+    }
+
+    /// Gives up on a call after this long, retries included, and tells the server so. Watches are not affected.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// How often a request is tried again. The default is 10.
+    pub fn with_max_retries(self, max_retries: u32) -> Self {
+        Self { max_retries, ..self }
+    }
+
+    /// Uses this clock, jitter and metrics registry, as will everything that is built on the client.
+    pub fn with_env(self, env: Env) -> Self {
+        Self { env, ..self }
+    }
+
+    /// Routes requests for the back end `name` to `transport`. Going through [`call`](Self::call), they are recorded,
+    /// replayed and fenced like requests to the API server.
+    pub fn with_backend(self, name: &'static str, transport: impl Transport) -> Self {
+        self.map_transport(|others| Fork { name, backend: transport, others })
+    }
+
+    pub(crate) fn map_transport<T: Transport>(self, wrap: impl FnOnce(Arc<dyn Transport>) -> T) -> Self {
+        Self { transport: Arc::new(wrap(self.transport)), ..self }
+    }
+
+    pub(crate) fn fenced(self, fence: Fence) -> Self {
+        Self { fence: Some(fence), ..self }
+    }
+
+    /// The verbs for a k8s-openapi type, in all namespaces.
+    pub fn api<K: Object + BuiltIn>(&self) -> Api<K> {
+        self.api_at(Resource::of::<K>())
+    }
+
+    /// The verbs for `resource`, in all namespaces, with its objects decoded as `K`.
+    pub fn api_at<K: Object>(&self, resource: Resource) -> Api<K> {
+        Api::new(self.clone(), resource)
+    }
+
+    /// The namespace of the kubeconfig's context, or the Pod's own.
+    pub fn default_namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// Its clock, jitter and metrics.
+    pub fn env(&self) -> &Env {
+        &self.env
+    }
+
+    pub(super) fn json_only(&self) -> bool {
+        self.transport.json_only()
+    }
+
+    /// Sends a request to a [back end](Self::with_backend) once, and returns its reply whatever the status.
+    pub async fn call(&self, backend: &'static str, mut request: Request) -> Result<Response, Error> {
+        request.backend = Some(backend);
+        self.send_once(&request).await
+    }
+
+    /// Sends any request to the API server, throttled and retried. A reply that is no success becomes an error.
+    pub async fn send(&self, mut request: Request) -> Result<Response, Error> {
+        // Opening a watch is free: it is one request that saves many.
+        if !request.is_watch() {
+            self.wait_for_turn(&request).await;
+        }
+        let deadline = self.timeout.filter(|_| !request.is_watch()).map(|timeout| {
+            let separator = if request.path.contains('?') { '&' } else { '?' };
+            request.path = format!("{}{separator}timeout={}ms", request.path, timeout.as_millis());
+            deadline_after(timeout)
+        });
+        let started = Instant::now();
+        let outcome = self.within(deadline, self.send_with_retries(&request)).await;
+        let by_verb = labels(&[("verb", request.method.as_str()), ("host", &self.host)]);
+        self.metrics().duration.get_or_create(&by_verb).observe(started.elapsed().as_secs_f64());
+
+        let mut response = outcome.map_err(|cause| request.broke(cause))??;
+        response.body = self.limit_body(&request, deadline, response.body);
+        let most = if request.is_watch() { 200 } else { 206 };
+        if (200..=most).contains(&response.status.as_u16()) {
+            return Ok(response);
+        }
+        let code = response.status;
+        let body = response.bytes(wire::MAX_OBJECT_BYTES).await.unwrap_or_default();
+        let status = wire::status(&body).filter(|status| status.status == "Failure");
+        Err(request.refused(status.unwrap_or_else(|| Status::from_code(code, &request.method, &body))))
+    }
+
+    async fn send_with_retries(&self, request: &Request) -> Result<Response, Error> {
+        let mut retries = 0;
+        loop {
+            let outcome = self.within(Some(deadline_after(SILENCE)), self.send_once(request)).await;
+            let outcome = outcome.unwrap_or_else(|cause| Err(request.broke(cause)));
+            self.account(request, &outcome, retries > 0);
+            match retry_after(request, &outcome) {
+                Some(pause) if retries < self.max_retries => {
+                    drop(outcome);
+                    sleep(pause).await;
+                }
+                _ => return outcome,
+            }
+            retries += 1;
+            self.wait_for_turn(request).await;
+        }
+    }
+
+    async fn send_once(&self, request: &Request) -> Result<Response, Error> {
+        let sending = async { self.transport.send(request.clone()).await };
+        let outcome = match self.fence.as_ref().filter(|_| request.is_write()) {
+            Some(fence) => fence.guard(sending).await.ok_or_else(|| Error::NotLeader { request: request.name() })?,
+            None => sending.await,
+        };
+        outcome.map_err(|cause| request.broke(cause))
+    }
+
+    async fn wait_for_turn(&self, request: &Request) {
+        let Some(throttle) = &self.throttle else { return };
+        let wait = throttle.reserve();
+        let by_verb = labels(&[("verb", request.method.as_str()), ("host", &self.host)]);
+        self.metrics().throttled.get_or_create(&by_verb).observe(wait.as_secs_f64());
+        if wait > Duration::from_secs(1) {
+            log_limited!(self.noise, info, ?wait, request = request.name(), "waiting for the client's own QPS limit");
+        } else if wait > Duration::from_millis(50) {
+            tracing::debug!(?wait, request = request.name(), "waiting for the client's own QPS limit");
+        }
+        if !wait.is_zero() {
+            sleep(wait).await;
+        }
+    }
+
+    fn account(&self, request: &Request, outcome: &Result<Response, Error>, is_retry: bool) {
+        let code = outcome.as_ref().map_or("<error>", |response| response.status.as_str());
+        let (metrics, method) = (self.metrics(), request.method.as_str());
+        metrics.requests.get_or_create(&labels(&[("code", code), ("method", method), ("host", &self.host)])).inc();
+        if is_retry {
+            metrics.retries.get_or_create(&labels(&[("code", code), ("verb", method), ("host", &self.host)])).inc();
+        }
+        let headers = outcome.iter().flat_map(|response| response.headers.get_all(WARNING));
+        for warning in headers.flat_map(|header| warning::parse(&String::from_utf8_lossy(header.as_bytes()))) {
+            log_limited!(self.noise, warn, warning, request = request.name(), "the server warns");
+        }
+    }
+
+    /// Makes a body fail rather than hang. HTTP/2 pings notice a dead connection sooner; HTTP/1.1 has only this.
+    fn limit_body(&self, request: &Request, deadline: Option<Instant>, body: Body) -> Body {
+        let watch_ends = request.query("timeoutSeconds").and_then(|seconds| seconds.parse().ok());
+        let watch_ends = watch_ends.map(|seconds| deadline_after(Duration::from_secs(seconds)) + WATCH_GRACE);
+        if self.env.is_replay() || (request.is_watch() && watch_ends.is_none()) {
+            return body;
+        }
+        let next_chunk = move |body: Option<Body>| async move {
+            let mut body = body?;
+            match timeout_at(watch_ends.or(deadline).unwrap_or_else(|| deadline_after(SILENCE)), body.next()).await {
+                Ok(chunk) => Some((chunk?, Some(body))),
+                Err(_) => Some((Err(timed_out()), None)),
+            }
+        };
+        stream::unfold(Some(body), next_chunk).boxed()
+    }
+
+    async fn within<T>(&self, deadline: Option<Instant>, future: impl Future<Output = T>) -> Result<T, TransportError> {
+        match deadline.filter(|_| !self.env.is_replay()) {
+            Some(deadline) => timeout_at(deadline, future).await.map_err(|_| timed_out()),
+            None => Ok(future.await),
+        }
+    }
+
+    fn metrics(&self) -> Arc<RestMetrics> {
+        self.env.metrics().get()
+    }
+}
+
+fn timed_out() -> TransportError {
+    TransportError::new(Failure::Timeout, "the server did not answer in time")
+}
+
+/// How long to wait before trying again, if that is safe.
+fn retry_after(request: &Request, outcome: &Result<Response, Error>) -> Option<Duration> {
+    match outcome {
+        // The header is the server's word that it did nothing, so even a POST may be repeated.
+        Ok(Response { status, headers, .. }) if *status == StatusCode::TOO_MANY_REQUESTS || status.as_u16() >= 500 => {
+            headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok().map(Duration::from_secs)
+        }
+        Ok(_) => None,
+        // A write whose connection broke may have landed. Only its caller can tell whether to repeat it.
+        Err(error) => {
+            let broke = match error.failure()? {
+                Failure::Lost => request.method == Method::GET,
+                Failure::Timeout => request.is_watch(),
+                _ => false,
+            };
+            broke.then_some(Duration::from_secs(1))
+        }
+    }
+}
+
+impl Request {
+    pub(crate) fn name(&self) -> String {
+        format!("{} {}", self.method, self.bare_path())
+    }
+
+    pub(crate) fn broke(&self, cause: TransportError) -> Error {
+        Error::Transport { request: self.name(), cause }
+    }
+
+    pub(super) fn refused(&self, status: Status) -> Error {
+        Error::Status { request: self.name(), status: Box::new(status) }
+    }
+
+    pub(crate) fn undecodable(&self, cause: impl fmt::Display) -> Error {
+        Error::Decode { request: self.name(), cause: cause.to_string() }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("host", &self.host).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,145 @@
+//! One object, still as the server sent it.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use bytes::Bytes;
+use prost::Message;
+use serde::Deserialize;
+
+use super::scan;
+use crate::{Object, ObjectKey, client::Status, object::null_as_default};
+
+/// An object that has not been decoded. It may share its memory with a whole network chunk, so do not keep it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Raw {
+    bytes: Bytes,
+    /// Set if the bytes are protobuf, which keeps the kind outside the object. Empty for the items of a list.
+    protobuf_kind: Option<Bytes>,
+}
+
+/// The part of `metadata` that is read before an object is decoded, or in place of that.
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Header {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "3")]
+    pub namespace: String,
+    #[prost(string, tag = "5")]
+    pub uid: String,
+    #[prost(string, tag = "6")]
+    pub resource_version: String,
+}
+
+/// The part of `metadata` that says whether an object is on its way out. Only read from the replies to writes.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Deletion {
+    pub deletion_timestamp: Option<String>,
+    pub deletion_grace_period_seconds: Option<i64>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub finalizers: Vec<String>,
+}
+
+#[derive(Deserialize, Message)]
+#[serde(default)]
+struct Tags {
+    #[prost(btree_map = "string, string", tag = "11")]
+    #[serde(deserialize_with = "null_as_default")]
+    labels: BTreeMap<String, String>,
+    #[prost(btree_map = "string, string", tag = "12")]
+    #[serde(deserialize_with = "null_as_default")]
+    annotations: BTreeMap<String, String>,
+}
+
+#[derive(Message)]
+struct WithMetadata {
+    #[prost(bytes = "bytes", tag = "1")]
+    metadata: Bytes,
+}
+
+impl Header {
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey::new(&self.namespace, &self.name)
+    }
+}
+
+impl Raw {
+    pub fn json(bytes: Bytes) -> Self {
+        Self { bytes, protobuf_kind: None }
+    }
+
+    pub(super) fn protobuf(kind: Bytes, bytes: Bytes) -> Self {
+        Self { bytes, protobuf_kind: Some(kind) }
+    }
+
+    pub fn decode<K: Object>(&self, managed_fields: bool) -> Result<K, String> {
+        match (&self.protobuf_kind, K::PROTOBUF) {
+            (None, _) => {
+                let json = self.json_text(managed_fields);
+                // Checking the whole text once is quicker than serde checking string by string.
+                let text = str::from_utf8(&json).map_err(|error| error.to_string())?;
+                serde_json::from_str(text).map_err(|error| error.to_string())
+            }
+            (Some(_), Some(codec)) => codec.0(&self.bytes).map_err(|error| error.to_string()),
+            (Some(_), None) => Err("the server sent protobuf, which was not asked for".into()),
+        }
+    }
+
+    /// The bytes of a JSON object, with or without its `managedFields`.
+    pub fn json_text(&self, managed_fields: bool) -> Cow<'_, [u8]> {
+        let unwanted = || scan::member(&self.bytes, scan::member_start(&self.bytes, 0, "metadata")?.1, "managedFields");
+        match (!managed_fields).then(unwanted).flatten() {
+            Some(member) => scan::without(&self.bytes, &member).into(),
+            None => Cow::Borrowed(&self.bytes),
+        }
+    }
+
+    /// Its `kind`, if it says.
+    pub fn kind(&self) -> Option<&[u8]> {
+        match &self.protobuf_kind {
+            Some(kind) => Some(&**kind).filter(|kind| !kind.is_empty()),
+            None => self.bytes[scan::member(&self.bytes, 0, "kind")?.value].strip_prefix(b"\"")?.strip_suffix(b"\""),
+        }
+    }
+
+    /// Reads it as a Status, if it is one.
+    pub fn status(&self) -> Option<Status> {
+        match (self.kind()?, &self.protobuf_kind) {
+            (b"Status", Some(_)) => Status::decode(&*self.bytes).ok(),
+            (b"Status", None) => serde_json::from_slice(&self.bytes).ok(),
+            _ => None,
+        }
+    }
+
+    pub fn header(&self) -> Option<Header> {
+        self.metadata()
+    }
+
+    pub fn deletion(&self) -> Deletion {
+        self.json_metadata().unwrap_or_default()
+    }
+
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        self.metadata::<Tags>().unwrap_or_default().labels
+    }
+
+    /// Whether it is the bookmark that ends the snapshot of a streaming list.
+    pub fn ends_initial_events(&self) -> bool {
+        let annotations = self.metadata::<Tags>().unwrap_or_default().annotations;
+        annotations.get("k8s.io/initial-events-end").is_some_and(|value| value == "true")
+    }
+
+    fn metadata<M: Message + Default + for<'a> Deserialize<'a>>(&self) -> Option<M> {
+        match self.protobuf_kind {
+            Some(_) => M::decode(WithMetadata::decode(self.bytes.clone()).ok()?.metadata).ok(),
+            None => self.json_metadata(),
+        }
+    }
+
+    fn json_metadata<M: for<'a> Deserialize<'a>>(&self) -> Option<M> {
+        let (_, start) = scan::member_start(&self.bytes, 0, "metadata")?;
+        // Not `from_slice`, which would object to the rest of the object behind it.
+        M::deserialize(&mut serde_json::Deserializer::from_slice(&self.bytes[start..])).ok()
+    }
+}

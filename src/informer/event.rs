@@ -1,0 +1,100 @@
+//! What a handler is told. Mirrors `ResourceEventHandler` in `tools/cache/controller.go`.
+
+use std::sync::Arc;
+
+use crate::{Object, ObjectKey};
+
+/// A change to the cache. When a handler sees it, the cache holds that change or a later one.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event<K> {
+    /// The cache had nothing under this key.
+    Added {
+        /// The object.
+        object: Arc<K>,
+        /// Whether it was there already when the handler started, rather than created just now.
+        initial: bool,
+    },
+    /// The cache had something under this key.
+    ///
+    /// In a resync, both are the same version. If the object was deleted and created again while the watch was down,
+    /// their UIDs differ, and there is no `Deleted` in between.
+    Updated {
+        /// What the cache held.
+        old: Arc<K>,
+        /// What it holds now.
+        new: Arc<K>,
+    },
+    /// The object is gone.
+    Deleted(Deleted<K>),
+}
+
+/// What is known about a deleted object.
+#[derive(Debug)]
+pub enum Deleted<K> {
+    /// The watch reported the deletion, with the object's final state.
+    Final(Arc<K>),
+    /// The object was missing from a new snapshot. This is the last copy that was cached, which may be stale.
+    /// client-go calls it `DeletedFinalStateUnknown`.
+    Tombstone(Arc<K>),
+}
+
+impl<K> Deleted<K> {
+    /// The last known state, whichever way it is known.
+    pub fn object(&self) -> &Arc<K> {
+        let (Self::Final(object) | Self::Tombstone(object)) = self;
+        object
+    }
+}
+
+impl<K: Object> Event<K> {
+    /// The newest state in this event.
+    pub fn object(&self) -> &Arc<K> {
+        match self {
+            Self::Added { object, .. } | Self::Updated { new: object, .. } => object,
+            Self::Deleted(deleted) => deleted.object(),
+        }
+    }
+
+    /// Every state in this event, the older first. Use it where a change may concern two keys, such as a new owner.
+    pub fn objects(&self) -> impl Iterator<Item = &Arc<K>> {
+        let old = if let Self::Updated { old, .. } = self { Some(old) } else { None };
+        old.into_iter().chain([self.object()])
+    }
+
+    /// The key of the object.
+    pub fn key(&self) -> ObjectKey {
+        self.object().key()
+    }
+
+    /// Whether nothing changed, and this is only a reminder to look again.
+    pub fn is_resync(&self) -> bool {
+        matches!(self, Self::Updated { old, new } if old.identity() == new.identity())
+    }
+
+    /// The event as it looks to someone who sees only the objects that `keep` accepts: one that begins to pass is
+    /// added, and one that ceases to is deleted. client-go's `FilteringResourceEventHandler`.
+    pub fn filter(self, keep: impl Fn(&K) -> bool) -> Option<Self> {
+        match self {
+            Self::Updated { old, new } => match (keep(&old), keep(&new)) {
+                (true, true) => Some(Self::Updated { old, new }),
+                (false, true) => Some(Self::Added { object: new, initial: false }),
+                (true, false) => Some(Self::Deleted(Deleted::Final(old))),
+                (false, false) => None,
+            },
+            other => keep(other.object()).then_some(other),
+        }
+    }
+
+    /// One word for what happened.
+    pub(crate) fn verb(&self) -> &'static str {
+        match self {
+            Self::Added { initial: true, .. } => "listed",
+            Self::Added { .. } => "added",
+            Self::Updated { .. } if self.is_resync() => "resynced",
+            Self::Updated { .. } => "updated",
+            Self::Deleted(Deleted::Final(_)) => "deleted",
+            Self::Deleted(Deleted::Tombstone(_)) => "vanished",
+        }
+    }
+}
