@@ -1,0 +1,1 @@
+//! Scenarios that need nothing but Rust: paused time, no sockets.
