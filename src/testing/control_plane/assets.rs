@@ -9,7 +9,7 @@ use std::{
 use tokio::process::Command;
 
 /// Embedded, so that it is at hand in a crate that only depends on this one.
-const FETCH: &str = include_str!("../../../hack/fetch-control-plane");
+const FETCH: &str = concat!(include_str!("../../../hack/fetch.sh"), include_str!("../../../hack/fetch-control-plane"));
 const PROGRAMS: [&str; 3] = ["etcd", "kube-apiserver", "kubectl"];
 
 /// The folder that holds the programs.
