@@ -1,0 +1,279 @@
+//! An API server in memory. It sits below the transport seam, so everything above runs as it does in production.
+//!
+//! A request passes the log (here) and the injected faults, and is then routed (`routes.rs`) to a read (`reads.rs`,
+//! `watch.rs`) or a write (`writes.rs`, `patch.rs`, `apply.rs`, `rules.rs`) on the store (`store.rs`).
+
+mod apply;
+mod patch;
+mod reads;
+mod refusal;
+mod routes;
+mod rules;
+mod store;
+mod watch;
+mod writes;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use http::Method;
+use parking_lot::{Mutex, MutexGuard};
+use serde_json::{Value, json};
+
+use self::{
+    refusal::Refusal,
+    routes::Routes,
+    store::{Origin, Store},
+    writes::Part,
+};
+use super::{Fault, Faulty};
+use crate::{
+    Env, ObjectKey,
+    client::{Client, Request, Resource, Response, Transport, TransportError},
+};
+
+/// A test double for the API server. It runs on tokio's clock, spawns nothing, and repeats exactly. Clones share it.
+///
+/// It serves Nodes, Pods, Events, Leases, ConfigMaps, Secrets, Namespaces, Deployments and ServiceCIDRs, and whatever
+/// is added with [`serve`](Self::serve). A request that needs something it does not model is answered with 501 and a
+/// message that says what. It knows no schemas, so it neither fills in defaults nor drops unknown fields.
+///
+/// The methods that take a [`Resource`] stand for the rest of the cluster: they act at once, meet no injected fault
+/// and are not logged.
+///
+/// ```
+/// use kubeloop::{client::Resource, k8s_openapi::api::core::v1::Node, testing::MemoryServer};
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() {
+/// let server = MemoryServer::new();
+/// server.create(&Resource::of::<Node>(), serde_json::json!({"metadata": {"name": "a"}}));
+/// assert!(server.client().api::<Node>().get("a").await.is_ok());
+/// assert_eq!(server.requests()[0].path, "/api/v1/nodes/a");
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct MemoryServer {
+    routes: Faulty<Routes>,
+    log: Arc<Mutex<Log>>,
+}
+
+#[derive(Default)]
+struct Log {
+    requests: Vec<LoggedRequest>,
+    /// How many of them `take_writes` has been through.
+    taken: usize,
+    clients: u64,
+}
+
+/// A request that reached a [`MemoryServer`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct LoggedRequest {
+    /// When it was sent, on tokio's clock, counted from the making of the server.
+    pub at: Duration,
+    /// The back end that it was for. `None` is the API server.
+    pub backend: Option<&'static str>,
+    /// The HTTP method.
+    pub method: Method,
+    /// Path and query.
+    pub path: String,
+    /// `null` if there was none, and a string if it was not JSON.
+    pub body: Value,
+    /// The HTTP status of the reply, injected or not. `None` if there has been no reply.
+    pub status: Option<u16>,
+}
+
+/// `PATCH /api/v1/nodes/a`.
+impl fmt::Display for LoggedRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.method, self.path)
+    }
+}
+
+impl MemoryServer {
+    /// A server that holds only the namespaces `default` and `kube-system`. Its wall clock starts at 2026-01-01.
+    pub fn new() -> Self {
+        Self { routes: Faulty::new(Routes::new()), log: Arc::default() }
+    }
+
+    /// Serves a custom resource from now on, with a status subresource.
+    pub fn serve(&self, resource: Resource) {
+        self.store().serve(resource, Origin::Custom);
+    }
+
+    /// Deletes a resource's objects, ends its watches and stops serving it, as deleting its definition would.
+    pub fn unserve(&self, resource: &Resource) {
+        self.store().unserve(resource);
+    }
+
+    /// Passes the requests for the back end `name` on to `transport`, so that the log and the faults cover them too.
+    pub fn serve_backend(&self, name: &'static str, transport: impl Transport) {
+        self.routes.inner().backends.lock().insert(name, Arc::new(transport));
+    }
+
+    /// A new client with no QPS limit, whose wall clock is the server's and whose jitter repeats from run to run.
+    pub fn client(&self) -> Client {
+        let now = self.now();
+        let mut log = self.log.lock();
+        log.clients += 1;
+        Client::from_transport(self.clone()).with_env(Env::simulated(now, log.clients))
+    }
+
+    /// The server's wall time.
+    pub fn now(&self) -> jiff::Timestamp {
+        self.store().now()
+    }
+
+    /// Creates an object, and its namespace if need be. Unlike a request, it keeps a given `status` and
+    /// `creationTimestamp`.
+    ///
+    /// # Panics
+    /// If the server refuses.
+    #[track_caller]
+    pub fn create(&self, resource: &Resource, object: Value) -> Value {
+        accepted("create", resource, self.store().seed(resource, object)).value.clone()
+    }
+
+    /// Changes an object, its status too, by a JSON merge patch.
+    ///
+    /// # Panics
+    /// If the server refuses.
+    #[track_caller]
+    #[expect(clippy::needless_pass_by_value, reason = "it is nearly always a `json!` literal")]
+    pub fn patch(&self, resource: &Resource, key: impl Into<ObjectKey>, patch: Value) -> Value {
+        let (mut store, key) = (self.store(), in_default_namespace(resource, key.into()));
+        let mut object = accepted("patch", resource, store.get(resource, &key)).value.clone();
+        json_patch::merge(&mut object, &patch);
+        accepted("patch", resource, store.update(resource, &key, object, Part::Whole)).value.clone()
+    }
+
+    /// Deletes an object, with no grace period. If it has finalizers, it is only marked.
+    ///
+    /// # Panics
+    /// If the server refuses.
+    #[track_caller]
+    pub fn delete(&self, resource: &Resource, key: impl Into<ObjectKey>) {
+        let key = in_default_namespace(resource, key.into());
+        accepted("delete", resource, self.store().delete(resource, &key, &json!({"gracePeriodSeconds": 0})));
+    }
+
+    /// An object, if it exists. Here as in the other methods, a bare name is looked for in the namespace `default`.
+    pub fn get(&self, resource: &Resource, key: impl Into<ObjectKey>) -> Option<Value> {
+        let key = in_default_namespace(resource, key.into());
+        self.store().get(resource, &key).ok().map(|object| object.value.clone())
+    }
+
+    /// All objects of a resource, in the order of their keys.
+    ///
+    /// # Panics
+    /// If the resource is not served.
+    #[track_caller]
+    pub fn list(&self, resource: &Resource) -> Vec<Value> {
+        let store = self.store();
+        accepted("list", resource, store.table(resource)).objects.values().map(|object| object.value.clone()).collect()
+    }
+
+    /// Forgets all history, which is otherwise kept for good. A watch or a page that needs any of it gets a 410.
+    pub fn compact(&self) {
+        self.store().compact();
+    }
+
+    /// Ends every open watch, without sending what it has not sent yet.
+    pub fn close_watches(&self) {
+        let mut store = self.store();
+        store.watches.clear();
+        store.wake_watches();
+    }
+
+    /// The path and query of each open watch, oldest first.
+    pub fn open_watches(&self) -> Vec<String> {
+        self.store().watches.values().cloned().collect()
+    }
+
+    /// Makes every watch report each change this long after it happened. Zero ends the delay, for waiting changes too.
+    pub fn delay_watches(&self, delay: Duration) {
+        let mut store = self.store();
+        store.watch_delay = delay;
+        store.wake_watches();
+    }
+
+    /// Asks `rule` before each request whether to spoil it. It replaces the previous rule; `|_| None` ends the faults.
+    pub fn inject(&self, rule: impl FnMut(&Request) -> Option<Fault> + Send + 'static) {
+        self.routes.inject(rule);
+    }
+
+    /// Every request so far, oldest first.
+    pub fn requests(&self) -> Vec<LoggedRequest> {
+        self.log.lock().requests.clone()
+    }
+
+    /// The requests other than `GET` since the last call, whether they succeeded or not.
+    pub fn take_writes(&self) -> Vec<LoggedRequest> {
+        let Log { requests, taken, .. } = &mut *self.log.lock();
+        let new = &requests[std::mem::replace(taken, requests.len())..];
+        new.iter().filter(|request| request.method != Method::GET).cloned().collect()
+    }
+
+    fn store(&self) -> MutexGuard<'_, Store> {
+        self.routes.inner().store.lock()
+    }
+}
+
+impl Transport for MemoryServer {
+    fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
+        async {
+            let body = match &*request.body {
+                [] => Value::Null,
+                body => serde_json::from_slice(body).unwrap_or_else(|_| String::from_utf8_lossy(body).into()),
+            };
+            let (at, method, path) = (self.store().started.elapsed(), request.method.clone(), request.path.clone());
+            let index = {
+                let requests = &mut self.log.lock().requests;
+                requests.push(LoggedRequest { at, backend: request.backend, method, path, body, status: None });
+                requests.len() - 1
+            };
+            let response = self.routes.send(request).await?;
+            self.log.lock().requests[index].status = Some(response.status.as_u16());
+            Ok(response)
+        }
+        .boxed()
+    }
+
+    fn json_only(&self) -> bool {
+        true
+    }
+}
+
+impl Default for MemoryServer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for MemoryServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryServer").finish_non_exhaustive()
+    }
+}
+
+#[track_caller]
+fn accepted<T>(verb: &str, resource: &Resource, outcome: Result<T, Refusal>) -> T {
+    match outcome {
+        Ok(value) => value,
+        Err(refusal) => panic!("the server refuses to {verb} {resource}: {refusal}"),
+    }
+}
+
+fn in_default_namespace(resource: &Resource, key: ObjectKey) -> ObjectKey {
+    if resource.is_namespaced() && key.namespace().is_none() { ObjectKey::new("default", key.name()) } else { key }
+}
+
+/// A string of an object's metadata; empty if it is missing.
+fn meta<'a>(object: &'a Value, field: &str) -> &'a str {
+    object["metadata"][field].as_str().unwrap_or_default()
+}
+
+/// The items of a list; none if it is missing.
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}

@@ -1,0 +1,66 @@
+//! The errors that the server answers with, under the real server's codes and reasons.
+
+use std::fmt::Display;
+
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use crate::{ObjectKey, client::Resource};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message} ({code})")]
+pub struct Refusal {
+    pub code: StatusCode,
+    reason: &'static str,
+    message: String,
+}
+
+impl Refusal {
+    pub fn new(code: StatusCode, reason: &'static str, message: impl Display) -> Self {
+        Self { code, reason, message: message.to_string() }
+    }
+
+    /// The real server never answers 501, so this cannot pass for one of its answers.
+    pub fn not_modelled(what: impl Display) -> Self {
+        tracing::error!("MemoryServer does not model {what}");
+        Self::new(StatusCode::NOT_IMPLEMENTED, "NotImplemented", format_args!("MemoryServer does not model {what}"))
+    }
+
+    pub fn bad_request(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "BadRequest", message)
+    }
+
+    pub fn invalid(message: impl Display) -> Self {
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, "Invalid", message)
+    }
+
+    pub fn conflict(key: &ObjectKey, why: impl Display) -> Self {
+        Self::new(StatusCode::CONFLICT, "Conflict", format_args!("cannot change {key:?}: {why}"))
+    }
+
+    pub fn not_found(resource: &Resource, key: &ObjectKey) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "NotFound", format_args!("{resource} {:?} not found", key.name()))
+    }
+
+    pub fn not_served(what: impl Display) -> Self {
+        let message = format_args!("{what} is not served; see `MemoryServer::serve`");
+        Self::new(StatusCode::NOT_FOUND, "NotFound", message)
+    }
+
+    pub fn expired(version: u64) -> Self {
+        Self::new(StatusCode::GONE, "Expired", format_args!("too old resource version: {version}"))
+    }
+
+    pub fn too_new(version: u64) -> Self {
+        Self::new(StatusCode::GATEWAY_TIMEOUT, "Timeout", format_args!("Too large resource version: {version}"))
+    }
+
+    pub fn status(&self) -> Value {
+        let mut status = json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
+            "message": self.message, "reason": self.reason, "code": self.code.as_u16()});
+        if self.code == StatusCode::GATEWAY_TIMEOUT {
+            status["details"] = json!({"causes": [{"reason": "ResourceVersionTooLarge", "message": self.message}]});
+        }
+        status
+    }
+}

@@ -1,0 +1,233 @@
+//! Create, update and delete: what they do for every kind. Mirrors the real server's `registry/generic/registry`.
+
+use std::{sync::Arc, time::Duration};
+
+use http::StatusCode;
+use k8s_openapi::api::core::v1::Namespace;
+use serde_json::{Value, json};
+
+use super::{Origin, Refusal, Store, items, meta, rules, store::Stored};
+use crate::{ObjectKey, client::Resource};
+
+/// The metadata that only the server writes.
+const SERVER_OWNED: [&str; 6] =
+    ["uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"];
+
+/// What a write may change.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part {
+    Main,
+    Status,
+    Whole,
+}
+
+impl Store {
+    /// Creates an object for a test, with the status and the age that the test gave it.
+    pub fn seed(&mut self, resource: &Resource, object: Value) -> Result<Arc<Stored>, Refusal> {
+        let namespace = match meta(&object, "namespace") {
+            _ if !resource.is_namespaced() => String::new(),
+            "" => "default".to_owned(),
+            namespace => namespace.to_owned(),
+        };
+        if !namespace.is_empty() {
+            self.ensure_namespace(&namespace);
+        }
+        let created = &object["metadata"]["creationTimestamp"];
+        let kept = json!({"metadata": {"creationTimestamp": created}, "status": object["status"]});
+        let mut object = object;
+        if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+            metadata.remove("resourceVersion");
+        }
+        self.create(resource, &namespace, object, kept)
+    }
+
+    /// `kept` is laid over what the server fills in.
+    pub fn create(
+        &mut self,
+        resource: &Resource,
+        namespace: &str,
+        mut object: Value,
+        mut kept: Value,
+    ) -> Result<Arc<Stored>, Refusal> {
+        let origin = self.table(resource)?.origin;
+        identify(resource, namespace, &mut object)?;
+        if resource.is_namespaced() {
+            self.get(&Resource::of::<Namespace>(), &ObjectKey::named(namespace))?;
+        }
+        if !meta(&object, "resourceVersion").is_empty() {
+            let message = "resourceVersion should not be set on objects to be created";
+            return Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "", message));
+        }
+        let serial = self.version + 1;
+        if meta(&object, "name").is_empty() && !meta(&object, "generateName").is_empty() {
+            object["metadata"]["name"] = format!("{}{serial:05x}", meta(&object, "generateName")).into();
+        }
+        for field in SERVER_OWNED {
+            object["metadata"][field] = Value::Null;
+        }
+        object["metadata"]["uid"] = format!("00000000-0000-4000-8000-{serial:012x}").into();
+        object["metadata"]["creationTimestamp"] = format!("{:.0}", self.now()).into();
+        if rules::counts_generations(resource, origin) {
+            object["metadata"]["generation"] = 1.into();
+        }
+        if origin != Origin::BuiltIn {
+            object["status"] = rules::first_status(resource, origin, object["status"].take());
+        }
+        if !kept.is_null() {
+            rules::drop_unset(&mut kept, origin);
+            json_patch::merge(&mut object, &kept);
+        }
+        rules::admit(resource, origin, None, &mut object)?;
+        let key = ObjectKey::new(namespace, meta(&object, "name"));
+        if self.table(resource)?.objects.contains_key(&key) {
+            let message = format_args!("{resource} {:?} already exists", key.name());
+            return Err(Refusal::new(StatusCode::CONFLICT, "AlreadyExists", message));
+        }
+        Ok(self.put(resource, &key, object))
+    }
+
+    /// A `PUT`.
+    pub fn replace(
+        &mut self,
+        resource: &Resource,
+        key: &ObjectKey,
+        mut object: Value,
+        part: Part,
+    ) -> Result<(StatusCode, Arc<Stored>), Refusal> {
+        let (origin, namespace) = (self.table(resource)?.origin, key.namespace().unwrap_or_default());
+        identify(resource, namespace, &mut object)?;
+        let (old, uid) = (self.get(resource, key), meta(&object, "uid"));
+        if old.is_err() && rules::is_created_by_update(resource, origin) {
+            if !uid.is_empty() {
+                return Err(Refusal::conflict(key, "the object with this UID is gone"));
+            }
+            object["metadata"]["resourceVersion"] = Value::Null;
+            return Ok((StatusCode::CREATED, self.create(resource, namespace, object, Value::Null)?));
+        }
+        check_precondition(key, &old?.value, "uid", uid)?;
+        if meta(&object, "resourceVersion").is_empty() && rules::needs_version(resource, origin) {
+            return Err(Refusal::invalid("metadata.resourceVersion: must be specified for an update"));
+        }
+        Ok((StatusCode::OK, self.update(resource, key, object, part)?))
+    }
+
+    /// Makes `new` the object's state, as far as `part` allows.
+    pub fn update(
+        &mut self,
+        resource: &Resource,
+        key: &ObjectKey,
+        mut new: Value,
+        part: Part,
+    ) -> Result<Arc<Stored>, Refusal> {
+        let (origin, stored) = (self.table(resource)?.origin, self.get(resource, key)?);
+        let old = &stored.value;
+        identify(resource, key.namespace().unwrap_or_default(), &mut new)?;
+        if meta(&new, "name") != key.name() {
+            return Err(Refusal::bad_request("the name of the object does not match the name in the URL"));
+        }
+        check_precondition(key, old, "resourceVersion", meta(&new, "resourceVersion"))?;
+        match (part, origin) {
+            (Part::Whole, _) | (_, Origin::BuiltIn) => {}
+            (Part::Main, _) => new["status"] = old["status"].clone(),
+            // The status of a built-in kind can be written together with its metadata.
+            (Part::Status, Origin::BuiltInWithStatus) => new["spec"] = old["spec"].clone(),
+            (Part::Status, Origin::Custom) => {
+                let status = new["status"].take();
+                new.clone_from(old);
+                new["status"] = status;
+            }
+        }
+        if ![meta(old, "uid"), ""].contains(&meta(&new, "uid")) {
+            return Err(Refusal::invalid("metadata.uid: field is immutable"));
+        }
+        for field in SERVER_OWNED {
+            new["metadata"][field] = old["metadata"][field].clone();
+        }
+        rules::admit(resource, origin, Some(old), &mut new)?;
+        if new == *old {
+            return Ok(stored);
+        }
+        if let Some(generation) = old["metadata"]["generation"].as_u64().filter(|_| intent(old).ne(intent(&new))) {
+            new["metadata"]["generation"] = (generation + 1).into();
+        }
+        if !meta(old, "deletionTimestamp").is_empty() {
+            if finalizers(&new).iter().any(|finalizer| !finalizers(old).contains(finalizer)) {
+                return Err(Refusal::invalid(
+                    "metadata.finalizers: none can be added while the object is being deleted",
+                ));
+            }
+            if finalizers(&new).is_empty() && old["metadata"]["deletionGracePeriodSeconds"] == 0 {
+                self.remove(resource, key);
+                return Ok(Stored::new(new));
+            }
+        }
+        Ok(self.put(resource, key, new))
+    }
+
+    /// Answers with the object if it is only marked, and otherwise with a Status.
+    pub fn delete(&mut self, resource: &Resource, key: &ObjectKey, options: &Value) -> Result<Arc<Stored>, Refusal> {
+        let stored = self.get(resource, key)?;
+        let old = &stored.value;
+        if *resource == Resource::of::<Namespace>() {
+            return Err(Refusal::not_modelled("deleting a namespace"));
+        } else if options["propagationPolicy"].as_str().is_some_and(|policy| policy != "Background") {
+            return Err(Refusal::not_modelled("garbage collection, which this propagationPolicy needs"));
+        } else if !options["dryRun"].is_null() {
+            return Err(Refusal::not_modelled("dry runs"));
+        }
+        for field in ["uid", "resourceVersion"] {
+            check_precondition(key, old, field, options["preconditions"][field].as_str().unwrap_or_default())?;
+        }
+        let earlier = old["metadata"]["deletionGracePeriodSeconds"].as_u64();
+        let grace = rules::grace_period(resource, old, options["gracePeriodSeconds"].as_u64().or(earlier));
+        if grace == 0 && finalizers(old).is_empty() {
+            self.remove(resource, key);
+            let details = json!({"name": key.name(), "kind": resource.plural(), "uid": meta(old, "uid")});
+            return Ok(Stored::new(
+                json!({"kind": "Status", "apiVersion": "v1", "status": "Success", "details": details}),
+            ));
+        }
+        if earlier.is_some_and(|earlier| earlier <= grace) {
+            return Ok(stored);
+        }
+        let due = self.now().checked_add(Duration::from_secs(grace)).map_err(Refusal::bad_request)?;
+        let mut new = old.clone();
+        new["metadata"]["deletionTimestamp"] = format!("{due:.0}").into();
+        new["metadata"]["deletionGracePeriodSeconds"] = grace.into();
+        if let Some(generation) = old["metadata"]["generation"].as_u64().filter(|_| earlier.is_none()) {
+            new["metadata"]["generation"] = (generation + 1).into();
+        }
+        Ok(self.put(resource, key, new))
+    }
+}
+
+/// Makes sure that `object` is one, and that it says what it is and where it lives.
+fn identify(resource: &Resource, namespace: &str, object: &mut Value) -> Result<(), Refusal> {
+    let is_map = |value: &Value| value.is_object() || value.is_null();
+    if !object.is_object() || !is_map(&object["metadata"]) {
+        return Err(Refusal::bad_request("the body and its metadata must be JSON objects"));
+    }
+    if resource.is_namespaced() && ![namespace, ""].contains(&meta(object, "namespace")) {
+        return Err(Refusal::bad_request("the namespace of the object does not match the namespace in the URL"));
+    }
+    object["metadata"]["namespace"] = resource.is_namespaced().then_some(namespace).into();
+    object["apiVersion"] = resource.api_version().into();
+    object["kind"] = resource.kind().into();
+    Ok(())
+}
+
+fn check_precondition(key: &ObjectKey, object: &Value, field: &str, wanted: &str) -> Result<(), Refusal> {
+    match meta(object, field) {
+        actual if wanted.is_empty() || wanted == actual => Ok(()),
+        actual => Err(Refusal::conflict(key, format_args!("its {field} is {actual}, not {wanted}"))),
+    }
+}
+
+fn finalizers(object: &Value) -> &[Value] {
+    items(&object["metadata"]["finalizers"])
+}
+
+/// The fields whose change makes a new generation.
+fn intent(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    object.as_object().into_iter().flatten().filter(|(name, _)| !matches!(name.as_str(), "metadata" | "status"))
+}
