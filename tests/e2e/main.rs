@@ -1,4 +1,7 @@
 //! Tests against a real etcd and kube-apiserver: `cargo test --test e2e`.
 
+mod api_server;
+#[path = "../contract/mod.rs"]
+mod contract;
 mod control_plane;
 mod kubeconfig;

@@ -1,1 +1,4 @@
 //! Scenarios that need nothing but Rust: paused time, no sockets.
+#[path = "../contract/mod.rs"]
+mod contract;
+mod memory_server;

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::{Origin, Part, Refusal, Store, items, patch::ATOMIC_LISTS, store::Stored};
+use super::{Origin, Part, Refusal, Store, items, meta, patch::ATOMIC_LISTS, store::Stored};
 use crate::{
     ObjectKey,
     client::{Request, Resource},
@@ -30,7 +30,7 @@ impl Store {
         resource: &Resource,
         key: &ObjectKey,
         request: &Request,
-        mut wanted: Value,
+        wanted: Value,
         part: Part,
     ) -> Result<(StatusCode, Arc<Stored>), Refusal> {
         let manager = request.query("fieldManager").ok_or_else(|| Refusal::invalid("fieldManager is required"))?;
@@ -38,11 +38,13 @@ impl Store {
             return Err(Refusal::bad_request("an apply must name the resource's apiVersion and kind"));
         }
         let (manager, mut leaves) = ((manager, part), Leaves::new());
-        json_patch::merge(&mut wanted, &json!({"metadata": {"name": key.name()}}));
         collect(&wanted, &mut Vec::new(), &mut leaves);
         leaves.retain(|path, _| is_ownable(path, part));
 
         let outcome = match self.get(resource, key) {
+            Err(_) if part == Part::Main && meta(&wanted, "name") != key.name() => {
+                return Err(Refusal::bad_request("the name of the object does not match the name in the URL"));
+            }
             Err(_) if part == Part::Main => {
                 (StatusCode::CREATED, self.create(resource, key.namespace().unwrap_or_default(), wanted, Value::Null)?)
             }

@@ -1,0 +1,83 @@
+//! The rules of single kinds.
+
+use std::time::Duration;
+
+use kubeloop::{
+    client::{DeleteOptions, Patch, Resource},
+    k8s_openapi::api::{
+        coordination::v1::Lease,
+        core::v1::{Node, Pod},
+    },
+};
+use serde_json::json;
+
+use super::{Scope, merge, named, ok, refusal};
+
+const A: &str = "10.16.0.0/24";
+const B: &str = "10.17.0.0/24";
+const SIX: &str = "2001:db8::/112";
+
+pub async fn pod_cidrs_are_set_once(scope: Scope) {
+    let nodes = scope.api(Resource::of::<Node>());
+    for (name, spec, stored) in [
+        ("single", json!({"podCIDR": A}), json!([A])),
+        ("list", json!({"podCIDRs": [A, SIX]}), json!([A, SIX])),
+        ("disagreeing", json!({"podCIDR": A, "podCIDRs": [B, SIX]}), json!([A])),
+    ] {
+        nodes.create(&named(name)).await.unwrap();
+        let node = ok(nodes.patch(name, &Patch::strategic(json!({"spec": spec}))).await);
+        assert_eq!((&node["spec"]["podCIDR"], &node["spec"]["podCIDRs"]), (&json!(A), &stored));
+        assert_eq!(ok(merge(&nodes, name, json!({"spec": {"podCIDR": A}})).await), node);
+        for change in [json!({"podCIDR": B}), json!({"podCIDR": null, "podCIDRs": null})] {
+            assert_eq!(refusal(merge(&nodes, name, json!({"spec": change})).await), "422 Invalid");
+        }
+    }
+    assert_eq!(refusal(merge(&nodes, "single", json!({"spec": {"podCIDRs": [A, SIX]}})).await), "422 Invalid");
+    for cidrs in [json!(["nonsense"]), json!([A, B])] {
+        let node = json!({"metadata": {"name": "bad"}, "spec": {"podCIDRs": cidrs}});
+        assert_eq!(refusal(nodes.create(&node).await), "422 Invalid");
+    }
+    merge(&nodes, "single", json!({"spec": {"providerID": "p://1"}})).await.unwrap();
+    assert_eq!(refusal(merge(&nodes, "single", json!({"spec": {"providerID": "p://2"}})).await), "422 Invalid");
+}
+
+pub async fn a_service_cidr_may_only_gain_a_second_family(scope: Scope) {
+    let api = scope.api(Resource::cluster("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs"));
+    let with = |cidrs: &[&str]| json!({"metadata": {"name": "extra"}, "spec": {"cidrs": cidrs}});
+    for cidrs in [&[][..], &["nonsense"], &[A, B], &[A, SIX, B]] {
+        assert_eq!(refusal(api.create(&with(cidrs)).await), "422 Invalid", "{cidrs:?}");
+    }
+    api.create(&with(&[A])).await.unwrap();
+    for cidrs in [&[B][..], &[SIX, A], &[A, B]] {
+        assert_eq!(refusal(merge(&api, "extra", with(cidrs)).await), "422 Invalid", "{cidrs:?}");
+    }
+    merge(&api, "extra", with(&[A, SIX])).await.unwrap();
+    assert_eq!(refusal(merge(&api, "extra", with(&[A])).await), "422 Invalid");
+
+    let no_reason = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+    let ready = ok(api.patch_status("extra", &Patch::strategic(no_reason)).await);
+    assert_eq!(ready["status"]["conditions"][0]["status"], "True");
+}
+
+pub async fn a_scheduled_pod_gets_a_grace_period(scope: Scope) {
+    let (pods, options) = (scope.api(Resource::of::<Pod>()), DeleteOptions::default);
+    for (name, node) in [("waiting", ""), ("scheduled", "n1")] {
+        let spec = json!({"nodeName": node, "containers": [{"name": "c", "image": "i"}]});
+        let pod = json!({"metadata": {"name": name}, "spec": spec, "status": {"phase": "Running"}});
+        assert_eq!(ok(pods.create(&pod).await)["status"]["phase"], "Pending");
+        pods.delete(name, &options()).await.unwrap();
+    }
+    assert_eq!(refusal(pods.get("waiting").await), "404 NotFound");
+    assert_eq!(ok(pods.get("scheduled").await)["metadata"]["deletionGracePeriodSeconds"], 30);
+    pods.delete("scheduled", &options().grace_period(Duration::ZERO)).await.unwrap();
+    assert_eq!(refusal(pods.get("scheduled").await), "404 NotFound");
+}
+
+pub async fn a_lease_is_updated_only_with_a_version(scope: Scope) {
+    let leases = scope.api(Resource::of::<Lease>());
+    let created = leases.update(&named("a")).await.unwrap();
+    assert_eq!(refusal(leases.update(&named("a")).await), "422 Invalid");
+    leases.update(&created).await.unwrap();
+    leases.delete("a", &DeleteOptions::default()).await.unwrap();
+    assert_eq!(refusal(leases.update(&created).await), "409 Conflict");
+}

@@ -1,0 +1,88 @@
+//! What an API server does, stated once and checked against both the real one and `MemoryServer`.
+//!
+//! Each rule works in a namespace of its own, so that all can share one server.
+
+pub mod kinds;
+pub mod patches;
+pub mod reads;
+pub mod writes;
+
+use kubeloop::{
+    DynamicObject,
+    client::{Api, Client, Error, Patch, Resource},
+    k8s_openapi::api::core::v1::{ConfigMap, Namespace},
+};
+use serde_json::{Value, json};
+
+/// Calls `$each!(module::rule)` for every rule.
+macro_rules! for_each_rule {
+    ($each:ident) => {
+        $each!(writes::create_fills_in_identity_and_refuses_duplicates);
+        $each!(writes::a_stale_version_or_a_wrong_uid_is_refused);
+        $each!(writes::a_write_that_changes_nothing_keeps_the_version);
+        $each!(writes::status_and_spec_are_written_apart);
+        $each!(writes::finalizers_hold_a_deletion);
+        $each!(patches::a_merge_patch_replaces_lists_and_a_json_patch_can_test);
+        $each!(patches::a_strategic_patch_merges_conditions_by_type);
+        $each!(patches::apply_owns_prunes_and_conflicts);
+        $each!(patches::apply_merges_conditions_by_type);
+        $each!(reads::pages_come_from_one_snapshot);
+        $each!(reads::selectors_narrow_lists);
+        $each!(reads::a_watch_reports_what_enters_and_leaves_its_selection);
+        $each!(reads::a_streaming_list_ends_with_a_bookmark_and_a_timeout_ends_the_watch);
+        $each!(reads::metadata_can_be_asked_for_alone);
+        $each!(reads::discovery_lists_what_is_served);
+        $each!(kinds::pod_cidrs_are_set_once);
+        $each!(kinds::a_service_cidr_may_only_gain_a_second_family);
+        $each!(kinds::a_scheduled_pod_gets_a_grace_period);
+        $each!(kinds::a_lease_is_updated_only_with_a_version);
+    };
+}
+pub(crate) use for_each_rule;
+
+/// The custom resource that the server must serve.
+pub fn widgets() -> Resource {
+    Resource::namespaced("example.com/v1", "Widget", "widgets")
+}
+
+/// A client, and a fresh namespace.
+pub struct Scope {
+    client: Client,
+    namespace: String,
+}
+
+impl Scope {
+    pub async fn new(client: Client) -> Self {
+        let namespace = client.api::<Namespace>().create(&json!({"metadata": {"generateName": "rule-"}})).await;
+        Self { client, namespace: namespace.unwrap().metadata.name.unwrap() }
+    }
+
+    fn api(&self, resource: Resource) -> Api<DynamicObject> {
+        self.client.api_at(resource).namespace(&self.namespace)
+    }
+
+    fn maps(&self) -> Api<DynamicObject> {
+        self.api(Resource::of::<ConfigMap>())
+    }
+}
+
+fn named(name: &str) -> Value {
+    json!({"metadata": {"name": name}})
+}
+
+#[track_caller]
+fn ok(outcome: Result<DynamicObject, Error>) -> Value {
+    serde_json::to_value(outcome.unwrap()).unwrap()
+}
+
+/// The code and the reason of a refusal.
+#[track_caller]
+fn refusal<T: std::fmt::Debug>(outcome: Result<T, Error>) -> String {
+    let error = outcome.unwrap_err();
+    let status = error.status().unwrap_or_else(|| panic!("{error}"));
+    format!("{} {}", status.code, status.reason)
+}
+
+async fn merge(api: &Api<DynamicObject>, name: &str, patch: Value) -> Result<DynamicObject, Error> {
+    api.patch(name, &Patch::merge(patch)).await
+}

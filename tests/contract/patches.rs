@@ -1,0 +1,85 @@
+//! The four kinds of patch.
+
+use kubeloop::{
+    client::{Patch, Resource},
+    k8s_openapi::api::core::v1::Node,
+};
+use serde_json::{Value, json};
+
+use super::{Scope, merge, named, ok, refusal, widgets};
+
+fn conditions(pairs: &[(&str, &str)]) -> Value {
+    let list: Vec<_> = pairs.iter().map(|(kind, status)| json!({"type": kind, "status": status})).collect();
+    json!({"apiVersion": "v1", "kind": "Node", "status": {"conditions": list}})
+}
+
+fn summary(node: &Value) -> String {
+    let text = |it: &Value| format!("{}={}", it["type"].as_str().unwrap(), it["status"].as_str().unwrap());
+    node["status"]["conditions"].as_array().unwrap().iter().map(text).collect::<Vec<_>>().join(" ")
+}
+
+pub async fn a_merge_patch_replaces_lists_and_a_json_patch_can_test(scope: Scope) {
+    let api = scope.api(widgets());
+    api.create(&json!({"metadata": {"name": "a"}, "spec": {"list": [1, 2], "x": 1, "y": 2}})).await.unwrap();
+    let merged = ok(merge(&api, "a", json!({"spec": {"list": [3], "x": null}})).await);
+    assert_eq!(merged["spec"], json!({"list": [3], "y": 2}));
+
+    let if_y_is = |y: u32| {
+        Patch::json(
+            json!([{"op": "test", "path": "/spec/y", "value": y}, {"op": "add", "path": "/spec/list/-", "value": 4}]),
+        )
+    };
+    assert_eq!(refusal(api.patch("a", &if_y_is(1)).await), "422 Invalid");
+    assert_eq!(ok(api.patch("a", &if_y_is(2)).await)["spec"]["list"], json!([3, 4]));
+    assert_eq!(refusal(api.patch("a", &Patch::json(json!({}))).await), "400 BadRequest");
+    assert_eq!(refusal(api.patch("a", &Patch::strategic(json!({}))).await), "415 UnsupportedMediaType");
+}
+
+pub async fn a_strategic_patch_merges_conditions_by_type(scope: Scope) {
+    let (nodes, name) = (scope.api(Resource::of::<Node>()), &*scope.namespace);
+    nodes.create(&named(name)).await.unwrap();
+    let set = async |pairs| summary(&ok(nodes.patch_status(name, &Patch::strategic(conditions(pairs))).await));
+    assert_eq!(set(&[("A", "True"), ("B", "True")]).await, "A=True B=True");
+    assert_eq!(set(&[("B", "False")]).await, "A=True B=False");
+    assert_eq!(set(&[("C", "True")]).await, "C=True A=True B=False");
+
+    let mut node = Value::Null;
+    for key in ["a.io/one", "a.io/two"] {
+        let metadata = json!({"finalizers": [key], "labels": {key: "x"}});
+        let patch = json!({"metadata": metadata, "spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}});
+        node = ok(nodes.patch(name, &Patch::strategic(patch)).await);
+    }
+    assert_eq!(node["metadata"]["finalizers"], json!(["a.io/two", "a.io/one"]));
+    assert_eq!(node["metadata"]["labels"], json!({"a.io/one": "x", "a.io/two": "x"}));
+    assert_eq!(node["spec"]["taints"], json!([{"key": "a.io/two", "effect": "NoSchedule"}]));
+}
+
+pub async fn apply_owns_prunes_and_conflicts(scope: Scope) {
+    let maps = scope.maps();
+    let nameless = Patch::apply("one", json!({"apiVersion": "v1", "kind": "ConfigMap"}));
+    assert_eq!(refusal(maps.patch("a", &nameless).await), "400 BadRequest");
+    let apply = |manager, data| {
+        Patch::apply(manager, json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": data}))
+    };
+    let data = async |patch| ok(maps.patch("a", &patch).await)["data"].take();
+    assert_eq!(data(apply("one", json!({"a": "1", "b": "1", "c": "1"}))).await, json!({"a": "1", "b": "1", "c": "1"}));
+    assert_eq!(refusal(maps.patch("a", &apply("two", json!({"a": "2"}))).await), "409 Conflict");
+    assert_eq!(data(apply("two", json!({"a": "2", "b": "1"})).force()).await, json!({"a": "2", "b": "1", "c": "1"}));
+    // `a` was taken over and `b` is shared, so only `c` goes.
+    assert_eq!(data(apply("one", json!({"d": "1"}))).await, json!({"a": "2", "b": "1", "d": "1"}));
+    assert_eq!(data(apply("one", json!({"d": "2"}))).await["d"], "2");
+
+    merge(&maps, "a", json!({"data": {"d": "3"}})).await.unwrap();
+    assert_eq!(refusal(maps.patch("a", &apply("one", json!({"d": "2"}))).await), "409 Conflict");
+    assert_eq!(refusal(maps.patch("a", &Patch::apply("one", json!({"data": {}}))).await), "400 BadRequest");
+}
+
+pub async fn apply_merges_conditions_by_type(scope: Scope) {
+    let (nodes, name) = (scope.api(Resource::of::<Node>()), &*scope.namespace);
+    nodes.create(&named(name)).await.unwrap();
+    let set = async |by, pairs| summary(&ok(nodes.patch_status(name, &Patch::apply(by, conditions(pairs))).await));
+    assert_eq!(set("one", &[("A", "True")]).await, "A=True");
+    assert_eq!(set("two", &[("B", "True")]).await, "A=True B=True");
+    assert_eq!(set("one", &[("A", "False")]).await, "A=False B=True");
+    assert_eq!(set("two", &[("C", "True")]).await, "A=False C=True");
+}

@@ -1,0 +1,143 @@
+//! `MemoryServer` keeps the contract of the real server, and its own promises to tests.
+
+use std::time::Duration;
+
+use http::Method;
+use kubeloop::{
+    client::{DeleteOptions, Failure, Patch, Propagation, Request, Resource, WatchEvent, WatchOptions},
+    k8s_openapi::api::core::v1::{ConfigMap, Node, Pod},
+    testing::{Fault, MemoryServer},
+};
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout};
+use tokio_stream::StreamExt;
+
+use crate::contract::{self, Scope, widgets};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+macro_rules! test {
+    ($module:ident::$rule:ident) => {
+        #[tokio::test(start_paused = true)]
+        async fn $rule() {
+            let server = MemoryServer::new();
+            server.serve(widgets());
+            contract::$module::$rule(Scope::new(server.client()).await).await;
+        }
+    };
+}
+contract::for_each_rule!(test);
+
+fn nodes() -> Resource {
+    Resource::of::<Node>()
+}
+
+fn named(name: &str) -> Value {
+    json!({"metadata": {"name": name}})
+}
+
+#[tokio::test(start_paused = true)]
+async fn compaction_expires_watches_and_pages() {
+    let server = MemoryServer::new();
+    let scope = Scope::new(server.client()).await;
+    contract::reads::compaction_expires_watches_and_pages(scope, async || server.compact()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_is_not_modelled_is_refused_by_name() {
+    let server = MemoryServer::new();
+    let (client, containers) = (server.client(), json!({"spec": {"containers": [{"name": "c"}]}}));
+    server.create(&Resource::of::<Pod>(), json!({"metadata": {"name": "a"}, "spec": containers["spec"]}));
+    let pods = client.api::<Pod>().namespace("default");
+    let raw = async |method, path: &str| client.send(Request::new(method, path)).await.unwrap_err();
+    for (error, what) in [
+        (raw(Method::GET, "/api/v1/namespaces/default/pods/a/log").await, "pods/log"),
+        (raw(Method::DELETE, "/api/v1/nodes").await, "DELETE /api/v1/nodes"),
+        (raw(Method::DELETE, "/api/v1/namespaces/default").await, "deleting a namespace"),
+        (raw(Method::POST, "/api/v1/nodes?dryRun=All").await, "dryRun"),
+        (pods.patch("a", &Patch::strategic(containers)).await.unwrap_err(), "containers"),
+        (pods.patch("a", &Patch::strategic(json!({"spec": {"$patch": "delete"}}))).await.unwrap_err(), "$patch"),
+        (pods.delete("a", &DeleteOptions::default().propagation(Propagation::Orphan)).await.unwrap_err(), "garbage"),
+    ] {
+        let status = error.status().unwrap();
+        assert!(status.code == 501 && status.message.contains(what), "{status}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn helpers_write_status_and_age_and_stay_out_of_the_log() {
+    let (server, pods) = (MemoryServer::new(), Resource::of::<Pod>());
+    let metadata = json!({"name": "a", "creationTimestamp": "2001-01-01T00:00:00Z"});
+    let pod = json!({"metadata": metadata, "spec": {"nodeName": "n"}, "status": {"phase": "Running"}});
+    let created = server.create(&pods, pod);
+    assert_eq!(created["metadata"]["creationTimestamp"], metadata["creationTimestamp"]);
+    let patched = server.patch(&pods, "a", json!({"status": {"podIP": "10.0.0.1"}}));
+    assert_eq!(patched["status"], json!({"phase": "Running", "podIP": "10.0.0.1"}));
+    assert_eq!(server.list(&pods), [patched]);
+    server.delete(&pods, "a");
+    assert_eq!((server.get(&pods, "a"), server.requests()), (None, vec![]));
+}
+
+#[test]
+#[should_panic(expected = r#"the server refuses to delete nodes: nodes "a" not found (404 Not Found)"#)]
+fn a_refused_helper_panics_with_the_reason() {
+    MemoryServer::new().delete(&nodes(), "a");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_delayed_watch_reports_late_and_sends_no_bookmark_past_what_it_holds() {
+    let (server, start) = (MemoryServer::new(), Instant::now());
+    let mut watch = server.client().api::<Node>().watch(&WatchOptions::default()).await.unwrap();
+    server.delay_watches(90 * SECOND);
+    server.create(&nodes(), named("a"));
+    let elsewhere = server.create(&Resource::of::<ConfigMap>(), named("b"));
+    assert!(matches!(watch.next().await, Some(Ok(WatchEvent::Added(_)))));
+    assert_eq!(start.elapsed(), 90 * SECOND);
+    let Some(Ok(WatchEvent::Bookmark { resource_version, .. })) = watch.next().await else { panic!("no bookmark") };
+    assert_eq!(elsewhere["metadata"]["resourceVersion"], resource_version);
+}
+
+#[tokio::test(start_paused = true)]
+async fn watches_end_when_closed_dropped_or_no_longer_served() {
+    let (server, options) = (MemoryServer::new(), WatchOptions::default());
+    let api = server.client().api::<Node>();
+    let (mut closed, dropped) = (api.watch(&options).await.unwrap(), api.watch(&options).await.unwrap());
+    drop(dropped);
+    assert_eq!(server.open_watches(), ["/api/v1/nodes?watch=true&allowWatchBookmarks=true"]);
+    server.create(&nodes(), named("a"));
+    server.close_watches();
+    assert!(closed.next().await.is_none() && server.open_watches().is_empty());
+
+    server.serve(widgets());
+    server.create(&widgets(), named("a"));
+    let api = server.client().api_at::<kubeloop::DynamicObject>(widgets());
+    let watch = api.watch(&options).await.unwrap();
+    server.unserve(&widgets());
+    let events: Vec<_> = watch.collect().await;
+    assert!(matches!(events[..], [Ok(WatchEvent::Added(_)), Ok(WatchEvent::Deleted(_))]), "{events:?}");
+    assert!(api.watch(&options).await.err().unwrap().is_not_found());
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_fault_lands_or_not_and_is_answered_as_it_says() {
+    for (fault, lands, status, failure, seconds) in [
+        (Fault::Status(503), false, Some(503), None, 0),
+        (Fault::RetryAfter(3), false, Some(429), None, 0),
+        (Fault::RefuseConnection, false, None, Some(Failure::Refused), 0),
+        (Fault::LoseRequest, false, None, Some(Failure::Lost), 0),
+        (Fault::LoseReply, true, None, Some(Failure::Lost), 0),
+        (Fault::Delay(5 * SECOND), true, Some(201), None, 5),
+        (Fault::Delay(20 * SECOND), false, None, None, 10),
+        (Fault::DelayReply(20 * SECOND), true, None, None, 10),
+        (Fault::Hang, false, None, None, 10),
+    ] {
+        let (server, start) = (MemoryServer::new(), Instant::now());
+        server.inject(move |_| Some(fault));
+        let api = server.client().with_max_retries(0).api::<Node>();
+        let error = timeout(10 * SECOND, api.create(&named("a"))).await.ok().and_then(Result::err);
+        let [write] = &server.take_writes()[..] else { panic!("not one write") };
+        let seen = (server.get(&nodes(), "a").is_some(), write.status, error.and_then(|error| error.failure()));
+        assert_eq!((seen, start.elapsed().as_secs()), ((lands, status, failure), seconds), "{fault:?}");
+        assert_eq!((&write.body["metadata"]["name"], server.take_writes()), (&json!("a"), vec![]));
+    }
+}
