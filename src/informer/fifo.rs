@@ -5,6 +5,8 @@
 
 use std::collections::VecDeque;
 
+use tokio::time::Instant;
+
 use super::{snapshot::Snapshot, stored::Stored};
 use crate::{ObjectKey, support::signal::Signal};
 
@@ -20,8 +22,8 @@ pub(super) enum Delta<K> {
     Delete(ObjectKey, Option<Stored<K>>, String),
     /// A whole new content.
     Replace(Snapshot<K>),
-    /// Time to remind handlers of everything in the store.
-    Resync,
+    /// Time to remind handlers of everything in the store, and when that time came.
+    Resync(Instant),
     /// Only the version has moved.
     Bookmark(String),
 }
@@ -78,7 +80,14 @@ mod tests {
     #[test]
     fn a_batch_keeps_arrival_order_and_ends_before_a_repeated_key_or_a_marker() {
         let fifo = Fifo::new();
-        for delta in [delete("a"), delete("b"), delete("a"), Delta::Resync, Delta::Bookmark("1".into()), delete("c")] {
+        for delta in [
+            delete("a"),
+            delete("b"),
+            delete("a"),
+            Delta::Resync(Instant::now()),
+            Delta::Bookmark("1".into()),
+            delete("c"),
+        ] {
             fifo.push(delta);
         }
         assert_eq!(batches(&fifo), [&["a", "b"][..], &["a"], &["*"], &["*"], &["c"]]);

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Deleted, Event, InformerError, SharedInformer, health::Health, stored::Stored};
 use crate::{
     Env, Object,
-    support::{deadline_after, signal::Signal, tasks::unless, trace::Stage},
+    support::{signal::Signal, tasks::unless, trace::Stage},
 };
 
 /// An [`Event`] whose objects are still as the store holds them.
@@ -31,7 +31,7 @@ pub(super) struct Listener<K> {
     buffer: mpsc::UnboundedSender<Notice<K>>,
     health: Arc<Health>,
     resync_period: Duration,
-    next_resync: Instant,
+    last_resync: Instant,
     /// Whether it was due at the last check. Only then does it hear of objects that have not changed.
     resyncing: bool,
 }
@@ -60,9 +60,8 @@ impl<K: Object> Listener<K> {
                 }
             }
         };
-        let next_resync = deadline_after(resync_period);
         (
-            Self { buffer, health: health.clone(), resync_period, next_resync, resyncing: true },
+            Self { buffer, health: health.clone(), resync_period, last_resync: Instant::now(), resyncing: true },
             registration,
             task.boxed(),
         )
@@ -83,11 +82,12 @@ impl<K: Object> Listener<K> {
         }
     }
 
-    /// Whether its period has passed. If so, starts the next one.
-    pub fn check_resync(&mut self) -> bool {
-        self.resyncing = !self.resync_period.is_zero() && Instant::now() >= self.next_resync;
+    /// Whether its period had passed at `tick`. If so, starts the next one from there. Counted from now, it would end
+    /// just after a tick, and so last a whole tick longer.
+    pub fn check_resync(&mut self, tick: Instant) -> bool {
+        self.resyncing = !self.resync_period.is_zero() && tick.duration_since(self.last_resync) >= self.resync_period;
         if self.resyncing {
-            self.next_resync = deadline_after(self.resync_period);
+            self.last_resync = tick;
         }
         self.resyncing
     }

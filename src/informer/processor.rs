@@ -40,7 +40,7 @@ impl<K: Object> Processor<K> {
         let (before, mut current_at) = (store.version(), None);
         let mut notices = Vec::new();
         let mut tell = |notice| notices.extend((!listeners.is_empty()).then_some(notice));
-        let mut resync = false;
+        let mut resync = None;
         for delta in batch {
             match delta {
                 Delta::Upsert(key, new) => {
@@ -63,7 +63,7 @@ impl<K: Object> Processor<K> {
                     self.replace(&mut store, snapshot, first, &mut tell);
                 }
                 Delta::Bookmark(version) => store.resource_version = version,
-                Delta::Resync => resync = true,
+                Delta::Resync(tick) => resync = Some(tick),
             }
         }
         store.trim_overlay(before);
@@ -71,8 +71,8 @@ impl<K: Object> Processor<K> {
         // Handlers hear of a change only once it can be read.
         drop(store);
 
-        if resync {
-            self.resync(&mut listeners);
+        if let Some(tick) = resync {
+            self.resync(&mut listeners, tick);
         }
         for notice in notices {
             listeners.iter().for_each(|listener| listener.tell(&notice));
@@ -118,9 +118,9 @@ impl<K: Object> Processor<K> {
         }
     }
 
-    fn resync(&self, listeners: &mut [Listener<K>]) {
+    fn resync(&self, listeners: &mut [Listener<K>], tick: Instant) {
         for listener in listeners {
-            if listener.check_resync() {
+            if listener.check_resync(tick) {
                 self.trace(Stage::Fifo, &ObjectKey::first(), "resync");
                 let store = self.cache.0.read();
                 store

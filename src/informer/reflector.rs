@@ -137,7 +137,7 @@ impl<'a, K: Object> Reflector<'a, K> {
 async fn resync<K>(fifo: &Fifo<K>, period: &Signal<Duration>) -> Infallible {
     loop {
         sleep(period.wait_for(|period| (!period.is_zero()).then_some(*period)).await).await;
-        fifo.push(Delta::Resync);
+        fifo.push(Delta::Resync(Instant::now()));
     }
 }
 
