@@ -57,18 +57,20 @@ impl<K: Object> Intake<K> {
         }
     }
 
-    /// Whether the watch is sure to deliver this object. Only the server knows what most field selectors mean.
-    fn selects(&self, key: &ObjectKey, raw: &Raw) -> bool {
+    /// Whether this object is in the collection. `None` if only the server knows, as with most field selectors.
+    fn selects(&self, key: &ObjectKey, raw: &Raw) -> Option<bool> {
         let collection = self.api.collection();
         let field = |name: &str| match name {
             "metadata.name" => Some(key.name()),
             "metadata.namespace" => Some(key.namespace().unwrap_or_default()),
             _ => None,
         };
-        collection.namespace.as_deref().is_none_or(|namespace| key.namespace() == Some(namespace))
-            && collection.fields.fields().all(|name| field(name).is_some())
-            && collection.fields.matches(field)
-            && (collection.labels.is_everything() || collection.labels.matches(Some(&raw.labels())))
+        let by_the_rest = collection.namespace.as_deref().is_none_or(|namespace| key.namespace() == Some(namespace))
+            && (collection.labels.is_everything() || collection.labels.matches(Some(&raw.labels())));
+        if !by_the_rest {
+            return Some(false);
+        }
+        collection.fields.fields().all(|name| field(name).is_some()).then(|| collection.fields.matches(field))
     }
 }
 
@@ -77,16 +79,23 @@ impl<K: Object> WriteListener for Intake<K> {
         if resource != self.api.resource() || !self.health.is_running() {
             return;
         }
-        match write {
-            Written::Gone { key, uid } => self.cache.0.write().note_deletion(key, uid),
-            Written::Object { key, version, raw } => {
-                let store = self.cache.0.read();
-                let wanted = store.is_behind(key, *version) && (store.visible(key).is_some() || self.selects(key, raw));
-                drop(store);
-                if let Some((_, object)) = wanted.then(|| self.prepare(raw).ok()).flatten() {
-                    self.cache.0.write().note_write(key, *version, object);
-                }
+        let (key, version, raw) = match write {
+            Written::Gone { key, uid } => return self.cache.0.write().note_deletion(key, uid),
+            Written::Object { key, version, raw } => (key, *version, raw),
+        };
+        let store = self.cache.0.read();
+        let (is_news, is_cached) = (store.is_behind(key, version), store.visible(key).is_some());
+        drop(store);
+        if !is_news {
+            return;
+        }
+        // An object that the watch may never deliver must not appear: nothing would take it away again.
+        if self.selects(key, raw).unwrap_or(is_cached) {
+            if let Ok((_, object)) = self.prepare(raw) {
+                self.cache.0.write().note_write(key, version, Some(object));
             }
+        } else if is_cached {
+            self.cache.0.write().note_write(key, version, None);
         }
     }
 }

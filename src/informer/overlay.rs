@@ -7,21 +7,27 @@
 //! version has reached that of a write, the store holds that write *or something later*, perhaps a deletion. Such a
 //! reply is ignored, which is why a late one can neither roll the cache back nor revive an object.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::{indexer::Store, stored::Stored};
 use crate::{Object, ObjectKey};
 
+/// How many deletions of objects that the cache never held are remembered. It need only exceed the writes in flight.
+const UNSEEN_KEPT: usize = 256;
+
 pub(super) struct Overlay<K> {
-    /// Objects that we wrote, at versions that the store has not reached.
-    written: BTreeMap<ObjectKey, (u64, Stored<K>)>,
+    /// Objects that we wrote, at versions that the store has not reached. `None` if the write took the object
+    /// out of the informer's selection.
+    written: BTreeMap<ObjectKey, (u64, Option<Stored<K>>)>,
     /// The UIDs of objects that we deleted and that the store or `written` still holds.
     deleted: BTreeMap<ObjectKey, String>,
+    /// The UIDs of objects that we deleted before we saw them. The reply that created one may still be on its way.
+    deleted_unseen: VecDeque<String>,
 }
 
 impl<K> Overlay<K> {
     pub fn new() -> Self {
-        Self { written: BTreeMap::new(), deleted: BTreeMap::new() }
+        Self { written: BTreeMap::new(), deleted: BTreeMap::new(), deleted_unseen: VecDeque::new() }
     }
 
     /// The keys under which readers may see something other than what the store holds.
@@ -37,7 +43,10 @@ impl<K> Overlay<K> {
 impl<K: Object> Store<K> {
     /// What a reader sees under `key`.
     pub fn visible(&self, key: &ObjectKey) -> Option<&Stored<K>> {
-        let object = self.overlay.written.get(key).map(|(_, object)| object).or_else(|| self.objects.get(key))?;
+        let object = match self.overlay.written.get(key) {
+            Some((_, written)) => written.as_ref()?,
+            None => self.objects.get(key)?,
+        };
         self.overlay.deleted.get(key).is_none_or(|uid| uid != object.identity().uid).then_some(object)
     }
 
@@ -47,8 +56,11 @@ impl<K: Object> Store<K> {
             && self.overlay.written.get(key).is_none_or(|&(written, _)| written < version)
     }
 
-    pub fn note_write(&mut self, key: &ObjectKey, version: u64, object: Stored<K>) {
+    pub fn note_write(&mut self, key: &ObjectKey, version: u64, object: Option<Stored<K>>) {
         if self.is_behind(key, version) {
+            let is_deleted =
+                |object: &Stored<K>| self.overlay.deleted_unseen.iter().any(|uid| uid == object.identity().uid);
+            let object = object.filter(|object| !is_deleted(object));
             self.overlay.written.insert(key.clone(), (version, object));
         }
     }
@@ -56,6 +68,9 @@ impl<K: Object> Store<K> {
     pub fn note_deletion(&mut self, key: &ObjectKey, uid: &str) {
         if self.visible(key).is_some_and(|object| object.identity().uid == uid) {
             self.overlay.deleted.insert(key.clone(), uid.to_owned());
+        } else if !uid.is_empty() {
+            self.overlay.deleted_unseen.truncate(UNSEEN_KEPT - 1);
+            self.overlay.deleted_unseen.push_front(uid.to_owned());
         }
     }
 
@@ -66,10 +81,11 @@ impl<K: Object> Store<K> {
             self.overlay = Overlay::new();
             return;
         };
-        let Overlay { written, deleted } = &mut self.overlay;
+        let Overlay { written, deleted, .. } = &mut self.overlay;
         written.retain(|_, &mut (version, _)| version > reached);
         deleted.retain(|key, uid| {
-            let mut copies = written.get(key).map(|(_, object)| object).into_iter().chain(self.objects.get(key));
+            let mut copies =
+                written.get(key).and_then(|(_, object)| object.as_ref()).into_iter().chain(self.objects.get(key));
             copies.any(|object| object.identity().uid == uid)
         });
     }
