@@ -33,7 +33,7 @@ mod resource;
 mod rest;
 mod status;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod transport;
 mod warning;
 pub(crate) mod wire;

@@ -6,6 +6,8 @@
 mod field;
 mod label;
 mod label_parser;
+#[cfg(test)]
+mod properties;
 
 pub use field::FieldSelector;
 pub use label::LabelSelector;

@@ -9,7 +9,7 @@ mod raw;
 mod reader;
 mod scan;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use http::header::CONTENT_TYPE;
 pub(crate) use raw::Raw;

@@ -1,0 +1,201 @@
+//! What each verb sends.
+
+use http::Method;
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, Node},
+};
+use serde_json::{Value, json};
+
+use super::script::*;
+use crate::{
+    DynamicObject, ObjectKey, PartialObjectMetadata,
+    client::{DeleteOptions, Error, ListOptions, Patch, Propagation, Request, Resource, WatchOptions},
+    selector::FieldSelector,
+};
+
+fn lines(script: &Script) -> Vec<String> {
+    script.requests().iter().map(|request| format!("{request:?}")).collect()
+}
+
+fn body(request: &Request) -> Value {
+    serde_json::from_slice(&request.body).unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_path_is_group_namespace_resource_name_and_subresource() {
+    let (script, client) = Script::connect();
+    (0..6).for_each(|_| _ = script.ok(&json!({})));
+    let maps = client.api::<ConfigMap>().namespace("one");
+    maps.get("a").await.unwrap();
+    maps.get(ObjectKey::new("two", "a")).await.unwrap();
+    maps.get("a b?c#d").await.unwrap();
+    client.api::<Node>().namespace("ignored").get("n").await.unwrap();
+    let deployment = json!({"metadata": {"namespace": "one", "name": "d"}});
+    client.api::<Deployment>().update_status(&deployment).await.unwrap();
+    client.api_at::<DynamicObject>(Resource::cluster("x.io/v2", "Cat", "Cats")).get("system:c").await.unwrap();
+    let expected = [
+        "GET /api/v1/namespaces/one/configmaps/a",
+        "GET /api/v1/namespaces/two/configmaps/a",
+        "GET /api/v1/namespaces/one/configmaps/a%20b%3Fc%23d",
+        "GET /api/v1/nodes/n",
+        "PUT /apis/apps/v1/namespaces/one/deployments/d/status",
+        "GET /apis/x.io/v2/cats/system:c",
+    ];
+    assert_eq!(lines(&script), expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn text_that_could_lead_elsewhere_is_refused_before_anything_is_sent() {
+    let (script, client) = Script::connect();
+    let maps = client.api::<ConfigMap>();
+    for bad in [".", "..", "a/b", "a%2fb"] {
+        let elsewhere = client.api_at::<DynamicObject>(Resource::cluster("v1", "X", bad));
+        let errors = [
+            maps.clone().namespace("ns").get(bad).await.unwrap_err(),
+            maps.clone().namespace(bad).get("a").await.unwrap_err(),
+            maps.clone().namespace(bad).list(&ListOptions::default()).await.unwrap_err(),
+            maps.create(&json!({"metadata": {"namespace": bad, "name": "a"}})).await.unwrap_err(),
+            elsewhere.get("a").await.unwrap_err(),
+        ];
+        for error in errors {
+            assert!(matches!(&error, Error::Invalid(why) if why.contains(bad)), "{error}");
+        }
+    }
+    assert!(matches!(maps.clone().namespace("ns").get("").await, Err(Error::Invalid(_))));
+    assert!(matches!(maps.namespace("ns").create(&"text").await, Err(Error::Invalid(_))));
+    assert_eq!(lines(&script), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_namespace_means_all_for_a_list_and_is_refused_for_one_object() {
+    let (script, client) = Script::connect();
+    let (maps, object) = (client.api::<ConfigMap>().namespace(""), json!({"metadata": {"name": "a"}}));
+    let errors = [
+        maps.get("a").await.unwrap_err(),
+        maps.create(&object).await.unwrap_err(),
+        maps.update(&object).await.unwrap_err(),
+        maps.patch("a", &Patch::merge(json!({}))).await.unwrap_err(),
+        maps.delete("a", &DeleteOptions::default()).await.unwrap_err(),
+    ];
+    for error in errors {
+        assert_eq!(error.to_string(), r#"invalid request: configmaps live in namespaces, and "a" has none"#);
+    }
+    script.list(1, &[]);
+    maps.list(&ListOptions::default()).await.unwrap();
+    assert_eq!(lines(&script), ["GET /api/v1/configmaps"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn create_says_what_the_object_is() {
+    let (script, client) = Script::connect();
+    script.reply(201, &[], widget("a", 1).to_string());
+    assert_eq!(show(&widgets(&client).create(&json!({"metadata": {"generateName": "a"}})).await.unwrap()), "a@1");
+    let request = &script.requests()[0];
+    assert_eq!(format!("{request:?}"), "POST /apis/example.com/v1/widgets");
+    assert_eq!(request.headers["content-type"], "application/json");
+    assert_eq!(
+        body(request),
+        json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"generateName": "a"}})
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_kind_of_patch_has_its_content_type_and_can_carry_the_version_that_was_read() {
+    let (script, client) = Script::connect();
+    let read: Widget = serde_json::from_value(widget("a", 7)).unwrap();
+    let guarded = json!({"metadata": {"resourceVersion": "7"}});
+    let operations = json!([{"op": "replace", "path": "/metadata/resourceVersion", "value": "7"}]);
+    for (patch, content_type, query, sent) in [
+        (Patch::merge(json!({})), "merge-patch+json", "", &guarded),
+        (Patch::strategic(json!({"metadata": {}})), "strategic-merge-patch+json", "", &guarded),
+        (Patch::json(json!([])), "json-patch+json", "", &operations),
+        (Patch::apply("a&b", json!({})).force(), "apply-patch+yaml", "?fieldManager=a%26b&force=true", &guarded),
+    ] {
+        script.ok(&widget("a", 8));
+        widgets(&client).patch_status("a", &patch.if_unchanged(&read)).await.unwrap();
+        let request = &script.requests()[0];
+        assert_eq!(format!("{request:?}"), format!("PATCH /apis/example.com/v1/widgets/a/status{query}"));
+        assert_eq!(request.headers["content-type"], format!("application/{content_type}"));
+        assert_eq!(&body(request), sent);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn delete_options_travel_in_the_body() {
+    let (script, client) = Script::connect();
+    let read: Widget = serde_json::from_value(widget("a", 7)).unwrap();
+    let options = DeleteOptions::default().if_same(&read).if_unchanged(&read);
+    script.ok(&json!({"kind": "Status", "status": "Success"}));
+    widgets(&client).delete("a", &options.grace_period(3 * SECOND).propagation(Propagation::Orphan)).await.unwrap();
+    let request = &script.requests()[0];
+    assert_eq!((&request.method, &*request.path), (&Method::DELETE, "/apis/example.com/v1/widgets/a"));
+    let expected = json!({
+        "apiVersion": "v1",
+        "kind": "DeleteOptions",
+        "preconditions": {"uid": "uid-a", "resourceVersion": "7"},
+        "gracePeriodSeconds": 3,
+        "propagationPolicy": "Orphan",
+    });
+    assert_eq!(body(request), expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn selectors_and_tokens_stay_one_parameter_each() {
+    let (script, client) = Script::connect();
+    let api = widgets(&client).labels("a in (x,y)".parse().unwrap()).fields(FieldSelector::name("n&watch=true"));
+    script.list(1, &[]);
+    api.list(&ListOptions::default().resource_version("5").limit(2).continue_from("t&u+v")).await.unwrap();
+    let query =
+        "limit=2&continue=t%26u%2Bv&labelSelector=a+in+%28x%2Cy%29&fieldSelector=metadata.name%3Dn%26watch%5C%3Dtrue";
+    assert_eq!(lines(&script), [format!("GET /apis/example.com/v1/widgets?{query}")]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn metadata_only_calls_ask_for_metadata_and_cope_with_whole_objects() {
+    let (script, client) = Script::connect();
+    let api = client.api_at::<PartialObjectMetadata>(widgets(&client).resource().clone());
+    script.ok(&colored("a", 1, &["red"])).ok(&widget("a", 2)).list(2, &[colored("a", 2, &["red"])]).feed();
+    assert_eq!(show(&api.get("a").await.unwrap()), "a@1");
+    assert_eq!(show(&api.patch("a", &Patch::merge(json!({}))).await.unwrap()), "a@2");
+    assert_eq!(show(&api.list(&ListOptions::default()).await.unwrap().items[0]), "a@2");
+    drop(api.watch(&WatchOptions::default()).await.unwrap());
+    let accepted: Vec<_> = script.requests().iter().map(|request| request.headers["accept"].clone()).collect();
+    let accept = |list| format!("application/json;as=PartialObjectMetadata{list};g=meta.k8s.io;v=v1,application/json");
+    assert_eq!(accepted, ["", "", "List", ""].map(accept));
+}
+
+#[tokio::test(start_paused = true)]
+async fn managed_fields_are_decoded_only_on_request() {
+    let (script, client) = Script::connect();
+    let object = with_metadata(widget("a", 1), "managedFields", json!([{"manager": "m"}]));
+    script.ok(&object).ok(&object);
+    assert_eq!(widgets(&client).get("a").await.unwrap().metadata.managed_fields, None);
+    assert_eq!(
+        widgets(&client).with_managed_fields().get("a").await.unwrap().metadata.managed_fields.unwrap().len(),
+        1
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn discovery_leaves_out_subresources_and_takes_null_and_404_for_nothing() {
+    let (script, client) = Script::connect();
+    script.ok(&json!({"groups": [{"versions": [{"groupVersion": "x.io/v2"}]}, {"versions": null}]}));
+    assert_eq!(client.api_versions().await.unwrap(), ["v1", "x.io/v2"]);
+    let served = |name| json!({"name": name, "kind": "Cat", "namespaced": true});
+    script.ok(&json!({"resources": [served("cats"), served("cats/status")]})).ok(&json!({"resources": null}));
+    assert_eq!(client.resources("x.io/v2").await.unwrap(), [Resource::namespaced("x.io/v2", "Cat", "cats")]);
+    assert_eq!(client.resources("x.io/v2").await.unwrap(), []);
+    script.reply(404, &[], "404 page not found").refuse(503, "ServiceUnavailable");
+    assert_eq!(client.resources("x.io/v3").await.unwrap(), []);
+    assert!(client.resources("x.io/v3").await.unwrap_err().is_service_unavailable());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_to_a_back_end_goes_there_once_whatever_the_answer() {
+    let ((server, client), (cloud, _)) = (Script::connect(), Script::connect());
+    cloud.reply(503, &[("retry-after", "1")], "");
+    let response = client.with_backend("cloud", cloud.clone()).call("cloud", Request::new(Method::GET, "/x")).await;
+    assert_eq!(response.unwrap().status, 503);
+    assert_eq!((server.requests().len(), cloud.requests().len()), (0, 1));
+}

@@ -1,0 +1,88 @@
+//! Sharing, starting and stopping informers.
+
+use super::*;
+use crate::{DynamicObject, client::Resource, informer::InformerFactory, selector::FieldSelector};
+
+#[tokio::test(start_paused = true)]
+async fn informers_are_shared_by_type_resource_namespace_and_selectors() {
+    let ((script, client), factory) = (Script::connect(), InformerFactory::new(plain()));
+    let resource = Resource::namespaced("v1", "Widget", "widgets");
+    let api = || client.api_at::<Widget>(resource.clone());
+    for _ in 0..2 {
+        factory.informer(&api());
+        factory.informer(&api().namespace("ns"));
+        factory.informer(&api().labels("a=b".parse().unwrap()));
+        factory.informer(&api().fields(FieldSelector::name("a")));
+        factory.informer(&widgets(&client));
+        factory.informer(&client.api_at::<DynamicObject>(resource.clone()));
+    }
+    settle().await;
+    assert_eq!(script.requests().len(), 0);
+    factory.start();
+    settle().await;
+    assert_eq!(script.requests().len(), 6);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_first_request_for_an_informer_may_change_its_options() {
+    let ((script, client), heard) = (Script::connect(), Heard::default());
+    let factory = InformerFactory::new(plain().resync(100 * SECOND));
+    factory.configured(&widgets(&client), |options| options.resync(SECOND));
+    factory
+        .configured(&widgets(&client), |options| options.resync(Duration::ZERO))
+        .add_handler(heard.handler())
+        .unwrap();
+    let _watch = script.list(10, &[widget("a", 1)]).feed();
+    factory.start();
+    sleep(SECOND).await;
+    assert_eq!(heard.take().await, ["listed a@1", "resynced a@1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn starting_and_waiting_concern_only_the_informers_asked_for_by_then() {
+    let ((script, client), factory) = (Script::connect(), InformerFactory::new(plain()));
+    let first = factory.informer(&widgets(&client));
+    assert!(factory.wait_for_cache_sync().await && !first.has_synced());
+    factory.start();
+    let second = factory.informer(&widgets(&client).fields(FieldSelector::name("a")));
+    assert!(tokio::time::timeout(SECOND, factory.wait_for_cache_sync()).await.is_err());
+    let _watch = script.list(10, &[]).feed();
+    assert!(factory.wait_for_cache_sync().await && first.has_synced() && !second.has_synced());
+
+    let _watch = script.list(10, &[]).feed();
+    factory.start();
+    assert!(factory.wait_for_cache_sync().await && second.has_synced());
+    assert_eq!(script.requests().len(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn shutting_down_stops_the_informers_for_good() {
+    let ((script, client), factory) = (Script::connect(), InformerFactory::new(plain()));
+    factory.informer(&widgets(&client));
+    let stream = script.feed();
+    factory.start();
+    settle().await;
+    factory.shut_down().await;
+    assert!(stream.is_closed() && !factory.wait_for_cache_sync().await);
+
+    factory.informer(&widgets(&client).fields(FieldSelector::name("a")));
+    factory.start();
+    factory.shut_down().await;
+    settle().await;
+    assert_eq!(script.requests().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_factory_reports_an_informer_that_died_and_ends_the_others_when_dropped() {
+    let ((script, client), factory) = (Script::connect(), InformerFactory::new(plain()));
+    factory.informer(&widgets(&client).fields(FieldSelector::name("a")));
+    factory.informer(&widgets(&client)).add_handler(|_| panic!("planted")).unwrap();
+    let healthy = script.list(10, &[]).feed();
+    let _doomed = script.list(10, &[widget("a", 1)]).feed();
+    factory.start();
+    assert_eq!(factory.failed().await.task(), "informer widgets.example.com");
+    assert!(!healthy.is_closed());
+    drop(factory);
+    settle().await;
+    assert!(healthy.is_closed());
+}

@@ -1,0 +1,191 @@
+//! What this process wrote is in its caches before the watch says so.
+
+use super::*;
+use crate::{
+    PartialObjectMetadata,
+    client::{DeleteOptions, Patch, Resource},
+    selector::FieldSelector,
+};
+
+impl Rig {
+    /// A write that the server answers with `reply`. Replies that come late are simply given late.
+    async fn write(&self, reply: &Value) {
+        self.script.ok(reply);
+        widgets(&self.client).patch("any", &Patch::merge(json!({}))).await.unwrap();
+    }
+
+    async fn delete(&self, name: &str, reply: &Value) {
+        self.script.ok(reply);
+        widgets(&self.client).delete(name, &DeleteOptions::default()).await.unwrap();
+    }
+}
+
+fn deleted(uid: &str) -> Value {
+    json!({"kind": "Status", "status": "Success", "details": {"uid": uid}})
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_shows_at_once_through_every_way_of_reading_but_only_the_watch_tells_handlers() {
+    for packed in [false, true] {
+        let rig = Rig::new(plain().packed(packed));
+        let index = rig.informer.add_index("color", |widget| widget.colors.clone()).unwrap();
+        let (cache, watch) =
+            (rig.informer.lister(), rig.sync(&[colored("b", 1, &["red"]), colored("c", 2, &["grey"])]).await);
+        let (changed, created) = (colored("b", 11, &["blue"]), colored("a", 12, &["blue"]));
+        rig.write(&changed).await;
+        rig.write(&created).await;
+        rig.delete("c", &deleted("uid-c")).await;
+        for (kind, echo, heard) in [
+            ("BOOKMARK", widget("", 10), &[][..]),
+            ("MODIFIED", changed, &["updated b@1 to 11"]),
+            ("ADDED", created, &["added a@12"]),
+            ("DELETED", widget("c", 13), &["deleted c@13"]),
+        ] {
+            watch.event(kind, &echo);
+            assert_eq!(rig.heard.take().await, heard);
+            assert_eq!((show(&*cache.get(&"b".into()).unwrap()), cache.get(&"c".into())), ("b@11".into(), None));
+            assert_eq!([shown(cache.list()), shown(index.get("blue"))], [["a@12", "b@11"]; 2]);
+            assert_eq!([cache.keys(), index.keys("blue")], [["a".into(), "b".into()], ["a".into(), "b".into()]]);
+            assert_eq!((index.values(), index.get_any(&["red", "grey"])), (vec!["blue".into()], vec![]));
+        }
+        assert_eq!(cache.0.read().overlay.written_keys().count(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_outlasts_older_news_however_long_and_gives_way_to_newer() {
+    let rig = Rig::new(plain());
+    let watch = rig.sync(&[widget("a", 1)]).await;
+    rig.write(&widget("a", 100)).await;
+    watch.event("MODIFIED", &widget("a", 11));
+    let watch = rig.relist(watch, 99, &[widget("a", 11)]).await;
+    sleep(299 * SECOND).await;
+    assert_eq!(rig.cached().await, ["a@100"]);
+    watch.event("MODIFIED", &widget("a", 101));
+    assert_eq!(rig.cached().await, ["a@101"]);
+
+    rig.write(&widget("b", 102)).await;
+    let _watch = rig.relist(watch, 110, &[]).await;
+    assert_eq!(rig.cached().await, NOTHING);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_reply_never_rolls_the_cache_back() {
+    let rig = Rig::new(plain());
+    let watch = rig.sync(&[]).await;
+    watch.event("ADDED", &widget("a", 12));
+    settle().await;
+    for (name, version) in [("a", 11), ("b", 14), ("b", 13)] {
+        rig.write(&widget(name, version)).await;
+    }
+    assert_eq!(rig.cached().await, ["a@12", "b@14"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_reply_never_revives_an_object() {
+    let rig = Rig::new(plain());
+    let watch = rig.sync(&[widget("watched", 1), widget("ours", 2)]).await;
+    watch.event("DELETED", &widget("watched", 12));
+    settle().await;
+    rig.delete("ours", &deleted("uid-ours")).await;
+    rig.delete("unseen", &deleted("uid-unseen")).await;
+    for (name, version) in [("watched", 11), ("ours", 13), ("unseen", 14)] {
+        rig.write(&widget(name, version)).await;
+    }
+    assert_eq!(rig.cached().await, NOTHING);
+    watch.event("MODIFIED", &widget("ours", 13));
+    assert_eq!(rig.cached().await, NOTHING);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_hides_one_object_and_not_its_name() {
+    let rig = Rig::new(plain());
+    let watch = rig.sync(&[widget("a", 1), widget("b", 2)]).await;
+    rig.delete("a", &widget("a", 11)).await;
+    assert_eq!(rig.cached().await, ["b@2"]);
+    rig.write(&with_metadata(widget("a", 12), "uid", "second")).await;
+    watch.event("DELETED", &widget("a", 11));
+    assert_eq!(rig.cached().await, ["a@12", "b@2"]);
+
+    // The reply to our deletion comes after someone else's new object.
+    watch.event("DELETED", &widget("b", 13)).event("ADDED", &with_metadata(widget("b", 14), "uid", "second"));
+    settle().await;
+    rig.delete("b", &deleted("uid-b")).await;
+    assert_eq!(show(&*rig.informer.lister().get(&"b".into()).unwrap()), "b@14");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_object_stays_while_a_finalizer_or_a_grace_period_holds_it() {
+    let rig = Rig::new(plain());
+    let _watch = rig.sync(&[widget("a", 1), widget("b", 2)]).await;
+    let ending = |name, version, grace: u64, finalizers: &[&str]| {
+        let marked = with_metadata(widget(name, version), "deletionTimestamp", "2020-01-01T00:00:00Z");
+        with_metadata(with_metadata(marked, "deletionGracePeriodSeconds", grace), "finalizers", finalizers)
+    };
+    rig.delete("a", &ending("a", 11, 0, &["hold"])).await;
+    rig.delete("b", &ending("b", 12, 30, &[])).await;
+    assert_eq!(rig.cached().await, ["a@11", "b@12"]);
+    rig.write(&ending("a", 11, 0, &[])).await;
+    assert_eq!(rig.cached().await, ["b@12"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_moves_an_object_into_and_out_of_a_selection() {
+    let rig = Rig::narrowed(plain(), |api| api.labels("on".parse().unwrap()));
+    let on = |name, version| with_metadata(widget(name, version), "labels", json!({"on": ""}));
+    let watch = rig.sync(&[on("a", 1)]).await;
+    // The watch will never mention the second write to `a`, nor `c` at all.
+    for reply in [widget("a", 11), on("b", 12), widget("a", 13), widget("c", 14)] {
+        rig.write(&reply).await;
+    }
+    assert_eq!(rig.cached().await, ["b@12"]);
+    watch.event("DELETED", &on("a", 11)).event("ADDED", &on("b", 12));
+    assert_eq!(rig.cached().await, ["b@12"]);
+    watch.event("ADDED", &on("a", 15));
+    assert_eq!(rig.cached().await, ["a@15", "b@12"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_object_shows_only_where_the_watch_is_sure_to_bring_it() {
+    let unknowable = FieldSelector::everything().and_not_equals("spec.size", "1");
+    for (fields, expected) in [(FieldSelector::name("a"), &["a@11"][..]), (unknowable, &[])] {
+        let rig = Rig::narrowed(plain(), |api| api.fields(fields));
+        let _watch = rig.sync(&[]).await;
+        rig.write(&widget("a", 11)).await;
+        rig.write(&widget("b", 12)).await;
+        assert_eq!(rig.cached().await, expected);
+    }
+    let rig =
+        Rig::narrowed(plain(), |api| api.client().api_at(Resource::namespaced("v1", "Widget", "w")).namespace("x"));
+    let _watch = rig.sync(&[]).await;
+    rig.write(&widget("x/of-another-resource", 11)).await;
+    for reply in [widget("x/a", 12), widget("y/a", 13)] {
+        rig.script.ok(&reply);
+        rig.client.api_at::<Widget>(Resource::namespaced("v1", "Widget", "w")).create(&reply).await.unwrap();
+    }
+    assert_eq!(shown(rig.informer.lister().in_namespace("x")), ["x/a@12"]);
+    assert_eq!(rig.cached().await, ["x/a@12"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_passes_the_transform_and_a_reply_of_metadata_alone_is_not_taken_for_the_object() {
+    let rig = Rig::new(plain());
+    rig.informer.set_transform(|widget| widget.colors.push("painted".into())).unwrap();
+    let _watch = rig.sync(&[]).await;
+    rig.write(&colored("a", 11, &["red"])).await;
+    rig.script.ok(&widget("a", 12));
+    let metadata = rig.client.api_at::<PartialObjectMetadata>(widgets(&rig.client).resource().clone());
+    metadata.patch("a", &Patch::merge(json!({}))).await.unwrap();
+    assert_eq!(rig.informer.lister().list()[0].colors, ["red", "painted"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn versions_that_are_no_numbers_or_go_backwards_turn_the_overlay_off() {
+    let rig = Rig::new(plain());
+    let watch = rig.sync(&[widget("a", 1)]).await;
+    rig.write(&with_metadata(widget("a", 0), "resourceVersion", "opaque")).await;
+    rig.write(&widget("b", 11)).await;
+    assert_eq!(rig.cached().await, ["a@1", "b@11"]);
+    let _watch = rig.relist(watch, 5, &[widget("a", 1)]).await;
+    assert_eq!(rig.cached().await, ["a@1"]);
+}

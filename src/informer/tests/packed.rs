@@ -1,0 +1,38 @@
+//! Packed storage, which nobody should be able to tell from the ordinary kind.
+
+use super::*;
+use crate::informer::stored::Stored;
+
+/// Everything that handlers and readers see of a random history.
+async fn observe(seed: u64, packed: bool) -> Vec<String> {
+    let (rig, seen, mut rng) = (Rig::new(plain().packed(packed)), Heard::default(), fastrand::Rng::with_seed(seed));
+    rig.informer.set_transform(|widget| widget.colors.push("painted".into())).unwrap();
+    let sink = seen.clone();
+    rig.informer.add_handler(move |event| sink.0.lock().push(format!("{event:?}"))).unwrap();
+    let mut indexes = vec![rig.informer.add_index("early", |widget| widget.colors.clone()).unwrap()];
+    let mut watch = rig.sync(&[colored("a", 1, &["red"])]).await;
+    for version in 11..40 {
+        let (name, color) = (rng.choice(["a", "b", "ns/c"]).unwrap(), rng.choice(["red", "blue", "é\"\\"]).unwrap());
+        let object = with_metadata(colored(name, version, &[color]), "managedFields", json!([{"manager": "m"}]));
+        match rng.u8(..10) {
+            0 => watch = rig.relist(watch, version, &[colored("a", 1, &["red"]), object]).await,
+            1 => indexes.push(rig.informer.add_index(&version.to_string(), |widget| widget.colors.clone()).unwrap()),
+            2 => _ = watch.event("MODIFIED", &broken(name, version)),
+            3 | 4 => _ = watch.event("DELETED", &object),
+            _ => _ = watch.event("MODIFIED", &object),
+        }
+        settle().await;
+        let filed: Vec<_> = indexes.iter().map(|index| (index.values(), index.get("red"))).collect();
+        let cache = rig.informer.lister();
+        seen.0.lock().push(format!("{:?} {filed:?}", cache.list()));
+        assert!(cache.0.read().objects.values().all(|stored| matches!(stored, Stored::Packed(_)) == packed));
+    }
+    seen.take().await
+}
+
+#[tokio::test(start_paused = true)]
+async fn packed_objects_behave_like_decoded_ones() {
+    for seed in 0..10 {
+        assert_eq!(observe(seed, true).await, observe(seed, false).await, "seed {seed}");
+    }
+}
