@@ -1,9 +1,13 @@
 //! Kubernetes' client-go controller machinery, hand-written in Rust.
 
 pub mod client;
+pub mod controllers;
+pub mod events;
 pub mod informer;
 mod key;
+pub mod manager;
 mod object;
+pub mod recording;
 pub mod selector;
 mod support;
 #[cfg(feature = "testing")]

@@ -82,10 +82,6 @@ impl<K: Object> Api<K> {
         &self.collection
     }
 
-    pub(crate) fn with_client(self, client: Client) -> Self {
-        Self { client, ..self }
-    }
-
     pub(crate) fn listen_for_writes(&self, listener: Weak<dyn WriteListener>) {
         self.client.listeners.add(listener);
     }

@@ -47,6 +47,7 @@ pub struct Client {
     timeout: Option<Duration>,
     max_retries: u32,
     fence: Option<Fence>,
+    unrecorded: bool,
     /// Throttling and warnings come with every request once they come at all.
     noise: Arc<Repeats>,
     pub(super) listeners: Arc<WriteListeners>,
@@ -75,6 +76,7 @@ impl Client {
             timeout: None,
             max_retries: MAX_RETRIES,
             fence: None,
+            unrecorded: false,
             noise: Arc::new(Repeats::per_minute(6)),
             listeners: Arc::default(),
         }
@@ -108,6 +110,15 @@ impl Client {
 
     pub(crate) fn map_transport<T: Transport>(self, wrap: impl FnOnce(Arc<dyn Transport>) -> T) -> Self {
         Self { transport: Arc::new(wrap(self.transport)), ..self }
+    }
+
+    pub(crate) fn unrecorded(self) -> Self {
+        Self { unrecorded: true, ..self }
+    }
+
+    /// Sets what [`default_namespace`](Self::default_namespace) returns.
+    pub fn with_default_namespace(self, namespace: &str) -> Self {
+        Self { namespace: namespace.into(), ..self }
     }
 
     pub(crate) fn fenced(self, fence: Fence) -> Self {
@@ -191,7 +202,7 @@ impl Client {
     }
 
     async fn send_once(&self, request: &Request) -> Result<Response, Error> {
-        let sending = async { self.transport.send(request.clone()).await };
+        let sending = async { self.transport.send(Request { unrecorded: self.unrecorded, ..request.clone() }).await };
         let outcome = match self.fence.as_ref().filter(|_| request.is_write()) {
             Some(fence) => fence.guard(sending).await.ok_or_else(|| Error::NotLeader { request: request.name() })?,
             None => sending.await,

@@ -45,12 +45,21 @@ pub struct Request {
     pub headers: HeaderMap,
     /// Empty if there is none.
     pub body: Bytes,
+    /// Whether it belongs to the leader election, which a recording leaves out.
+    pub(crate) unrecorded: bool,
 }
 
 impl Request {
     /// A request to the API server, with no headers and no body.
     pub fn new(method: Method, path: impl Into<String>) -> Self {
-        Self { backend: None, method, path: path.into(), headers: HeaderMap::new(), body: Bytes::new() }
+        Self {
+            backend: None,
+            method,
+            path: path.into(),
+            headers: HeaderMap::new(),
+            body: Bytes::new(),
+            unrecorded: false,
+        }
     }
 
     /// The path without its query.

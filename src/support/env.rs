@@ -95,8 +95,10 @@ impl Env {
         self.metrics().render(&self.probes())
     }
 
-    pub(crate) fn random(&self) -> u128 {
-        self.shared.random.lock().u128(..)
+    /// A random version 4 UUID. It is unique, but not secret.
+    pub fn uuid(&self) -> String {
+        let hex = format!("{:032x}", self.shared.random.lock().u128(..));
+        format!("{}-{}-4{}-a{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..])
     }
 
     pub(crate) fn metrics(&self) -> &Metrics {

@@ -100,6 +100,11 @@ impl Tasks {
     /// Asks the tasks to stop, and waits until they have.
     pub async fn stop(&self) {
         self.stop.cancel();
+        self.join().await;
+    }
+
+    /// Waits until no task is left.
+    pub async fn join(&self) {
         self.trackers[0].close();
         self.trackers[0].wait().await;
     }

@@ -46,12 +46,21 @@ pub enum Stage {
     Standby,
     /// The manager became the leader.
     Leading,
-    /// The manager stopped. The detail is [`AT_REST`] if no work was left.
-    Stopped,
+    /// The manager began to stop.
+    Stopped(Ending),
 }
 
-/// See [`Stage::Stopped`].
-pub const AT_REST: &str = "at rest";
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    /// It was asked to stop, and had no work left.
+    AtRest,
+    /// It was asked to stop in the middle of its work.
+    Busy,
+    /// It stopped by itself.
+    Failed,
+}
 
 /// One thing that happened.
 #[derive(Clone, Debug, serde::Serialize)]

@@ -2,8 +2,12 @@
 
 mod control_plane;
 mod faults;
+mod fixture;
+mod replay;
 mod server;
 
 pub use control_plane::{ControlPlane, ControlPlaneBuilder};
 pub use faults::{Fault, Faulty};
+pub use fixture::WatchFixture;
+pub use replay::{Difference, Replay, Report};
 pub use server::{LoggedRequest, MemoryServer};

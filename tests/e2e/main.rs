@@ -4,4 +4,6 @@ mod api_server;
 #[path = "../contract/mod.rs"]
 mod contract;
 mod control_plane;
+mod harness;
 mod kubeconfig;
+mod nodelink;

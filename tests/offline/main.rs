@@ -1,4 +1,6 @@
 //! Scenarios that need nothing but Rust: paused time, no sockets.
 #[path = "../contract/mod.rs"]
 mod contract;
+mod harness;
 mod memory_server;
+mod nodelink;

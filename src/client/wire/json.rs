@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::{EventType, ListMeta, Raw, Reader, WireError, event, excerpt, refusal, scan::ValueEnd};
+use crate::client::{Body, Failure, TransportError};
 
 /// Of the members that neither a list nor a frame has, this many bytes are kept, in case they make up a Status.
 const OTHERS_KEPT: usize = 64 << 10;
@@ -60,6 +61,25 @@ pub(super) async fn frame(reader: &mut Reader) -> Result<Option<(EventType, Raw)
     };
     let unquoted = kind.strip_prefix(b"\"").and_then(|kind| kind.strip_suffix(b"\""));
     event(unquoted.unwrap_or(&kind), object).map(Some)
+}
+
+/// Cuts a body into JSON values, whatever they hold.
+pub(crate) struct JsonValues(Reader);
+
+impl JsonValues {
+    pub fn new(body: Body) -> Self {
+        Self(Reader::new(body))
+    }
+
+    /// `None` at the end, even if that comes in the middle of a value.
+    pub async fn next(&mut self) -> Result<Option<Bytes>, TransportError> {
+        match value(&mut self.0).await {
+            Ok(value) => Ok(Some(value)),
+            Err(WireError::Truncated) => Ok(None),
+            Err(WireError::Transport(error)) => Err(error),
+            Err(other) => Err(TransportError::new(Failure::Other, format!("cannot decode the reply: {other}"))),
+        }
+    }
 }
 
 /// Walks the members of an object.

@@ -12,6 +12,7 @@ mod scan;
 pub(crate) mod tests;
 
 use http::header::CONTENT_TYPE;
+pub(crate) use json::JsonValues;
 pub(crate) use raw::Raw;
 use reader::Reader;
 use serde::Deserialize;

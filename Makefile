@@ -1,0 +1,22 @@
+.PHONY: demo test lint e2e fixtures
+
+# Needs Rust alone.
+demo:
+	cargo run --locked --quiet -- demo
+
+test:
+	cargo test --locked
+
+lint:
+	cargo fmt --check
+	cargo clippy --locked --all-targets --test e2e -- -D warnings
+	cargo clippy --locked --lib --no-default-features --features k8s-openapi/earliest -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --lib
+
+# Needs etcd and kube-apiserver, from KUBEBUILDER_ASSETS or fetched on first use, and Open vSwitch.
+e2e:
+	cargo test --locked --test e2e -- --test-threads=2
+
+# Records the fixtures in testdata/ again. Without KUBELOOP_FIXTURES, the same tests only check that they replay.
+fixtures:
+	KUBELOOP_FIXTURES=write cargo test --locked --test e2e fixture -- --test-threads=1

@@ -1,0 +1,129 @@
+//! The command line. Flags have kube-controller-manager's names where it has one.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::{
+    flag_syntax::{Switch, duration},
+    wiring::ControllerFlags,
+};
+
+/// Runs Kubernetes controllers against a cluster, or replays a recording of such a run.
+#[derive(Debug, Parser)]
+#[command(name = env!("CARGO_BIN_NAME"), version, args_conflicts_with_subcommands = true, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub run: RunFlags,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Run a recording again, offline; exit 1 if the writes differ
+    Replay {
+        /// A file made with --record
+        file: PathBuf,
+        #[command(flatten)]
+        output: OutputFlags,
+    },
+    /// Replay the built-in recording and narrate it
+    Demo {
+        #[command(flatten)]
+        output: OutputFlags,
+    },
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Debug, Args)]
+pub struct OutputFlags {
+    /// Narrate every step: frame, FIFO, store, handler, add, sync, write, backoff, drop
+    #[arg(long, switch = false)]
+    pub explain: bool,
+    /// Write a page with a timeline of the run
+    #[arg(long, value_name = "OUT")]
+    pub html: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct RunFlags {
+    /// Write everything that is sent and received to this new file
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
+    #[command(flatten)]
+    pub connection: ConnectionFlags,
+    #[command(flatten)]
+    pub controllers: ControllerFlags,
+    #[command(flatten)]
+    pub election: ElectionFlags,
+    #[command(flatten)]
+    pub observation: ObservationFlags,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Connection")]
+pub struct ConnectionFlags {
+    /// Kubeconfig to use [default: $KUBECONFIG, ~/.kube/config, the Pod's service account]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// Context of the kubeconfig [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+    /// Address of the API server, in place of the kubeconfig's
+    #[arg(long, value_name = "URL")]
+    pub master: Option<String>,
+    /// Requests per second; negative for no limit
+    #[arg(long, value_name = "QPS", default_value_t = 20.0, allow_negative_numbers = true)]
+    pub kube_api_qps: f64,
+    /// Requests that may be sent at once after a quiet time
+    #[arg(long, value_name = "COUNT", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
+    pub kube_api_burst: u32,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Leader election")]
+pub struct ElectionFlags {
+    /// Act only while holding a Lease. node-manager and pod-route act regardless
+    #[arg(long, switch = true)]
+    pub leader_elect: bool,
+    /// How long others wait for a silent leader
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = duration)]
+    pub leader_elect_lease_duration: Duration,
+    /// How long a leader goes on without renewing
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
+    pub leader_elect_renew_deadline: Duration,
+    /// Pause between attempts to take or renew the Lease
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = duration)]
+    pub leader_elect_retry_period: Duration,
+    /// Name of the Lease
+    #[arg(long, value_name = "NAME", default_value = "kubeloop", value_parser = crate::flag_syntax::name)]
+    pub leader_elect_resource_name: String,
+    /// Namespace of the Lease
+    #[arg(long, value_name = "NAME", default_value = "kube-system", value_parser = crate::flag_syntax::name)]
+    pub leader_elect_resource_namespace: String,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Observation")]
+pub struct ObservationFlags {
+    /// Where to serve /healthz, /readyz and /metrics; 0 for nowhere
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8080")]
+    pub http_bind_address: String,
+    /// Also serve /debug: queues, keys in backoff, dropped keys, informers
+    #[arg(long, switch = false)]
+    pub enable_debug: bool,
+    /// Verbosity: 4 adds each sync and its causes
+    #[arg(short, long = "v", value_name = "LEVEL", default_value_t = 0)]
+    pub verbosity: u8,
+    /// Form of the log on standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub logging_format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}

@@ -1,0 +1,21 @@
+//! The log on standard error.
+
+use tracing::Level;
+use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::cli::{LogFormat, ObservationFlags};
+
+pub fn start(flags: &ObservationFlags) {
+    let ours = if flags.verbosity >= 4 { Level::DEBUG } else { Level::INFO };
+    // Never more from the libraries below us, at any verbosity: their debug lines may hold headers.
+    let filter =
+        Targets::new().with_default(Level::WARN).with_targets([("kubeloop", ours), ("controller_manager", ours)]);
+    let lines = fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = match flags.logging_format {
+        LogFormat::Text => lines.boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).with_current_span(false).boxed(),
+    };
+    tracing_subscriber::registry().with(lines).with(filter).init();
+    // Whoever catches a panic reports it, with its controller and key, and not once for each retry.
+    std::panic::set_hook(Box::new(|panic| tracing::debug!(%panic)));
+}

@@ -1,0 +1,26 @@
+use clap::Args;
+use kubeloop::controllers::nodelink::{self, Config, MachineApi};
+
+use super::{Chosen, ControllerFlags, Wiring};
+use crate::{Exit, flag_syntax::name};
+
+#[derive(Debug, Args)]
+#[group(id = "nodelink")]
+#[command(next_help_heading = "nodelink")]
+pub struct Flags {
+    /// machine.openshift.io/v1beta1 or cluster.k8s.io/v1alpha1 [default: whichever is served]
+    #[arg(long, value_name = "GROUP/VERSION")]
+    machine_api_version: Option<MachineApi>,
+    /// Watch the Machines of this namespace only [default: all]
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    machine_namespace: Option<String>,
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "every controller is wired through the same signature")]
+pub fn wire(flags: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, Exit> {
+    let mut config = Config::default();
+    config.api = flags.nodelink.machine_api_version;
+    config.namespace.clone_from(&flags.nodelink.machine_namespace);
+    config.optional = chosen == Chosen::ByStar;
+    Ok(Some(Wiring::new(|manager| manager.controller(nodelink::NAME, |context| nodelink::run(context, config)))))
+}

@@ -1,0 +1,61 @@
+//! How a sync says what should become of its key.
+
+use std::{error::Error, fmt};
+
+use crate::client;
+
+type Cause = Box<dyn Error + Send + Sync>;
+
+/// A failed sync. `?` turns any error, or a string, into one that is retried with backoff.
+pub struct SyncError {
+    pub(super) severity: Severity,
+    cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Severity {
+    Transient,
+    Permanent,
+    Fatal,
+}
+
+impl SyncError {
+    /// A failure that no retry can mend, such as a malformed object. The key is dropped until its next event or resync.
+    pub fn permanent(cause: impl Into<Cause>) -> Self {
+        Self { severity: Severity::Permanent, cause: cause.into() }
+    }
+
+    /// A failure after which the process must not go on. The manager stops, in order, with this error.
+    pub fn fatal(cause: impl Into<Cause>) -> Self {
+        Self { severity: Severity::Fatal, cause: cause.into() }
+    }
+
+    /// The error inside.
+    pub fn cause(&self) -> &(dyn Error + Send + Sync + 'static) {
+        &*self.cause
+    }
+
+    /// Whether it only means that the cache was a moment behind, which is routine.
+    pub(super) fn is_conflict(&self) -> bool {
+        self.cause.downcast_ref().is_some_and(client::Error::is_conflict)
+    }
+}
+
+// This is why `SyncError` cannot itself be an `Error`: it would then convert to itself in two ways.
+impl<E: Into<Cause>> From<E> for SyncError {
+    fn from(cause: E) -> Self {
+        Self { severity: Severity::Transient, cause: cause.into() }
+    }
+}
+
+impl fmt::Display for SyncError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cause.fmt(f)
+    }
+}
+
+impl fmt::Debug for SyncError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.severity, self.cause)
+    }
+}

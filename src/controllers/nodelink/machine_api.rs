@@ -1,0 +1,100 @@
+//! The two Machine APIs, and finding out which one a cluster has.
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use super::Config;
+use crate::{
+    client::{Client, Error, Resource},
+    controllers::Context,
+};
+
+const DISCOVERY_PERIOD: Duration = Duration::from_secs(10);
+
+/// An API that has Machines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MachineApi {
+    /// `machine.openshift.io/v1beta1`. Chosen if both are served.
+    OpenShift,
+    /// `cluster.k8s.io/v1alpha1`.
+    ClusterV1Alpha1,
+}
+
+impl MachineApi {
+    const ALL: [Self; 2] = [Self::OpenShift, Self::ClusterV1Alpha1];
+
+    /// Where its Machines live.
+    pub fn resource(self) -> Resource {
+        Resource::namespaced(self.api_version(), "Machine", "machines")
+    }
+
+    /// The annotation on a Node that names its Machine.
+    pub fn link_annotation(self) -> &'static str {
+        match self {
+            Self::OpenShift => "machine.openshift.io/machine",
+            Self::ClusterV1Alpha1 => "cluster.k8s.io/machine",
+        }
+    }
+
+    pub(super) fn has_node_ref(self) -> bool {
+        self == Self::OpenShift
+    }
+
+    fn api_version(self) -> &'static str {
+        match self {
+            Self::OpenShift => "machine.openshift.io/v1beta1",
+            Self::ClusterV1Alpha1 => "cluster.k8s.io/v1alpha1",
+        }
+    }
+}
+
+/// Asks the server until it serves one.
+pub(super) async fn discover(context: &Context, config: &Config) -> MachineApi {
+    let wanted = config.api.map_or(MachineApi::ALL.to_vec(), |api| vec![api]);
+    let mut logged = String::new();
+    loop {
+        let (problem, tolerable) = match first_served(context.client(), &wanted).await {
+            Ok(Some(api)) => {
+                tracing::info!(%api, "found the Machine API");
+                context.set_readiness(Ok(()));
+                return api;
+            }
+            Ok(None) => (format!("not served: machines in {}", either(&wanted)), config.optional),
+            Err(error) => (format!("discovery failed: {error}"), false),
+        };
+        if logged != problem {
+            tracing::info!(problem, "standing by");
+            logged.clone_from(&problem);
+        }
+        context.set_readiness(if tolerable { Ok(()) } else { Err(problem) });
+        tokio::time::sleep(DISCOVERY_PERIOD).await;
+    }
+}
+
+async fn first_served(client: &Client, wanted: &[MachineApi]) -> Result<Option<MachineApi>, Error> {
+    for &api in wanted {
+        if client.resources(api.api_version()).await?.contains(&api.resource()) {
+            return Ok(Some(api));
+        }
+    }
+    Ok(None)
+}
+
+fn either(apis: &[MachineApi]) -> String {
+    Vec::from_iter(apis.iter().map(|api| api.api_version())).join(" or ")
+}
+
+impl fmt::Display for MachineApi {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.api_version())
+    }
+}
+
+impl FromStr for MachineApi {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let api = Self::ALL.into_iter().find(|api| api.api_version() == text.trim());
+        api.ok_or_else(|| format!("it must be {}", either(&Self::ALL)))
+    }
+}

@@ -1,0 +1,105 @@
+//! `/healthz`, `/readyz`, `/metrics` and `/debug`.
+
+use std::{collections::BTreeMap, convert::Infallible, future::ready, time::Duration};
+
+use http::{Method, Request, Response, StatusCode, header::CONTENT_TYPE};
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use prometheus_client::registry::Registry;
+use tokio::{net::TcpListener, task::JoinSet, time::timeout};
+
+use crate::{
+    Env,
+    support::{
+        metrics::{Gauge, MetricSet, float, register},
+        tasks::Tasks,
+    },
+};
+
+const MAX_CONNECTIONS: usize = 256;
+/// One connection serves one request, and has this long for it.
+const PATIENCE: Duration = Duration::from_secs(5);
+const TEXT: &str = "text/plain; charset=utf-8";
+
+pub(super) async fn serve(listener: TcpListener, env: Env, tasks: Tasks, debug: bool) -> Result<(), String> {
+    let mut connections = JoinSet::new();
+    loop {
+        while connections.try_join_next().is_some() {}
+        let stream = match listener.accept().await {
+            Ok((stream, _)) if connections.len() < MAX_CONNECTIONS => stream,
+            Ok(_) => continue,
+            // Out of file descriptors, most likely. Trying again at once would spin.
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept an HTTP connection");
+                tokio::time::sleep(PATIENCE).await;
+                continue;
+            }
+        };
+        let (env, tasks) = (env.clone(), tasks.clone());
+        let service = service_fn(move |request| ready(Ok::<_, Infallible>(answer(&request, &env, &tasks, debug))));
+        connections.spawn(timeout(
+            PATIENCE,
+            http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service),
+        ));
+    }
+}
+
+fn answer<B>(request: &Request<B>, env: &Env, tasks: &Tasks, debug: bool) -> Response<String> {
+    let verbose =
+        form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()).any(|(key, _)| key == "verbose");
+    let alive = || ("tasks".to_owned(), tasks.failure().map_or(Ok(()), |failure| Err(failure.to_string())));
+    let (status, content_type, body) = match request.uri().path() {
+        _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
+            (StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n".into())
+        }
+        "/healthz" => checks([alive()], verbose),
+        "/readyz" => {
+            checks([alive()].into_iter().chain(env.probes().iter().filter_map(|probe| probe.readiness())), verbose)
+        }
+        "/metrics" => {
+            env.metrics()
+                .get::<TaskCount>()
+                .0
+                .set(float(tokio::runtime::Handle::current().metrics().num_alive_tasks()));
+            (StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", env.render_metrics())
+        }
+        "/debug" if debug => {
+            let mut sections = BTreeMap::<_, Vec<_>>::new();
+            for (section, state) in env.probes().iter().filter_map(|probe| probe.debug()) {
+                sections.entry(section).or_default().push(state);
+            }
+            (StatusCode::OK, "application/json", format!("{:#}\n", serde_json::json!(sections)))
+        }
+        "/debug" => (StatusCode::NOT_FOUND, TEXT, "/debug is not enabled\n".into()),
+        _ => (StatusCode::NOT_FOUND, TEXT, "try /healthz, /readyz or /metrics\n".into()),
+    };
+    let response = Response::builder().status(status).header(CONTENT_TYPE, content_type);
+    response.header("x-content-type-options", "nosniff").body(body).expect("the headers are constants")
+}
+
+/// In the form of the API server's own checks, but with the causes.
+fn checks(
+    all: impl IntoIterator<Item = (String, Result<(), String>)>,
+    verbose: bool,
+) -> (StatusCode, &'static str, String) {
+    let (mut lines, mut passed) = (Vec::new(), true);
+    for (name, verdict) in all {
+        match verdict {
+            Ok(()) => lines.extend(verbose.then(|| format!("[+]{name} ok"))),
+            Err(cause) => {
+                passed = false;
+                lines.push(format!("[-]{name} failed: {}", cause.replace('\n', " ")));
+            }
+        }
+    }
+    lines.push(if passed { "ok\n" } else { "failed\n" }.into());
+    (if passed { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, TEXT, lines.join("\n"))
+}
+
+struct TaskCount(Gauge);
+
+impl MetricSet for TaskCount {
+    fn register(to: &mut Registry) -> Self {
+        Self(register(to, "kubeloop_tasks", "Live tokio tasks", Gauge::default()))
+    }
+}

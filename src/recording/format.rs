@@ -1,0 +1,312 @@
+//! The file: JSON Lines, a header and then one entry per line.
+
+use std::{collections::BTreeSet, io::Read, path::Path, time::Duration};
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    client::{Failure, TransportError},
+    support::trace::Ending,
+};
+
+const VERSION: u64 = 1;
+/// The longest recording that is opened, and the longest reply that is recorded.
+pub(super) const MAX_BYTES: usize = 1 << 30;
+const MAX_SECONDS: f64 = 366.0 * 24.0 * 3600.0;
+
+/// The first line of a recording.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Header {
+    #[serde(rename = "kubeloopRecording")]
+    version: u64,
+    /// Whether it is as a real server gave it.
+    pub origin: Origin,
+    /// What it shows, for the reader.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub note: String,
+    /// The flags that choose and configure the controllers, and none that concern the connection.
+    #[serde(default)]
+    pub flags: Vec<String>,
+    /// The client's default namespace.
+    #[serde(default)]
+    pub(crate) namespace: String,
+    /// The wall time at which it began.
+    #[serde(default)]
+    started: String,
+}
+
+/// Where a recording came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Origin {
+    /// From a real server, untouched.
+    Recorded,
+    /// Written or changed by hand.
+    Edited,
+    /// From a simulated server.
+    Generated,
+}
+
+impl Header {
+    /// A header with no note and no flags.
+    pub fn new(origin: Origin) -> Self {
+        let (note, flags, namespace, started) = Default::default();
+        Self { version: VERSION, origin, note, flags, namespace, started }
+    }
+
+    /// The wall time at which the recording began, or 1970 if it does not say.
+    pub fn started(&self) -> Timestamp {
+        self.started.parse().unwrap_or_default()
+    }
+
+    pub(super) fn start(self, now: Timestamp, namespace: &str) -> Self {
+        Self { started: format!("{now:.3}"), namespace: namespace.to_owned(), ..self }
+    }
+}
+
+/// A line after the header. `id` ties a reply, its frames and its end to their request.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "is", rename_all = "lowercase", rename_all_fields = "camelCase", deny_unknown_fields)]
+pub(crate) enum Entry {
+    Request(Call),
+    /// The reply to a watch has no body here; frames follow.
+    Reply {
+        id: u64,
+        status: u16,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        retry_after: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        body: Option<Value>,
+        /// A body that is not JSON.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        text: Option<String>,
+    },
+    Frame {
+        id: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        event: Option<Value>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        text: Option<String>,
+    },
+    /// The server ended a watch.
+    End {
+        id: u64,
+    },
+    /// The connection failed, before the reply or during a watch.
+    Error {
+        id: u64,
+        failure: Failure,
+        message: String,
+    },
+    /// The client stopped waiting.
+    Abandon {
+        id: u64,
+    },
+    /// A worker took a key.
+    Sync {
+        queue: String,
+        key: String,
+    },
+    /// It let go of it.
+    Done {
+        queue: String,
+        key: String,
+    },
+    Standby {},
+    Leading {},
+    Stop {
+        ending: Ending,
+    },
+}
+
+/// A request.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct Call {
+    pub id: u64,
+    /// The back end, unless it is the API server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to: Option<String>,
+    pub method: String,
+    pub path: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content_type: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub body: Option<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+}
+
+impl Entry {
+    pub(super) fn error(id: u64, error: &TransportError) -> Self {
+        Self::Error { id, failure: error.failure(), message: error.to_string() }
+    }
+
+    /// The request that it answers.
+    pub fn answers(&self) -> Option<u64> {
+        match *self {
+            Self::Reply { id, .. }
+            | Self::Frame { id, .. }
+            | Self::End { id }
+            | Self::Error { id, .. }
+            | Self::Abandon { id } => Some(id),
+            _ => None,
+        }
+    }
+}
+
+/// A body as JSON if it is that, and else as text.
+pub(super) fn split_body(bytes: &[u8]) -> (Option<Value>, Option<String>) {
+    // Parsed one level down, where it will stand in its line, so that what is written can always be read.
+    match serde_json::from_slice::<(Value,)>(&[b"[", bytes, b"]"].concat()) {
+        Ok((json,)) => (Some(json), None),
+        Err(_) => (None, (!bytes.is_empty()).then(|| String::from_utf8_lossy(bytes).into_owned())),
+    }
+}
+
+#[cfg(feature = "testing")]
+pub(super) fn join_body(json: Option<&Value>, text: Option<&String>) -> Bytes {
+    json.map(Value::to_string).or_else(|| text.cloned()).unwrap_or_default().into()
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Line {
+    pub number: usize,
+    /// Since the recording began.
+    pub at: Duration,
+    pub entry: Entry,
+}
+
+/// A recording that has been read and checked.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Recording {
+    header: Header,
+    pub(crate) lines: Vec<Line>,
+}
+
+/// A file that is not a recording. The message names the file, the line and the cause.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{file}{}: {cause}", line.map(|line| format!(":{line}")).unwrap_or_default())]
+pub struct RecordingError {
+    file: String,
+    line: Option<usize>,
+    cause: String,
+}
+
+impl RecordingError {
+    pub(crate) fn new(file: &str, line: Option<usize>, cause: impl std::fmt::Display) -> Self {
+        Self { file: file.to_owned(), line, cause: cause.to_string() }
+    }
+
+    /// Reads a file of at most 1 GiB.
+    pub(crate) fn read(path: &Path) -> Result<Bytes, Self> {
+        let (mut bytes, fail) =
+            (Vec::new(), |cause: &dyn std::fmt::Display| Self::new(&path.display().to_string(), None, cause));
+        let file = std::fs::File::open(path).map_err(|error| fail(&error))?;
+        let length = file.metadata().map_or(0, |metadata| metadata.len());
+        if length <= MAX_BYTES as u64 {
+            file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| fail(&error))?;
+        }
+        if length.max(bytes.len() as u64) > MAX_BYTES as u64 {
+            Err(fail(&"it is longer than 1 GiB"))
+        } else {
+            Ok(bytes.into())
+        }
+    }
+}
+
+impl Recording {
+    /// Reads a file.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, RecordingError> {
+        Self::parse(&path.as_ref().display().to_string(), RecordingError::read(path.as_ref())?)
+    }
+
+    /// Reads a recording that is at hand; `name` is for errors. A last line that breaks off is left out, since
+    /// that is what `kill -9` leaves.
+    pub fn parse(name: &str, content: impl AsRef<[u8]>) -> Result<Self, RecordingError> {
+        let mut values = json_values(name, content.as_ref())?.into_iter();
+        let fail = |line, cause: &dyn std::fmt::Display| RecordingError::new(name, Some(line), cause);
+        let (first, header) = values.next().ok_or_else(|| RecordingError::new(name, None, "it has no header line"))?;
+        let header = parse_header(header).map_err(|cause| fail(first, &cause))?;
+
+        let (mut lines, mut ids) = (Vec::<Line>::new(), BTreeSet::new());
+        for (number, value) in values {
+            let before = lines.last().map(|line| line.at).unwrap_or_default();
+            let (at, entry) = parse_entry(value, &mut ids).map_err(|cause| fail(number, &cause))?;
+            // A line that was moved or added by hand happens right after the one above it.
+            lines.push(Line { number, at: at.max(before), entry });
+        }
+        Ok(Self { header, lines })
+    }
+
+    /// Its first line.
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// Whether it ends before the process began to stop, as after `kill -9`.
+    pub fn is_cut_short(&self) -> bool {
+        self.ending().is_none()
+    }
+
+    pub(crate) fn ending(&self) -> Option<Ending> {
+        self.lines.iter().find_map(|line| if let Entry::Stop { ending } = line.entry { Some(ending) } else { None })
+    }
+}
+
+/// The JSON values in a file, each with the line that it starts on. One that breaks off at the end is left out.
+pub(crate) fn json_values(name: &str, content: &[u8]) -> Result<Vec<(usize, Value)>, RecordingError> {
+    let (text, ..) = encoding_rs::UTF_8.decode(content);
+    let mut stream = serde_json::Deserializer::from_str(&text).into_iter::<Value>();
+    let (mut values, mut line, mut counted) = (Vec::new(), 1, 0);
+    loop {
+        let start = text.len() - text[stream.byte_offset()..].trim_start().len();
+        (line, counted) = (line + text[counted..start].matches('\n').count(), start);
+        match stream.next() {
+            Some(Ok(value)) => values.push((line, value)),
+            Some(Err(error)) if !error.is_eof() => {
+                return Err(RecordingError::new(name, Some(line), format_args!("it is not JSON: {error}")));
+            }
+            _ => return Ok(values),
+        }
+    }
+}
+
+fn parse_header(header: Value) -> Result<Header, String> {
+    match header.get("kubeloopRecording").map(Value::as_u64) {
+        Some(Some(VERSION)) => {}
+        Some(Some(newer @ VERSION..)) => return Err(format!("it has format {newer}, which needs a newer kubeloop")),
+        _ if header.get("type").is_some() => {
+            return Err(
+                "it is a plain watch stream, which can feed an informer in a test but holds no writes to compare"
+                    .into(),
+            );
+        }
+        _ => return Err(format!("it is not a recording: the first line lacks \"kubeloopRecording\": {VERSION}")),
+    }
+    let header: Header = serde_json::from_value(header).map_err(|error| error.to_string())?;
+    match header.started.parse::<Timestamp>() {
+        Err(error) if !header.started.is_empty() => Err(format!("`started`: {error}")),
+        _ => Ok(header),
+    }
+}
+
+fn parse_entry(mut value: Value, ids: &mut BTreeSet<u64>) -> Result<(Duration, Entry), String> {
+    let at = value.as_object_mut().ok_or("it is not a JSON object")?.remove("at").map_or(Some(0.0), |at| at.as_f64());
+    let at =
+        at.filter(|at| (0.0..=MAX_SECONDS).contains(at)).ok_or("`at` must be a number of seconds, up to a year")?;
+    let entry: Entry = serde_json::from_value(value).map_err(|error| error.to_string())?;
+    match (&entry, entry.answers()) {
+        (Entry::Request(call), _) if !ids.insert(call.id) => {
+            Err(format!("there is already a request with id {}", call.id))
+        }
+        (_, Some(id)) if !ids.contains(&id) => Err(format!("no earlier request has id {id}")),
+        (Entry::Reply { status: status @ (..100 | 1000..), .. }, _) => Err(format!("{status} is not an HTTP status")),
+        _ => Ok((Duration::from_secs_f64(at), entry)),
+    }
+}

@@ -1,0 +1,72 @@
+//! Running controllers against a recording, offline and in virtual time.
+
+mod director;
+mod narration;
+mod report;
+
+use std::sync::Arc;
+
+use director::Director;
+pub use report::{Difference, Report};
+
+use crate::{Env, client::Client, manager::Manager, recording::Recording};
+
+/// Plays a recording to real controllers, and compares what they write with what was written then.
+///
+/// Frames, replies and syncs happen in the recorded order, so a run with many workers replays too. Writes are
+/// compared object by object; timestamps, the names of Events and the leader election are left out.
+///
+/// ```
+/// use kubeloop::{controllers::nodelink, manager::Manager, recording::Recording, testing::Replay};
+///
+/// let recording = Recording::open("testdata/nodelink.jsonl")?;
+/// let report = Replay::new(recording).run(|client| {
+///     Manager::new(client).controller("nodelink", |context| nodelink::run(context, nodelink::Config::default()))
+/// });
+/// report.assert_same();
+/// # Ok::<(), kubeloop::recording::RecordingError>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "a replay does nothing until it is run"]
+pub struct Replay {
+    recording: Recording,
+    trace: bool,
+}
+
+impl Replay {
+    /// A replay of `recording`.
+    pub fn new(recording: Recording) -> Self {
+        Self { recording, trace: false }
+    }
+
+    /// Keeps every step of the machinery, for [`Report::narrate`] and its like.
+    pub fn traced(self) -> Self {
+        Self { trace: true, ..self }
+    }
+
+    /// Runs the manager that `build` makes from the replay's client, on a paused runtime of its own.
+    ///
+    /// # Panics
+    ///
+    /// If `build` panics, or if the system cannot start a thread.
+    pub fn run(self, build: impl FnOnce(Client) -> Manager + Send) -> Report {
+        let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        let replay = || runtime().expect("a runtime without I/O needs no resources").block_on(self.play(build));
+        // On its own thread, so that it can be called from an async test too.
+        std::thread::scope(|scope| scope.spawn(replay).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
+    async fn play(self, build: impl FnOnce(Client) -> Manager) -> Report {
+        let header = self.recording.header().clone();
+        let director = Director::new(self.recording, self.trace);
+        let mut env = Env::simulated(header.started(), 0);
+        env.observer = Some(director.journal());
+        env.schedule = Some(director.clone());
+        let namespace = if header.namespace.is_empty() { "default" } else { &header.namespace };
+        let client =
+            Client::from_transport(Arc::clone(&director.player)).with_env(env).with_default_namespace(namespace);
+
+        let (outcome, ()) = tokio::join!(biased; build(client).run(director.stop.cancelled()), director.direct());
+        director.report(outcome.err())
+    }
+}
