@@ -9,6 +9,7 @@
 //! Steps 2 and 3 are in `worker.rs`, once. [`Context`] has what a controller needs to set itself up, and a
 //! [`Manager`](crate::manager::Manager) runs it. `examples/labeler.rs` is a whole one.
 
+pub mod addresses;
 mod context;
 mod diagnosis;
 mod error;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use clap::{Arg, ArgAction, builder::BoolishValueParser};
+use kubeloop::controllers::addresses::{AddressError, DualStack};
 
 /// Adds `#[arg(switch = DEFAULT)]`: a flag that is written `--flag`, `--flag=true` or `--flag=false`.
 pub trait Switch {
@@ -26,6 +27,11 @@ impl Switch for Arg {
 pub fn duration(text: &str) -> Result<Duration, String> {
     let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
     parsed.ok_or_else(|| "write a duration with its unit, such as 15s, 1m30s or 500ms".into())
+}
+
+/// `10.0.0.0/16` or `10.0.0.0/16,fd00::/48`.
+pub fn ranges(text: &str) -> Result<DualStack, AddressError> {
+    text.parse()
 }
 
 /// The name of an object or a namespace.

@@ -3,7 +3,7 @@
 mod nodelink;
 
 use clap::{ArgMatches, Args, FromArgMatches, parser::ValueSource};
-use kubeloop::{client::Client, manager::Manager};
+use kubeloop::{client::Client, controllers::addresses::DualStack, manager::Manager};
 
 use crate::Exit;
 
@@ -21,6 +21,9 @@ pub struct ControllerFlags {
         help_heading = "Controllers"
     )]
     controllers: Vec<String>,
+    /// The range of Services' addresses, or one of each IP family. service-cidr publishes it; node-ipam keeps out of it
+    #[arg(long, value_name = "CIDR[,CIDR]", value_parser = crate::flag_syntax::ranges, help_heading = "Controllers")]
+    service_cluster_ip_range: Option<DualStack>,
     #[command(flatten)]
     nodelink: nodelink::Flags,
 }
