@@ -143,6 +143,21 @@ impl Context {
         Ok(())
     }
 
+    /// Adds `key` to `queue` now, and again after each [`resync`](Self::resync) period. For a key that needs a sync
+    /// even when there is no object whose events or resyncs could queue it.
+    pub fn enqueue_periodically<Q: Key>(&self, queue: &WorkQueue<Q>, key: Q) {
+        queue.add_because(key.clone(), Trigger::Initial.into());
+        let (queue, period) = (queue.clone(), self.resync());
+        if !period.is_zero() {
+            self.spawn(async move {
+                loop {
+                    tokio::time::sleep(period).await;
+                    queue.add_because(key.clone(), Trigger::Resync.into());
+                }
+            });
+        }
+    }
+
     /// Starts the informers, and waits until this controller may act: it leads, if there is an election, and its
     /// caches hold everything that was written until then. [`run`](Self::run) does this first.
     pub async fn ready(&self) {

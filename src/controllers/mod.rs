@@ -14,6 +14,7 @@ mod context;
 mod diagnosis;
 mod error;
 pub mod nodelink;
+pub mod pod_route;
 #[cfg(feature = "testing")]
 mod scripted;
 mod worker;

@@ -4,3 +4,6 @@ mod contract;
 mod harness;
 mod memory_server;
 mod nodelink;
+mod pod_route;
+#[path = "../fakes/switch.rs"]
+mod switch;

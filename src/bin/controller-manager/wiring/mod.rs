@@ -1,6 +1,7 @@
 //! From flags to controllers. Each controller has a file here with its flags and a `wire` function.
 
 mod nodelink;
+mod pod_route;
 
 use clap::{ArgMatches, Args, FromArgMatches, parser::ValueSource};
 use kubeloop::{client::Client, controllers::addresses::DualStack, manager::Manager};
@@ -24,8 +25,13 @@ pub struct ControllerFlags {
     /// The range of Services' addresses, or one of each IP family. service-cidr publishes it; node-ipam keeps out of it
     #[arg(long, value_name = "CIDR[,CIDR]", value_parser = crate::flag_syntax::ranges, help_heading = "Controllers")]
     service_cluster_ip_range: Option<DualStack>,
+    /// The name of the Node that this process runs on, for node-manager and pod-route
+    #[arg(long, value_name = "NAME", value_parser = crate::flag_syntax::name, help_heading = "Controllers")]
+    node_name: Option<String>,
     #[command(flatten)]
     nodelink: nodelink::Flags,
+    #[command(flatten)]
+    pod_route: pod_route::Flags,
 }
 
 /// How a controller came to be chosen.
@@ -38,7 +44,7 @@ enum Chosen {
 /// Checks a controller's flags. `None` if it was only chosen by `*`, and `*` does not include it with these flags.
 type Wire = fn(&ControllerFlags, Chosen) -> Result<Option<Wiring>, Exit>;
 
-const CONTROLLERS: &[(&str, Wire)] = &[("nodelink", nodelink::wire)];
+const CONTROLLERS: &[(&str, Wire)] = &[("nodelink", nodelink::wire), ("pod-route", pod_route::wire)];
 
 type Connect = Box<dyn FnOnce(Client) -> Result<Client, Exit> + Send>;
 
@@ -103,6 +109,10 @@ impl Plan {
 }
 
 impl ControllerFlags {
+    fn node_name(&self, controller: &str) -> Result<&str, Exit> {
+        self.node_name.as_deref().ok_or_else(|| Exit::flag("node-name", format_args!("{controller} needs it")))
+    }
+
     fn command() -> clap::Command {
         Self::augment_args(clap::Command::new("").no_binary_name(true).args_override_self(true))
     }
