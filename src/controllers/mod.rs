@@ -13,6 +13,7 @@ pub mod addresses;
 mod context;
 mod diagnosis;
 mod error;
+pub mod node_ipam;
 pub mod nodelink;
 pub mod pod_route;
 #[cfg(feature = "testing")]

@@ -3,6 +3,7 @@
 mod contract;
 mod harness;
 mod memory_server;
+mod node_ipam;
 mod nodelink;
 mod pod_route;
 #[path = "../fakes/switch.rs"]

@@ -157,6 +157,12 @@ impl Config {
         self
     }
 
+    /// Sends the bearer token in this file, in place of any other. The file is read again as it rotates.
+    pub fn with_token_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.auth = Auth::TokenFile { file: Source::file("the token file", path.into()), fallback: None };
+        self
+    }
+
     /// The context's namespace, else the Pod's, else `default`.
     pub fn namespace(&self) -> &str {
         &self.namespace

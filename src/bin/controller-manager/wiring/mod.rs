@@ -1,5 +1,6 @@
 //! From flags to controllers. Each controller has a file here with its flags and a `wire` function.
 
+mod node_ipam;
 mod nodelink;
 mod pod_route;
 
@@ -31,6 +32,8 @@ pub struct ControllerFlags {
     #[command(flatten)]
     nodelink: nodelink::Flags,
     #[command(flatten)]
+    node_ipam: node_ipam::Flags,
+    #[command(flatten)]
     pod_route: pod_route::Flags,
 }
 
@@ -44,7 +47,8 @@ enum Chosen {
 /// Checks a controller's flags. `None` if it was only chosen by `*`, and `*` does not include it with these flags.
 type Wire = fn(&ControllerFlags, Chosen) -> Result<Option<Wiring>, Exit>;
 
-const CONTROLLERS: &[(&str, Wire)] = &[("nodelink", nodelink::wire), ("pod-route", pod_route::wire)];
+const CONTROLLERS: &[(&str, Wire)] =
+    &[("nodelink", nodelink::wire), ("node-ipam", node_ipam::wire), ("pod-route", pod_route::wire)];
 
 type Connect = Box<dyn FnOnce(Client) -> Result<Client, Exit> + Send>;
 

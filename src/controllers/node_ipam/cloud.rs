@@ -1,0 +1,224 @@
+//! The cloud modes, which keep a Node's range and its instance's *alias* equal. The cloud routes an alias to its
+//! instance, so Pods need no overlay. Mirrors `ipam/controller_legacyprovider.go` and `ipam/sync/sync.go`.
+
+use std::{sync::Arc, time::Duration};
+
+use dashmap::DashMap;
+use ipnet::IpNet;
+use serde_json::json;
+
+use super::{
+    Allocator, Config, QUEUE, WORKERS,
+    node::{NETWORK_UNAVAILABLE, Node},
+    pool::{Pool, key_unless_heartbeat, list},
+};
+use crate::{
+    Object, ObjectKey,
+    client::Patch,
+    controllers::{Context, Controller, SyncError, addresses::parse_cidr},
+    events::EventRecorder,
+    workqueue::Exponential,
+};
+
+const COMPONENT: &str = "cloudCIDRAllocator";
+/// A cloud has no watch, so this is how soon a change of an alias is noticed.
+const RESYNC: Duration = Duration::from_secs(30);
+const INITIAL_RETRY: Duration = Duration::from_millis(250);
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
+
+/// What the cloud modes need of a cloud. An instance is named by its Node's provider id.
+pub(super) trait Cloud: Send + Sync + 'static {
+    /// The instance's ranges that are meant for Pods, of either family.
+    fn aliases(&self, provider_id: &str) -> impl Future<Output = Result<Vec<IpNet>, SyncError>> + Send;
+
+    /// Gives the instance one more, and waits until it has it.
+    fn add_alias(&self, provider_id: &str, range: IpNet) -> impl Future<Output = Result<(), SyncError>> + Send;
+}
+
+struct CloudAllocator<C> {
+    context: Context,
+    events: EventRecorder,
+    pool: Pool,
+    cloud: C,
+    mode: Allocator,
+    is_ipv4: bool,
+    /// The Nodes whose range cannot be read, and so cannot be taken back.
+    unreadable: DashMap<ObjectKey, Arc<Node>>,
+}
+
+/// What a sync has to do.
+#[derive(Debug, PartialEq)]
+enum Step {
+    Allocate,
+    AddAlias(IpNet),
+    CopyAlias(IpNet),
+    InStep,
+    Mismatch {
+        range: IpNet,
+        alias: IpNet,
+    },
+    /// Only the other mode could go on from here.
+    InvalidMode,
+}
+
+pub(super) async fn run(context: Context, config: &Config, cloud: impl Cloud) -> Result<(), SyncError> {
+    let context = context.with_resync(RESYNC);
+    let queue = context.queue(QUEUE, Exponential::new(INITIAL_RETRY, MAX_BACKOFF));
+    let (later, period) = (queue.clone(), context.resync());
+    let pool = Pool::open(&context, config, &queue, move |event| {
+        if event.is_resync() {
+            later.add_after(event.key(), stagger(&event.key(), period));
+            return None;
+        }
+        key_unless_heartbeat(event)
+    })
+    .await?;
+
+    let (events, mode, is_ipv4) = (context.events(COMPONENT), config.allocator, config.cluster[0].addr().is_ipv4());
+    let allocator =
+        CloudAllocator { context: context.clone(), events, pool, cloud, mode, is_ipv4, unreadable: DashMap::new() };
+    context.run(allocator, queue, WORKERS).await
+}
+
+impl<C: Cloud> Controller for CloudAllocator<C> {
+    type Key = ObjectKey;
+    const MAX_RETRIES: u32 = 15;
+
+    async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {
+        let node = self.pool.settle(key);
+        self.warn_if_gone_with_unreadable_range(key);
+        let Some(node) = node else { return Ok(()) };
+        self.range_of(&node)?;
+        let alias = self.alias_of(&node).await?;
+        // The cloud may have taken long. If the Node is no longer the same, its event brings this key back.
+        let Some(node) = self.latest(&node) else { return Ok(()) };
+
+        match decide(self.mode, self.range_of(&node)?, alias) {
+            Step::Allocate => {
+                // The Node is written first. After a crash in between, the block is then on record, and the next
+                // sync adds the alias. The other way round, nothing would show that the block is taken.
+                let block = self.pool.allocate(key)?[0];
+                self.write_range(&node, block).await?;
+                self.add_alias(&node, block).await?;
+            }
+            Step::AddAlias(range) => self.add_alias(&node, range).await?,
+            Step::CopyAlias(alias) => {
+                self.pool.fitting(0, &alias.to_string())?;
+                self.pool.claim(key, alias).map_err(|rival| {
+                    let problem = format!("the instance's alias {alias} overlaps the range of Node {rival}");
+                    self.warn(&node, "CloudCIDRAllocatorOverlap", problem)
+                })?;
+                self.write_range(&node, alias).await?;
+            }
+            Step::InStep => {}
+            Step::Mismatch { range, alias } => {
+                // Pods may be using either, so a person must choose.
+                let problem = format!("the Node has the range {range}, but its instance has the alias {alias}");
+                self.warn(&node, "CloudCIDRAllocatorMismatch", problem);
+                return Ok(());
+            }
+            Step::InvalidMode => return Err(self.invalid_mode(&node, alias).into()),
+        }
+        self.report_network(&node).await
+    }
+}
+
+impl<C: Cloud> CloudAllocator<C> {
+    /// A range cannot change, so a bad one is not worth a retry.
+    fn range_of(&self, node: &Arc<Node>) -> Result<Option<IpNet>, SyncError> {
+        let Some(text) = node.spec.pod_cidrs.first() else { return Ok(None) };
+        if parse_cidr(text).is_err() {
+            self.unreadable.insert(node.key(), node.clone());
+        }
+        self.pool.fitting(0, text).map(Some).map_err(|cause| SyncError::permanent(format!("podCIDR: {cause}")))
+    }
+
+    async fn alias_of(&self, node: &Node) -> Result<Option<IpNet>, SyncError> {
+        let mut aliases = self.cloud.aliases(&node.spec.provider_id).await?;
+        aliases.retain(|alias| alias.addr().is_ipv4() == self.is_ipv4);
+        if aliases.len() > 1 {
+            tracing::warn!(aliases = list(&aliases), "the instance has more than one alias for Pods");
+        }
+        let its_own = aliases.iter().find(|&&alias| node.ranges().next() == Some(alias));
+        Ok(its_own.or(aliases.first()).copied())
+    }
+
+    /// This very Node as it is now, unless it has gone or is going.
+    fn latest(&self, node: &Node) -> Option<Arc<Node>> {
+        self.pool
+            .nodes
+            .get(&node.key())
+            .filter(|now| now.identity().uid == node.identity().uid && !now.is_terminating())
+    }
+
+    async fn write_range(&self, node: &Node, range: IpNet) -> Result<(), SyncError> {
+        let patch = Patch::strategic(json!({"spec": {"podCIDR": range.to_string()}})).if_unchanged(node);
+        self.pool.api.patch(node.key(), &patch).await?;
+        self.context.note(format_args!("gave {range} to Node {}", node.key()));
+        Ok(())
+    }
+
+    async fn add_alias(&self, node: &Node, range: IpNet) -> Result<(), SyncError> {
+        self.cloud.add_alias(&node.spec.provider_id, range).await?;
+        self.context.note(format_args!("added the alias {range} to the instance of Node {}", node.key()));
+        Ok(())
+    }
+
+    async fn report_network(&self, node: &Node) -> Result<(), SyncError> {
+        let Some(node) = self.latest(node).filter(|node| !node.has_network()) else { return Ok(()) };
+        let now = self.context.env().timestamp();
+        let condition = json!({
+            "type": NETWORK_UNAVAILABLE, "status": "False", "reason": "RouteCreated",
+            "message": "The instance has the Node's range as an alias",
+            "lastTransitionTime": now, "lastHeartbeatTime": now,
+        });
+        // Only a strategic patch leaves the other conditions in place.
+        let patch = Patch::strategic(json!({"status": {"conditions": [condition]}})).if_unchanged(&*node);
+        self.pool.api.patch_status(node.key(), &patch).await?;
+        self.context.note(format_args!("marked the network of Node {} as available", node.key()));
+        Ok(())
+    }
+
+    fn invalid_mode(&self, node: &Node, alias: Option<IpNet>) -> String {
+        let problem = alias.map_or_else(
+            || "the instance has no alias, and IPAMFromCloud does not add one".to_owned(),
+            |alias| {
+                // The cloud would refuse it to any other instance. If another Node has it, it is kept anyway.
+                _ = self.pool.claim(&node.key(), alias);
+                format!("the instance has the alias {alias}, and IPAMFromCluster does not copy it to the Node")
+            },
+        );
+        self.warn(node, "CloudCIDRAllocatorInvalidMode", problem)
+    }
+
+    fn warn_if_gone_with_unreadable_range(&self, key: &ObjectKey) {
+        let is_gone = |old: &Node| self.pool.nodes.get(key).is_none_or(|now| now.identity().uid != old.identity().uid);
+        if let Some((_, node)) = self.unreadable.remove_if(key, |_, old| is_gone(old)) {
+            let problem = format!("the Node is gone, and its podCIDRs {:?} cannot be read", node.spec.pod_cidrs);
+            self.warn(&node, "CloudCIDRAllocatorInvalidPodCIDR", problem);
+        }
+    }
+
+    fn warn(&self, node: &Node, reason: &str, problem: String) -> String {
+        self.events.warning(&self.pool.reference(node), reason, &problem);
+        problem
+    }
+}
+
+fn decide(mode: Allocator, range: Option<IpNet>, alias: Option<IpNet>) -> Step {
+    match (mode, range, alias) {
+        (_, Some(range), Some(alias)) if range == alias => Step::InStep,
+        (_, Some(range), Some(alias)) => Step::Mismatch { range, alias },
+        (Allocator::FromCluster, None, None) => Step::Allocate,
+        (Allocator::FromCluster, Some(range), None) => Step::AddAlias(range),
+        (Allocator::FromCloud, None, Some(alias)) => Step::CopyAlias(alias),
+        _ => Step::InvalidMode,
+    }
+}
+
+/// A Node's fixed place within the resync period, so that the cloud is not asked about all of them at once.
+fn stagger(key: &ObjectKey, period: Duration) -> Duration {
+    const GOLDEN_RATIO: u32 = 0x9e37_79b9;
+    let hash = key.name().bytes().fold(0, |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(GOLDEN_RATIO));
+    period / 1024 * (hash >> 22)
+}

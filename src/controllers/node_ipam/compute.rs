@@ -1,0 +1,228 @@
+//! Compute Engine's REST API, as far as aliases need it. Does the job of cloud-provider-gcp's `gce_instances.go`.
+
+use std::time::Duration;
+
+use http::{
+    Method,
+    header::{CONTENT_LENGTH, HeaderValue},
+};
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use super::{CLOUD, Config, cloud::Cloud};
+use crate::{
+    client::{Client, Request, escape_segment},
+    controllers::{SyncError, addresses::parse_cidr},
+    support::token_bucket::TokenBucket,
+};
+
+/// An instance's other fields, its metadata above all, can hold secrets, and replies go into recordings.
+const INSTANCE_FIELDS: &str =
+    "networkInterfaces(name,fingerprint,aliasIpRanges,ipv6Address,ipv6AccessType,ipv6AccessConfigs/externalIpv6)";
+const OPERATION_FIELDS: &str = "name,status,httpErrorStatusCode,error";
+const MAX_REPLY_BYTES: usize = 1 << 20;
+/// For a whole read or add, polls included.
+const PATIENCE: Duration = Duration::from_secs(3600);
+const POLL_PAUSE: Duration = Duration::from_secs(1);
+const POLLS_PER_SECOND: u32 = 5;
+/// How much of an interface's IPv6 range is for Pods.
+const IPV6_POD_PREFIX: u8 = 112;
+
+pub(super) struct Compute {
+    client: Client,
+    project: Option<String>,
+    /// Empty for the subnet's primary range, as in the API.
+    range_name: String,
+    polls: TokenBucket,
+}
+
+/// Where an instance is, as escaped paths.
+struct Address {
+    zone: String,
+    instance: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Instance {
+    network_interfaces: Vec<Interface>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Interface {
+    name: String,
+    /// The cloud's resourceVersion: an update that does not carry the current one is refused.
+    fingerprint: String,
+    alias_ip_ranges: Vec<Alias>,
+    ipv6_address: String,
+    ipv6_access_type: String,
+    ipv6_access_configs: Vec<AccessConfig>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Alias {
+    ip_cidr_range: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    subnetwork_range_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct AccessConfig {
+    external_ipv6: String,
+}
+
+/// A change that the cloud has accepted, and that may yet fail.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Operation {
+    name: String,
+    status: String,
+    http_error_status_code: u16,
+    error: Problems,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Refusal {
+    error: Problems,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Problems {
+    message: String,
+    errors: Vec<Problem>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Problem {
+    /// An operation calls it the code, a refusal the reason.
+    #[serde(alias = "reason")]
+    code: String,
+    message: String,
+}
+
+impl Cloud for Compute {
+    async fn aliases(&self, provider_id: &str) -> Result<Vec<IpNet>, SyncError> {
+        let address = Address::parse(provider_id, self.project.as_deref())?;
+        patiently(self.instance(&address)).await?.pod_ranges(&self.range_name)
+    }
+
+    async fn add_alias(&self, provider_id: &str, range: IpNet) -> Result<(), SyncError> {
+        let address = Address::parse(provider_id, self.project.as_deref())?;
+        patiently(async { self.finish(&address, self.start_adding(&address, range).await?).await }).await
+    }
+}
+
+impl Compute {
+    pub fn new(client: Client, config: &Config) -> Self {
+        let (project, range_name) = (config.project.clone(), config.secondary_range_name.clone().unwrap_or_default());
+        Self { client, project, range_name, polls: TokenBucket::new(POLLS_PER_SECOND.into(), POLLS_PER_SECOND) }
+    }
+
+    async fn instance(&self, address: &Address) -> Result<Instance, SyncError> {
+        self.call(request(Method::GET, &address.instance, &[("fields", INSTANCE_FIELDS)])).await
+    }
+
+    async fn start_adding(&self, address: &Address, range: IpNet) -> Result<Operation, SyncError> {
+        let interface = self.instance(address).await?.network_interfaces.into_iter().next();
+        let Interface { name, fingerprint, alias_ip_ranges: mut aliases, .. } =
+            interface.ok_or_else(|| format!("{} has no network interface", address.instance))?;
+        // The list that is sent replaces the one that is there.
+        aliases.retain(|alias| parse_cidr(&alias.ip_cidr_range) != Ok(range));
+        aliases.push(Alias { ip_cidr_range: range.to_string(), subnetwork_range_name: self.range_name.clone() });
+
+        let id = self.client.env().uuid();
+        let query = [("networkInterface", &*name), ("requestId", &id), ("fields", OPERATION_FIELDS)];
+        let update = request(Method::PATCH, &format!("{}/updateNetworkInterface", address.instance), &query);
+        let body = json!({"name": name, "fingerprint": fingerprint, "aliasIpRanges": aliases});
+        self.call(update.with_json("application/json", &body)).await
+    }
+
+    /// If a poll fails, the operation may still succeed. The next sync reads the instance, and sees.
+    async fn finish(&self, address: &Address, mut operation: Operation) -> Result<(), SyncError> {
+        let name = operation.name.clone();
+        while operation.status != "DONE" {
+            // Not its `selfLink`: that could lead our credentials to any host.
+            let step = segment(&name).ok_or_else(|| format!("the cloud has named an operation {name:?}"))?;
+            let path = format!("{}/operations/{step}/wait", address.zone);
+            let mut wait = request(Method::POST, &path, &[("fields", OPERATION_FIELDS)]);
+            wait.headers.insert(CONTENT_LENGTH, HeaderValue::from(0));
+            sleep(POLL_PAUSE).await;
+            sleep(self.polls.reserve()).await;
+            operation = self.call(wait).await?;
+        }
+        let Some(Problem { code, message }) = operation.error.errors.first() else { return Ok(()) };
+        Err(format!("operation {name} failed with {} {code}: {message}", operation.http_error_status_code).into())
+    }
+
+    async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, SyncError> {
+        let response = self.client.call(CLOUD, request.clone()).await?;
+        let status = response.status;
+        let body = response.bytes(MAX_REPLY_BYTES).await.map_err(|cause| request.broke(cause))?;
+        if status.is_success() {
+            return Ok(serde_json::from_slice(&body).map_err(|cause| request.undecodable(cause))?);
+        }
+        // A proxy on the way may answer with anything.
+        let Problems { message, errors } = serde_json::from_slice::<Refusal>(&body).unwrap_or_default().error;
+        let reason = errors.first().map(|problem| format!(" ({})", problem.code)).unwrap_or_default();
+        let said = format!("{}: the cloud answered {status}{reason}", request.name());
+        Err(if message.is_empty() { said } else { format!("{said}: {message}") }.into())
+    }
+}
+
+impl Address {
+    fn parse(provider_id: &str, other_project: Option<&str>) -> Result<Self, String> {
+        let parse = || {
+            let parts: Vec<_> = provider_id.strip_prefix("gce://")?.split('/').collect();
+            let [project, zone, host] = parts[..] else { return None };
+            let project = segment(other_project.filter(|_| !project.is_empty()).unwrap_or(project))?;
+            let zone = format!("/projects/{project}/zones/{}", segment(zone)?);
+            // A Node may be named by its instance's full host name.
+            Some(Self { instance: format!("{zone}/instances/{}", segment(host.split('.').next()?)?), zone })
+        };
+        parse().ok_or_else(|| format!("the provider id {provider_id:?} is not gce://PROJECT/ZONE/INSTANCE"))
+    }
+}
+
+impl Instance {
+    /// For each interface, its aliases in the range of this name, and then its share of IPv6.
+    fn pod_ranges(&self, range_name: &str) -> Result<Vec<IpNet>, SyncError> {
+        let mut ranges = Vec::new();
+        for interface in &self.network_interfaces {
+            let aliases = interface.alias_ip_ranges.iter().filter(|alias| alias.subnetwork_range_name == range_name);
+            let ipv6 = interface.ipv6().map(|address| format!("{address}/{IPV6_POD_PREFIX}"));
+            for text in aliases.map(|alias| &alias.ip_cidr_range).chain(&ipv6) {
+                ranges.push(parse_cidr(text).map_err(|error| format!("the instance's alias {error}"))?);
+            }
+        }
+        Ok(ranges)
+    }
+}
+
+impl Interface {
+    fn ipv6(&self) -> Option<&String> {
+        let external = self.ipv6_access_configs.last().filter(|_| self.ipv6_access_type == "EXTERNAL");
+        [&self.ipv6_address].into_iter().chain(external.map(|config| &config.external_ipv6)).find(|ip| !ip.is_empty())
+    }
+}
+
+async fn patiently<T>(calls: impl Future<Output = Result<T, SyncError>>) -> Result<T, SyncError> {
+    timeout(PATIENCE, calls).await.map_err(|_| "the cloud has not finished within an hour")?
+}
+
+fn request(method: Method, path: &str, query: &[(&str, &str)]) -> Request {
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
+    Request::new(method, format!("{path}?{query}"))
+}
+
+/// `text` as one step of a path, unless it could lead anywhere else.
+fn segment(text: &str) -> Option<String> {
+    (!matches!(text, "" | "." | "..")).then(|| escape_segment(text).to_string())
+}

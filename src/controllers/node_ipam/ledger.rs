@@ -1,0 +1,133 @@
+//! Who holds which range. Upstream has only the bitmap, and so cannot tell whose block it is freeing.
+//!
+//! A block is used exactly if a reservation or some Node's *claim* touches it. A Node claims the ranges that it
+//! shows; while it shows none, it claims every range that we may have written to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+
+use super::{
+    cidr_set::{CidrSet, overlap},
+    metrics::SetMetrics,
+};
+use crate::{Env, ObjectKey};
+
+pub(super) struct Ledger {
+    sets: Vec<(CidrSet, SetMetrics)>,
+    reserved: Vec<IpNet>,
+    accounts: BTreeMap<ObjectKey, Account>,
+    /// Every claim in `accounts` again, by address. Ranges that others wrote may overlap, so one can be here twice.
+    by_address: BTreeSet<(IpNet, ObjectKey)>,
+}
+
+/// What one Node claims.
+#[derive(Default)]
+struct Account {
+    /// A new Node of the same name inherits nothing.
+    uid: String,
+    claims: Vec<IpNet>,
+    /// Those of `claims` that the next attempt will write.
+    pending: Vec<IpNet>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("no free block is left in {0}")]
+pub(super) struct Exhausted(IpNet);
+
+impl Ledger {
+    pub fn new(env: &Env, sets: Vec<CidrSet>, reserved: &[IpNet]) -> Self {
+        let with_metrics = |set| {
+            let metrics = SetMetrics::new(env, &set);
+            (set, metrics)
+        };
+        let (sets, (accounts, by_address)) = (sets.into_iter().map(with_metrics).collect(), Default::default());
+        let mut ledger = Self { sets, reserved: reserved.to_vec(), accounts, by_address };
+        reserved.iter().for_each(|&range| ledger.occupy(range));
+        ledger
+    }
+
+    /// Takes note of the Node that now has this name, and the ranges that it shows. Returns the claims that ended.
+    pub fn settle(&mut self, key: &ObjectKey, uid: &str, shown: &[IpNet]) -> Vec<IpNet> {
+        let account = self.accounts.entry(key.clone()).or_default();
+        if account.uid == uid && (shown.is_empty() || account.claims == shown) {
+            account.pending.retain(|_| shown.is_empty());
+            return Vec::new();
+        }
+        let mut ended = std::mem::replace(account, Account { uid: uid.to_owned(), ..Account::default() }).claims;
+        shown.iter().for_each(|&range| self.claim(key, range));
+        ended.retain(|range| !shown.contains(range));
+        ended.iter().for_each(|&range| self.release(key, range));
+        ended
+    }
+
+    /// Takes note that no Node has this name. Returns the claims that ended.
+    pub fn close(&mut self, key: &ObjectKey) -> Vec<IpNet> {
+        let ended = self.accounts.remove(key).unwrap_or_default().claims;
+        ended.iter().for_each(|&range| self.release(key, range));
+        ended
+    }
+
+    /// The blocks to write to a Node that shows none, one of each set. They are the same at every attempt, unless
+    /// another Node has turned up with one of them. `usable` can rule out blocks that the ledger thinks free.
+    pub fn allocate(&mut self, key: &ObjectKey, usable: impl Fn(IpNet) -> bool) -> Result<Vec<IpNet>, Exhausted> {
+        let pending = self.accounts.get(key).map(|account| &account.pending[..]).unwrap_or_default();
+        if !pending.is_empty() && pending.iter().all(|&block| usable(block) && self.rival(key, block).is_none()) {
+            return Ok(pending.to_vec());
+        }
+        let found = self.sets.iter().map(|(set, _)| set.next_free(&usable).ok_or(Exhausted(set.layout().cluster)));
+        let found: Vec<_> = found.collect::<Result<_, _>>()?;
+        for ((set, metrics), &free) in self.sets.iter_mut().zip(&found) {
+            set.take(free);
+            metrics.searched(free.skipped);
+        }
+        let blocks: Vec<_> = found.iter().map(|free| free.block).collect();
+        blocks.iter().for_each(|&block| self.claim(key, block));
+        self.accounts.entry(key.clone()).or_default().pending.clone_from(&blocks);
+        Ok(blocks)
+    }
+
+    /// Adds to what a Node claims.
+    pub fn claim(&mut self, key: &ObjectKey, range: IpNet) {
+        let claims = &mut self.accounts.entry(key.clone()).or_default().claims;
+        if !claims.contains(&range) {
+            claims.push(range);
+            self.by_address.insert((range, key.clone()));
+            self.occupy(range);
+        }
+    }
+
+    /// Another Node that claims some of `range`.
+    pub fn rival(&self, key: &ObjectKey, range: IpNet) -> Option<ObjectKey> {
+        self.overlapping(range).map(|(_, holder)| holder).find(|&holder| holder != key).cloned()
+    }
+
+    fn occupy(&mut self, range: IpNet) {
+        for (set, metrics) in &mut self.sets {
+            set.occupy(range);
+            metrics.report(set);
+        }
+    }
+
+    /// Frees the blocks of `range`, except those that something else touches too.
+    fn release(&mut self, key: &ObjectKey, range: IpNet) {
+        self.by_address.remove(&(range, key.clone()));
+        for position in 0..self.sets.len() {
+            let Some(blocks) = self.sets[position].0.layout().round_up(range) else { continue };
+            let reserved = self.reserved.iter().filter(|&&reserved| overlap(reserved, blocks));
+            let others: Vec<_> = self.overlapping(blocks).map(|(other, _)| other).chain(reserved).copied().collect();
+            let (set, metrics) = &mut self.sets[position];
+            set.release(blocks);
+            others.into_iter().for_each(|other| set.occupy(other));
+            metrics.report(set);
+        }
+    }
+
+    /// The claims that lie inside `range`, which sort right after it, and those around it, which are its supernets.
+    fn overlapping(&self, range: IpNet) -> impl Iterator<Item = &(IpNet, ObjectKey)> {
+        let from = |start| self.by_address.range((start, ObjectKey::first())..);
+        let inside = from(range).take_while(move |(claim, _)| range.contains(claim));
+        let supernets = std::iter::successors(range.supernet(), IpNet::supernet);
+        inside.chain(supernets.flat_map(move |around| from(around).take_while(move |(claim, _)| *claim == around)))
+    }
+}
