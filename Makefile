@@ -1,4 +1,4 @@
-.PHONY: demo test lint e2e fixtures
+.PHONY: demo test lint e2e fixtures sim
 
 # Needs Rust alone.
 demo:
@@ -20,3 +20,8 @@ e2e:
 # Records the fixtures in testdata/ again. Without KUBELOOP_FIXTURES, the same tests only check that they replay.
 fixtures:
 	KUBELOOP_FIXTURES=write cargo test --locked --test e2e fixture -- --test-threads=1
+
+# Needs Rust alone. `make sim SEEDS=500..600` runs those seeds.
+SEEDS ?= 10000
+sim:
+	SEEDS=$(SEEDS) cargo test --locked --profile sim --test sim survives_faults -- --test-threads=1

@@ -26,7 +26,7 @@ use crate::{
     },
 };
 
-pub(super) const TASK: &str = "leader election";
+pub(crate) const TASK: &str = "leader election";
 /// A candidate pauses between one retry period and this many more.
 const JITTER: f64 = 1.2;
 const LONGEST_LEASE: Duration = Duration::from_secs(24 * 3600);

@@ -12,6 +12,8 @@ mod lease;
 
 use std::{sync::Arc, time::Duration};
 
+#[cfg(feature = "testing")]
+pub(crate) use election::TASK as ELECTION_TASK;
 pub use election::{InvalidElection, LeaderElection};
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::{

@@ -2,6 +2,8 @@
 
 pub mod backoff;
 pub mod env;
+#[cfg(feature = "testing")]
+pub mod freeze;
 pub mod metrics;
 pub mod repeats;
 pub mod signal;

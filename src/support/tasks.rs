@@ -72,12 +72,17 @@ impl Tasks {
         let (group, name) = (self.clone(), name.into());
         let tracked: Vec<_> = self.trackers.iter().map(TaskTracker::token).collect();
         let task = Box::pin(task.in_current_span());
-        tokio::spawn(async move {
+        let task = async move {
             if let Some(Err(cause)) = unless(&group.abort, catch_panic(task)).await.map(Result::flatten) {
                 group.fail(name, cause);
             }
             drop(tracked);
-        });
+        };
+        #[cfg(feature = "testing")]
+        if let Some(freezer) = super::freeze::Freezer::current() {
+            return drop(tokio::spawn(freezer.govern(task)));
+        }
+        tokio::spawn(task);
     }
 
     pub fn fail(&self, task: String, cause: String) {
@@ -135,7 +140,7 @@ pub async fn catch_panic<T>(future: impl Future<Output = T>) -> Result<T, String
     AssertUnwindSafe(future).catch_unwind().await.map_err(|panic| format!("panicked: {}", panic_message(&*panic)))
 }
 
-fn panic_message(panic: &dyn Any) -> &str {
+pub fn panic_message(panic: &dyn Any) -> &str {
     let owned = panic.downcast_ref::<String>().map(String::as_str);
     owned.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }

@@ -5,9 +5,11 @@ mod faults;
 mod fixture;
 mod replay;
 mod server;
+mod simulation;
 
 pub use control_plane::{ControlPlane, ControlPlaneBuilder};
 pub use faults::{Fault, Faulty};
 pub use fixture::WatchFixture;
 pub use replay::{Difference, Replay, Report};
 pub use server::{LoggedRequest, MemoryServer};
+pub use simulation::{Scenario, Simulation, Trace, World};

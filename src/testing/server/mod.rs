@@ -13,7 +13,7 @@ mod store;
 mod watch;
 mod writes;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, iter::repeat, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use http::Method;
@@ -212,6 +212,18 @@ impl MemoryServer {
         let Log { requests, taken, .. } = &mut *self.log.lock();
         let new = &requests[std::mem::replace(taken, requests.len())..];
         new.iter().filter(|request| request.method != Method::GET).cloned().collect()
+    }
+
+    /// Each remembered change after `version`, by its version, in words. Leases and Events are left out.
+    pub(super) fn changes_after(&self, version: u64) -> BTreeMap<u64, String> {
+        let store = self.store();
+        let tables = store.tables.iter().filter(|(resource, _)| !matches!(resource.plural(), "leases" | "events"));
+        let changes = tables.flat_map(|(resource, table)| table.changes_after(version).iter().zip(repeat(resource)));
+        let describe = |(change, resource): (&store::Change, _)| {
+            let state = change.new.as_ref().map_or("is gone", |new| &new.json);
+            (change.version, format!("version {}: {resource} {} {state}", change.version, change.key))
+        };
+        changes.map(describe).collect()
     }
 
     fn store(&self) -> MutexGuard<'_, Store> {

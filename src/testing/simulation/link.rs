@@ -1,0 +1,163 @@
+//! The wire between one process and the cluster, on which requests meet their mishaps.
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+
+use super::{
+    Scenario,
+    process::Process,
+    run::Run,
+    trouble::{Cut, Mishap},
+};
+use crate::{
+    client::{Body, Failure, Request, Response, Transport, TransportError},
+    testing::Fault,
+};
+
+pub struct Link<S> {
+    pub run: Arc<Run<S>>,
+    pub process: Arc<Process>,
+}
+
+/// The far end of a link: the cluster, and the checks on whatever is written to it.
+struct Landing<S>(Link<S>);
+
+impl<S: Scenario> Transport for Link<S> {
+    fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
+        async move {
+            let (mishap, [there, back]) = self.run.fate(&self.process, &request);
+            travel(there).await;
+            let outcome = self.deliver(request, mishap).await;
+            travel(back).await;
+            outcome
+        }
+        .boxed()
+    }
+
+    fn json_only(&self) -> bool {
+        true
+    }
+}
+
+impl<S: Scenario> Link<S> {
+    async fn deliver(&self, request: Request, mishap: Option<Mishap>) -> Result<Response, TransportError> {
+        let (run, process) = (&self.run, &self.process);
+        let cluster = Landing(Self { run: run.clone(), process: process.clone() });
+        let Some(mishap) = mishap else { return cluster.send(request).await };
+        run.note(format_args!("{process} {request:?} meets {mishap:?}"));
+        match mishap {
+            Mishap::Fault(fault) => fault.spoil(&cluster, request).await,
+            Mishap::LandsLate(delay) => {
+                let lost = Fault::LoseRequest.spoil(&cluster, request.clone()).await;
+                // It is on the wire, so it belongs to no process, and ends with the run's runtime at the latest.
+                tokio::spawn(async move {
+                    // Its successor may start at once, and nothing could protect that from this write.
+                    _ = timeout(delay, cluster.0.process.ending()).await;
+                    _ = cluster.land(request).await;
+                });
+                lost
+            }
+            Mishap::Crash { lands } => {
+                if lands {
+                    _ = cluster.send(request).await;
+                }
+                process.crash();
+                pending().await
+            }
+            Mishap::Freeze { lands, time } => {
+                let freeze = async {
+                    run.freeze(process, time);
+                    // The freeze takes hold at the first wait.
+                    sleep(Duration::from_millis(1)).await;
+                };
+                around(lands, freeze, cluster.send(request)).await
+            }
+            Mishap::Race { lands } => {
+                let race = async {
+                    run.churn();
+                    // Time for a watch to report it, while the sync still waits.
+                    sleep(Duration::from_millis(5)).await;
+                };
+                around(lands, race, cluster.send(request)).await
+            }
+            Mishap::Lag(most) => Ok(with_body(cluster.send(request).await?, |body| lagging(body, most, run.clone()))),
+            Mishap::Cut(after, how) => {
+                let at = Instant::now() + after;
+                run.troubled_until(if let Cut::Stalled(silence) = how { at + silence } else { at });
+                Ok(with_body(cluster.send(request).await?, |body| cut(body, at, how)))
+            }
+        }
+    }
+}
+
+impl<S: Scenario> Landing<S> {
+    async fn land(&self, request: Request) -> Result<Response, TransportError> {
+        let Link { run, process } = &self.0;
+        let outcome = if !run.is_old_server || request.is_write() || request.backend.is_some() {
+            run.world.send(request.clone()).await
+        } else if request.path.contains("sendInitialEvents=true") {
+            Fault::Status(422).spoil(&*run.world, request.clone()).await
+        } else {
+            // A server may always send fewer objects than it was asked for.
+            run.world.send(Request { path: request.path.replace("limit=500", "limit=2"), ..request.clone() }).await
+        };
+        run.landed(process, &request, outcome.as_ref().ok().map(|response| response.status));
+        outcome
+    }
+}
+
+impl<S: Scenario> Transport for Landing<S> {
+    fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
+        // The tasks of a process that has crashed may get one more turn before they are dropped.
+        if self.0.process.has_crashed() { pending().boxed() } else { self.land(request).boxed() }
+    }
+}
+
+async fn travel(time: Duration) {
+    if !time.is_zero() {
+        sleep(time).await;
+    }
+}
+
+async fn around<T>(afterwards: bool, mishap: impl Future<Output = ()>, request: impl Future<Output = T>) -> T {
+    if afterwards {
+        let outcome = request.await;
+        mishap.await;
+        outcome
+    } else {
+        mishap.await;
+        request.await
+    }
+}
+
+fn with_body(mut response: Response, change: impl FnOnce(Body) -> Body) -> Response {
+    if response.status.is_success() {
+        response.body = change(response.body);
+    }
+    response
+}
+
+fn lagging<S: Scenario>(body: Body, most: Duration, run: Arc<Run<S>>) -> Body {
+    body.then(move |chunk| travel(run.lag(most)).map(|()| chunk)).boxed()
+}
+
+fn cut(body: Body, at: Instant, how: Cut) -> Body {
+    let next = move |body: Option<Body>| async move {
+        let mut body = body?;
+        if let Ok(chunk) = timeout_at(at, body.next()).await {
+            return Some((chunk?, Some(body)));
+        }
+        let last = match how {
+            Cut::Closed => return None,
+            Cut::MidFrame => Ok(r#"{"type":"MODIFIED","object":{"metad"#.into()),
+            Cut::Reset | Cut::Stalled(_) => Err(TransportError::new(Failure::Lost, "connection reset (injected)")),
+        };
+        if let Cut::Stalled(silence) = how {
+            sleep_until(at + silence).await;
+        }
+        Some((last, None))
+    };
+    stream::unfold(Some(body), next).fuse().boxed()
+}
