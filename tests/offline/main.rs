@@ -1,9 +1,12 @@
 //! Scenarios that need nothing but Rust: paused time, no sockets.
+#[path = "../fakes/compute.rs"]
+mod compute;
 #[path = "../contract/mod.rs"]
 mod contract;
 mod harness;
 mod memory_server;
 mod node_ipam;
+mod node_ipam_cloud;
 mod nodelink;
 mod pod_route;
 #[path = "../fakes/switch.rs"]
