@@ -17,16 +17,19 @@ impl<K: Object> Reflector<'_, K> {
         // Only etcd can page a given version, so asking for pages would take the list away from the server's cache.
         let from_cache = !matches!(&*version, "" | "0") && !self.server_pages;
         let limit = self.options.page_size.unwrap_or(if from_cache { 0 } else { PAGE_SIZE });
-        match self.list_pages(&version, limit).await {
+        let (snapshot, paged) = match self.list_pages(&version, limit).await {
             Err(error) if is_unavailable(&error) => {
                 self.needs_latest = true;
-                self.list_pages("", limit).await
+                self.list_pages("", limit).await?
             }
-            outcome => outcome,
-        }
+            outcome => outcome?,
+        };
+        self.server_pages |= paged && version == "0";
+        Ok(snapshot)
     }
 
-    async fn list_pages(&mut self, version: &str, limit: u32) -> Result<Snapshot<K>, Error> {
+    /// Also says whether the server answered in pages.
+    async fn list_pages(&self, version: &str, limit: u32) -> Result<(Snapshot<K>, bool), Error> {
         let first = ListOptions::default().resource_version(version);
         let (mut snapshot, mut token) = (Snapshot::new(), String::new());
         let (mut page, mut started_over) = (first.clone().limit(limit), false);
@@ -43,13 +46,12 @@ impl<K: Object> Reflector<'_, K> {
                 snapshot.resource_version = meta.resource_version;
             }
             if meta.continue_token.is_empty() {
-                return Ok(snapshot);
+                return Ok((snapshot, started_over || !token.is_empty()));
             }
             if meta.continue_token == token {
                 let request = format!("list {}", self.intake.health.name);
                 return Err(Error::Decode { request, cause: "a page leads to itself".into() });
             }
-            self.server_pages |= version == "0";
             token = meta.continue_token;
             page = page.continue_from(&token);
         }

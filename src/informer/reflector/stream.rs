@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{
     Reflector, is_overloaded, is_unavailable,
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Object,
-    client::{Error, Failure, wire::EventType},
+    client::{Error, Failure, RawWatch, wire::EventType},
     informer::snapshot::Snapshot,
 };
 
@@ -20,7 +20,7 @@ const SILENCE: Duration = Duration::from_secs(30);
 
 /// How one try ended, short of an error.
 enum Streamed<K> {
-    Whole(Snapshot<K>, Box<Watch>),
+    Whole(Snapshot<K>, Box<RawWatch>),
     /// It worked for a while, so another try may succeed.
     Interrupted,
     /// The server hung up at once or fell silent, as it would again.
@@ -32,7 +32,9 @@ impl<K: Object> Reflector<'_, K> {
     pub(super) async fn stream(&mut self) -> Option<(Snapshot<K>, Watch)> {
         loop {
             match self.stream_once().await {
-                Ok(Streamed::Whole(snapshot, watch)) => return Some((snapshot, *watch)),
+                Ok(Streamed::Whole(snapshot, frames)) => {
+                    return Some((snapshot, Watch { frames: *frames, opened: Instant::now() }));
+                }
                 Ok(Streamed::Interrupted) => {}
                 Ok(Streamed::Unsupported) => return None,
                 Err(error) if is_overloaded(&error) => {
@@ -66,7 +68,7 @@ impl<K: Object> Reflector<'_, K> {
                 EventType::Deleted => snapshot.remove(&raw),
                 EventType::Bookmark if raw.ends_initial_events() => {
                     snapshot.resource_version = raw.header().unwrap_or_default().resource_version;
-                    return Ok(Streamed::Whole(snapshot, Box::new(Watch { has_events: true, ..watch })));
+                    return Ok(Streamed::Whole(snapshot, Box::new(watch.frames)));
                 }
                 EventType::Bookmark => {}
             }

@@ -17,11 +17,10 @@ use crate::{
 /// A watch that ends sooner than this with no event was not really open. Reopening it at once would be a tight loop.
 pub(super) const VERY_SHORT: Duration = Duration::from_secs(1);
 
-/// A watch, and when it was asked for.
+/// A watch, and when it was asked for or, in a streaming list, when its snapshot ended.
 pub(super) struct Watch {
     pub frames: RawWatch,
     pub opened: Instant,
-    pub has_events: bool,
 }
 
 /// How a watch ended without an error from the server.
@@ -65,6 +64,7 @@ impl<K: Object> Reflector<'_, K> {
         self.intake.health.watching();
         // A watch from no version begins with the present objects in no order, so their versions are no place to resume.
         let mut in_order = !matches!(&*self.last_seen, "" | "0");
+        let mut has_events = false;
         loop {
             self.fifo.wait_for_room().await;
             let (kind, raw) = match watch.frames.next().await {
@@ -77,14 +77,14 @@ impl<K: Object> Reflector<'_, K> {
                 Err(error) => return Err(error),
             };
             let Some((delta, version)) = self.delta(kind, &raw) else { continue };
-            watch.has_events = true;
+            has_events = true;
             in_order |= kind != EventType::Added;
             if in_order {
                 self.last_seen = version;
             }
             self.fifo.push(delta);
         }
-        Ok(if watch.has_events || watch.opened.elapsed() >= VERY_SHORT { Closed::Normally } else { Closed::AtOnce })
+        Ok(if has_events || watch.opened.elapsed() >= VERY_SHORT { Closed::Normally } else { Closed::AtOnce })
     }
 
     /// What a frame means for the store, and its version.
@@ -125,7 +125,7 @@ impl<K: Object> Reflector<'_, K> {
 
     pub(super) async fn open(&self, options: WatchOptions) -> Result<Watch, Error> {
         let opened = Instant::now();
-        Ok(Watch { frames: self.intake.api.watch_raw(&options).await?, opened, has_events: false })
+        Ok(Watch { frames: self.intake.api.watch_raw(&options).await?, opened })
     }
 
     pub(super) fn watch_options(&self, version: &str) -> WatchOptions {

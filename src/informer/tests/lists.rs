@@ -88,6 +88,14 @@ async fn pages_make_one_snapshot_at_the_first_pages_version() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn only_a_list_that_succeeds_shows_that_the_server_pages() {
+    let rig = Rig::new(plain());
+    rig.script.page(10, "c1", &[]).refuse(500, "").list(10, &[]).expired_watch();
+    rig.start();
+    assert_eq!(rig.lists().await[2..], ["list at 0 limit 500", "list at 10"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_expired_page_discards_the_others_and_asks_for_all_at_once() {
     let rig = Rig::new(plain().page_size(4));
     rig.script.list(10, &[]).expired_watch().page(11, "c1", &[widget("stale", 1)]).refuse(410, "Expired");

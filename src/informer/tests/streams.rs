@@ -40,8 +40,20 @@ async fn a_stream_that_closes_early_is_discarded_and_begun_again_from_the_same_v
     sleep(SECOND).await;
     drop(stream);
     rig.script.feed().event("ADDED", &widget("a", 2)).end_initial_events(10);
-    assert_eq!(rig.asked().await, ["stream", "stream", "watch at 10"]);
+    assert_eq!(rig.asked().await, ["stream", "stream"]);
     assert_eq!(rig.heard.take().await, ["listed a@2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_closes_right_after_its_snapshot_ends_the_cycle() {
+    let rig = started();
+    let stream = rig.script.feed();
+    sleep(5 * SECOND).await;
+    stream.end_initial_events(10);
+    drop(stream);
+    assert_eq!(rig.asked().await, ["stream"]);
+    sleep(FIRST_BACKOFF).await;
+    assert_eq!(rig.asked().await, ["stream at 10"]);
 }
 
 #[tokio::test(start_paused = true)]
