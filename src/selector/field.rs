@@ -75,7 +75,8 @@ impl FromStr for FieldSelector {
             escaped = c == '\\' && !escaped;
             ends
         };
-        let mut terms: Vec<_> = text.split(ends_term).filter(|term| !term.is_empty()).collect();
+        // The server also skips an operator that stands alone.
+        let mut terms: Vec<_> = text.split(ends_term).filter(|&term| !matches!(term, "" | "=" | "==" | "!=")).collect();
         terms.sort_unstable();
         terms.into_iter().try_fold(Self::everything(), |selector, term| {
             let (field, value) =
@@ -122,7 +123,7 @@ mod tests {
 
     #[test]
     fn terms_are_sorted_and_empty_ones_skipped_but_blanks_kept() {
-        assert_eq!(parse("z==1,,a!=2, b = 3,").to_string(), " b = 3,a!=2,z=1");
+        assert_eq!(parse("z==1,,a!=2,!=, b = 3,").to_string(), " b = 3,a!=2,z=1");
     }
 
     #[test]
