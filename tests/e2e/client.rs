@@ -63,7 +63,8 @@ pub async fn eventually<T: PartialEq<U> + Debug, U: Debug>(mut look: impl AsyncF
 /// Defines `widgets.example.com`, and waits until discovery shows it.
 pub async fn define_widgets(client: &Client) -> Resource {
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let version = json!({"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
+    let version =
+        json!({"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
     let names = json!({"kind": "Widget", "plural": "widgets"});
     let spec = json!({"group": "example.com", "scope": "Namespaced", "names": names, "versions": [version]});
     let definition = json!({"metadata": {"name": "widgets.example.com"}, "spec": spec});
@@ -92,13 +93,14 @@ async fn every_verb_and_error_works_on_the_real_server() {
 
 async fn verbs_guard_against_lost_updates(client: &Client) {
     let maps = client.api::<ConfigMap>().namespace("default");
-    let first = maps.create(&named("verbs")).await.unwrap();
+    let first = maps.create(&json!({"metadata": {"name": "verbs"}, "data": {"k": "0"}})).await.unwrap();
     assert_eq!(maps.get("verbs").await.unwrap(), first);
     assert_eq!(first.metadata.managed_fields, None);
     let taken = maps.create(&named("verbs")).await.unwrap_err();
     assert!(taken.is_already_exists() && !taken.is_conflict(), "{taken}");
 
-    let with = |map: &ConfigMap, value: &str| ConfigMap { data: Some([("k".into(), value.into())].into()), ..map.clone() };
+    let with =
+        |map: &ConfigMap, value: &str| ConfigMap { data: Some([("k".into(), value.into())].into()), ..map.clone() };
     maps.update(&with(&first, "1")).await.unwrap();
     assert!(maps.update(&with(&first, "2")).await.unwrap_err().is_conflict());
     let mut stale = Some(first.clone());
@@ -237,7 +239,9 @@ async fn refusals_are_told_apart(plane: &ControlPlane, client: &Client) {
 
     let compact = client.clone().with_max_retries(0).api_at::<Compact>(Resource::of::<ConfigMap>());
     check(compact.list(&all.clone().resource_version("999999999")).await, Error::is_too_large_resource_version);
-    let mut too_old = compact.watch(&WatchOptions::default().resource_version("1").timeout(PATIENCE)).await.unwrap();
+    // The server's history of these begins with their definition.
+    let widgets = client.api_at::<Compact>(Resource::namespaced("example.com/v1", "Widget", "widgets"));
+    let mut too_old = widgets.watch(&WatchOptions::default().resource_version("1").timeout(PATIENCE)).await.unwrap();
     check(too_old.next().await.unwrap(), Error::is_resource_expired);
 
     let accounts = client.api::<ServiceAccount>().namespace("default");

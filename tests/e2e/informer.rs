@@ -120,10 +120,13 @@ async fn caches_catch_up_after_a_crash_and_a_compaction_by_stream_and_by_fallbac
     factory.start();
     expect(&observers, &maps, &["added changed", "added old-0", "added reborn", "added same"]).await;
 
-    for (round, (streaming, used, unused)) in [(true, "stream", "list"), (false, "list", "stream")].into_iter().enumerate() {
+    for (round, (streaming, used, unused)) in
+        [(true, "stream", "list"), (false, "list", "stream")].into_iter().enumerate()
+    {
         let before = [used, unused].map(|method| snapshots(&client, method));
         let (old, new) = (format!("old-{round}"), format!("old-{}", round + 1));
-        // The server must be up to be written to, so the informers are held until it has crashed.
+        // The first crash cuts the watches. The valve keeps them cut while the server is up to be written to.
+        // The second crash wipes the history in the server's memory, as the compaction does in etcd.
         valve.send_replace(false);
         let fresh = connect(&plane.config()).api::<ConfigMap>().namespace("default");
         plane.start_api_server(&[]).await.unwrap();
@@ -136,7 +139,12 @@ async fn caches_catch_up_after_a_crash_and_a_compaction_by_stream_and_by_fallbac
         plane.start_api_server(&[&format!("--feature-gates=WatchList={streaming}")]).await.unwrap();
         valve.send_replace(true);
 
-        expect(&observers, &maps, &[&format!("vanished {old}"), "changed changed", &format!("added {new}"), "replaced reborn"]).await;
+        expect(
+            &observers,
+            &maps,
+            &[&format!("vanished {old}"), "changed changed", &format!("added {new}"), "replaced reborn"],
+        )
+        .await;
         assert_eq!([used, unused].map(|method| snapshots(&client, method)), [before[0] + 4, before[1]], "{used}");
 
         // The watch goes on from there, and brings no deletion a second time.
@@ -154,7 +162,8 @@ async fn own_writes_are_read_while_the_watch_lags() {
     let resources = [Resource::of::<ConfigMap>(), Resource::of::<Pod>(), define_widgets(&client).await];
     for resource in resources {
         let object = |name| if resource.kind() == "Pod" { pod(name) } else { named(name) };
-        let api = client.api_at::<DynamicObject>(resource.clone()).namespace("default").labels("!hidden".parse().unwrap());
+        let api =
+            client.api_at::<DynamicObject>(resource.clone()).namespace("default").labels("!hidden".parse().unwrap());
         for name in ["a", "b", "c"] {
             api.create(&object(name)).await.unwrap();
         }
@@ -166,7 +175,9 @@ async fn own_writes_are_read_while_the_watch_lags() {
         valve.send_replace(false);
         let held_at = informer.lister().resource_version();
         let check = async |step: &str| assert_eq!(cached(&informer), served(&api).await, "{resource}: {step}");
-        let patch = async |name: &str, metadata: Value| api.patch(name, &Patch::merge(json!({"metadata": metadata}))).await.unwrap();
+        let patch = async |name: &str, metadata: Value| {
+            api.patch(name, &Patch::merge(json!({"metadata": metadata}))).await.unwrap()
+        };
         api.create(&object("d")).await.unwrap();
         check("create").await;
         api.delete("a", &DeleteOptions::default()).await.unwrap();
@@ -184,7 +195,8 @@ async fn own_writes_are_read_while_the_watch_lags() {
         assert_eq!((cached(&informer).len(), informer.lister().resource_version()), (2, held_at));
 
         valve.send_replace(true);
-        let last = patch("d", json!({"labels": {"last": ""}})).await.identity().resource_version.parse::<u64>().unwrap();
+        let last =
+            patch("d", json!({"labels": {"last": ""}})).await.identity().resource_version.parse::<u64>().unwrap();
         eventually(async || informer.lister().resource_version().parse::<u64>().unwrap() >= last, true).await;
         check("caught up").await;
     }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use tracing::{Level, Metadata, span};
 
 use super::script::*;
-use crate::client::{ConflictRetry, Failure, WatchOptions, retry_on_conflict};
+use crate::client::{Client, Config, ConflictRetry, Failure, WatchOptions, retry_on_conflict};
 
 #[tokio::test(start_paused = true)]
 async fn clones_share_one_bucket_and_go_in_arrival_order() {
@@ -20,6 +20,17 @@ async fn clones_share_one_bucket_and_go_in_arrival_order() {
     let sent: Vec<_> =
         sent.iter().map(|(at, request)| (at.as_millis(), request.path.rsplit('/').next().unwrap())).collect();
     assert_eq!(sent, [(0, "a"), (0, "b"), (200, "c"), (400, "d"), (600, "e")]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_default_is_five_requests_a_second_after_ten() {
+    let (script, _) = Script::connect();
+    let client = Client::new(&Config::new("http://scripted.invalid")).unwrap().map_transport(|_| script.clone());
+    for _ in 0..12 {
+        script.ok(&widget("a", 1));
+        widgets(&client).get("a").await.unwrap();
+    }
+    assert_eq!(script.request_millis()[9..], [0, 200, 400]);
 }
 
 #[tokio::test(start_paused = true)]
