@@ -1,4 +1,4 @@
-.PHONY: demo test lint e2e fixtures sim
+.PHONY: demo test lint e2e fixtures sim conformance fuzz
 
 # Needs Rust alone.
 demo:
@@ -25,3 +25,13 @@ fixtures:
 SEEDS ?= 10000
 sim:
 	SEEDS=$(SEEDS) cargo test --locked --profile sim --test sim survives_faults -- --test-threads=1
+
+# Needs Go and client-go, fetched on first use. With UPDATE_CONFORMANCE=1, it stores client-go's answers anew.
+conformance:
+	cd hack/conformance && ../with-client-go go vet && ! ../with-client-go gofmt -l . | grep .
+	cargo test --locked --test conformance -- --ignored --show-output
+	cargo test --locked --test conformance
+
+# A minute of mutated input for each parser, within 1 GiB of address space.
+fuzz:
+	cargo test --locked --test fuzz --config 'target."cfg(unix)".runner = "prlimit --as=1073741824"' --config 'env.FUZZ_SECONDS = "60"' -- --test-threads=1 --nocapture
