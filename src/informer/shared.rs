@@ -132,6 +132,7 @@ impl<K: Object> SharedInformer<K> {
 
     /// Changes each object once, before the cache and the handlers see it; usually to drop fields.
     /// It must leave the name, namespace, UID and resourceVersion alone.
+    /// With [packed](InformerOptions::packed) storage it runs again on each read, and must give the same result.
     pub fn set_transform(&self, transform: impl Fn(&mut K) + Send + Sync + 'static) -> Result<(), InformerError> {
         self.before_start(|hooks| hooks.transform = Some(Arc::new(transform)))
     }
