@@ -7,7 +7,10 @@ mod encode;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::mpsc::{self, RecvTimeoutError},
+    sync::{
+        LazyLock,
+        mpsc::{self, RecvTimeoutError},
+    },
     time::{Duration, Instant},
 };
 
@@ -16,11 +19,12 @@ use fastrand::Rng;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
 use http::StatusCode;
 use kubeloop::{
-    DynamicObject, Identity, Meta, Object, Protobuf,
+    DynamicObject, Env, Identity, Meta, Object, Protobuf,
     client::{Client, ListOptions, Request, Resource, Response, Transport, TransportError, WatchEvent, WatchOptions},
     recording::Recording,
     selector::{FieldSelector, LabelSelector},
 };
+use tokio::runtime::{Builder, Runtime};
 
 const LEAST_SEEDS: u64 = 2000;
 /// One input takes well under a millisecond, so this is a hang even on an overloaded machine.
@@ -101,12 +105,14 @@ impl Transport for Canned {
 
 /// Reads `body` as a list, a watch, one object and an error.
 fn read<K: Object>(media_type: &'static str, body: &[u8], rng: &mut Rng) -> bool {
+    static ENV: LazyLock<Env> = LazyLock::new(Env::new);
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Builder::new_current_thread().enable_time().build().unwrap());
     let chunks: Vec<_> = body.chunks(1 << rng.u8(..12)).map(Bytes::copy_from_slice).collect();
     let api = |status| {
         let client = Client::from_transport(Canned { status, media_type, chunks: chunks.clone() });
-        client.api_at::<K>(Resource::cluster("v1", "Widget", "widgets"))
+        client.with_env(ENV.clone()).api_at::<K>(Resource::cluster("v1", "Widget", "widgets"))
     };
-    tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(async {
+    RUNTIME.block_on(async {
         assert!(api(StatusCode::GONE).get("a").await.is_err());
         let api = api(StatusCode::OK);
         drop(api.get("a").await);
