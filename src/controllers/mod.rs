@@ -14,10 +14,12 @@ mod context;
 mod diagnosis;
 mod error;
 pub mod node_ipam;
+pub mod node_manager;
 pub mod nodelink;
 pub mod pod_route;
 #[cfg(feature = "testing")]
 mod scripted;
+pub mod service_cidr;
 mod worker;
 
 use std::fmt;

@@ -5,7 +5,13 @@ mod client;
 #[path = "../contract/mod.rs"]
 mod contract;
 mod control_plane;
+mod demo;
 mod harness;
 mod informer;
 mod kubeconfig;
+mod node_manager;
 mod nodelink;
+#[path = "../fakes/ovs.rs"]
+mod ovs;
+mod pod_route;
+mod service_cidr;

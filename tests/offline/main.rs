@@ -7,7 +7,9 @@ mod harness;
 mod memory_server;
 mod node_ipam;
 mod node_ipam_cloud;
+mod node_manager;
 mod nodelink;
 mod pod_route;
+mod service_cidr;
 #[path = "../fakes/switch.rs"]
 mod switch;

@@ -356,6 +356,11 @@ async fn a_dropped_key_of_either_queue_returns_with_the_resync() {
 }
 
 #[test]
+fn the_recorded_fixture_replays() {
+    assert_fixture_replays("pod-route");
+}
+
+#[test]
 fn bad_flags_are_refused() {
     assert_refused(&["--controllers=pod-route"], "--node-name: pod-route needs it");
     for (flag, expected) in [

@@ -1,8 +1,10 @@
 //! From flags to controllers. Each controller has a file here with its flags and a `wire` function.
 
 mod node_ipam;
+mod node_manager;
 mod nodelink;
 mod pod_route;
+mod service_cidr;
 
 use clap::{ArgMatches, Args, FromArgMatches, parser::ValueSource};
 use kubeloop::{client::Client, controllers::addresses::DualStack, manager::Manager};
@@ -34,6 +36,8 @@ pub struct ControllerFlags {
     #[command(flatten)]
     node_ipam: node_ipam::Flags,
     #[command(flatten)]
+    node_manager: node_manager::Flags,
+    #[command(flatten)]
     pod_route: pod_route::Flags,
 }
 
@@ -47,8 +51,13 @@ enum Chosen {
 /// Checks a controller's flags. `None` if it was only chosen by `*`, and `*` does not include it with these flags.
 type Wire = fn(&ControllerFlags, Chosen) -> Result<Option<Wiring>, Exit>;
 
-const CONTROLLERS: &[(&str, Wire)] =
-    &[("nodelink", nodelink::wire), ("node-ipam", node_ipam::wire), ("pod-route", pod_route::wire)];
+const CONTROLLERS: &[(&str, Wire)] = &[
+    ("nodelink", nodelink::wire),
+    ("node-ipam", node_ipam::wire),
+    ("service-cidr", service_cidr::wire),
+    ("node-manager", node_manager::wire),
+    ("pod-route", pod_route::wire),
+];
 
 type Connect = Box<dyn FnOnce(Client) -> Result<Client, Exit> + Send>;
 

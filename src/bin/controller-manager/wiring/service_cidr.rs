@@ -1,0 +1,14 @@
+use kubeloop::controllers::service_cidr::{self, Config};
+
+use super::{Chosen, ControllerFlags, Wiring};
+use crate::Exit;
+
+pub fn wire(flags: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, Exit> {
+    let config = match (&flags.service_cluster_ip_range, chosen) {
+        (Some(ranges), _) => Config::new(ranges.clone()),
+        (None, Chosen::ByStar) => return Ok(None),
+        (None, Chosen::ByName) => return Err(Exit::flag("service-cluster-ip-range", "service-cidr needs it")),
+    };
+    let set_up = |context| service_cidr::run(context, config);
+    Ok(Some(Wiring::new(|manager| manager.controller(service_cidr::NAME, set_up))))
+}
