@@ -241,8 +241,8 @@ impl Context {
     /// Logs what a sync has done, in words that a replay can also use for its narration.
     pub fn note(&self, what: impl fmt::Display) {
         tracing::info!("{what}");
-        let (queue, key) = current_sync().unwrap_or_else(|| (self.standing.name.clone(), String::new()));
-        self.env().trace(Stage::Note, &queue, key, what);
+        let (_, key) = current_sync().unwrap_or_default();
+        self.env().trace(Stage::Note, &self.standing.name, key, what);
     }
 }
 

@@ -161,6 +161,10 @@ async fn flows_outlive_the_process_and_return_after_the_switch_restarts() {
     stage.expect(&["192.168.1.12>10.170.10.11", "fd00::b>fd01::3"]).await;
     drop(first);
 
+    // The switch counts it among ours, but it has another priority.
+    let lookalike =
+        "cookie=0x2060000000000,table=20,priority=9,ip,dl_dst=aa:bb:cc:dd:ee:f0,nw_dst=10.8.8.8,actions=drop";
+    stage.ovs.ofctl("add-flow", lookalike);
     let by_number = ["--ovs-table=20", "--ovs-next-table=21", &format!("--gateway-mac={GATEWAY_MAC}")];
     for flags in [&[][..], &by_number] {
         let successor = Process::spawn(stage.command(flags), stage.cluster.plane.dir());
@@ -168,6 +172,14 @@ async fn flows_outlive_the_process_and_return_after_the_switch_restarts() {
         successor.ready().await;
         assert!(!successor.log().contains("bundle"), "{}", successor.log());
     }
+
+    assert!(stage.ovs.ofctl("dump-flows", "").contains("10.8.8.8"));
+
+    let astray = Process::spawn(stage.command(&["--ovs-table=Missing"]), stage.cluster.plane.dir());
+    let is_told =
+        async || Some(astray.get("/readyz").await).filter(|(_, page)| page.contains("unknown table")).ok_or(());
+    assert_ne!(eventually("the cause in /readyz", is_told).await.0, 200);
+    drop(astray);
 
     let process = Process::spawn(stage.command(&[]), stage.cluster.plane.dir());
     process.wait_for_log("workers=5").await;

@@ -3,6 +3,7 @@
 mod compute;
 #[path = "../contract/mod.rs"]
 mod contract;
+mod demo;
 mod harness;
 mod memory_server;
 mod node_ipam;

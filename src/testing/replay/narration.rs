@@ -1,40 +1,93 @@
 //! A replay, told in words.
 
-use std::fmt::Write;
+use std::{collections::BTreeSet, fmt::Write};
 
 use super::{Report, report::Moment};
 use crate::support::trace::{Stage, Step};
 
-/// A body is cut to this many characters in the short narration.
-const BODY_SHOWN: usize = 110;
+/// A sentence is cut to this many characters in the short narration, so that its line fits in 120 columns.
+const SENTENCE_SHOWN: usize = 99;
+const STATUS_SHOWN: usize = 15;
 
 impl Report {
-    /// One line for each event, write and failure. Empty unless the replay was [traced](super::Replay::traced).
+    /// One short line for each event, write and failure. Empty unless the replay was [traced](super::Replay::traced).
     pub fn narrate(&self) -> String {
-        let is_news = |step: &Step| match step.stage {
-            Stage::Frame => !step.detail.starts_with("BOOKMARK"),
-            stage => matches!(
-                stage,
-                Stage::Write | Stage::Note | Stage::Backoff | Stage::Drop | Stage::Standby | Stage::Leading
-            ),
-        };
-        tell(self.moments.iter().filter(|moment| is_news(&moment.step)), BODY_SHOWN)
+        let (mut text, mut heard) = (String::new(), BTreeSet::new());
+        for moment in &self.moments {
+            let Some((stage, sentence)) = in_short(&moment.step) else { continue };
+            // Several informers may watch one object, and each hears of its every change.
+            let is_change = moment.step.stage == Stage::Frame && sentence.contains(" at version ");
+            if !is_change || heard.insert(sentence.clone()) {
+                // An error ends in its status, which is the part to keep.
+                let ending = if moment.step.stage == Stage::Backoff { STATUS_SHOWN } else { 0 };
+                tell(&mut text, moment, stage, &cut(&sentence, SENTENCE_SHOWN - ending, ending));
+            }
+        }
+        text
     }
 
     /// One line for each step of the machinery. Empty unless the replay was [traced](super::Replay::traced).
     pub fn explain(&self) -> String {
-        tell(self.moments.iter(), usize::MAX)
+        let mut text = String::new();
+        for moment in &self.moments {
+            let (stage, sentence) = describe(&moment.step, usize::MAX);
+            tell(&mut text, moment, stage, &sentence);
+        }
+        text
     }
 }
 
-fn tell<'a>(moments: impl Iterator<Item = &'a Moment>, body_shown: usize) -> String {
-    moments.fold(String::new(), |mut text, Moment { at, step, .. }| {
-        let (stage, sentence) = describe(step, body_shown);
-        // Names and messages come from the cluster, and must not be able to steer a terminal.
-        let sentence = sentence.replace(char::is_control, " ");
-        _ = writeln!(text, "{:8.3}s  {stage:<8} {sentence}", at.as_secs_f64());
-        text
-    })
+fn tell(text: &mut String, moment: &Moment, stage: &str, sentence: &str) {
+    // Names and messages come from the cluster, and must not be able to steer a terminal.
+    let sentence = sentence.replace(char::is_control, " ");
+    _ = writeln!(text, "{:8.3}s  {stage:<8} {sentence}", moment.at.as_secs_f64());
+}
+
+/// Keeps this many characters at either end.
+fn cut(text: &str, first: usize, last: usize) -> String {
+    let length = text.chars().count();
+    if length <= first.saturating_add(last) {
+        return text.to_owned();
+    }
+    text.chars().take(first).chain(['…']).chain(text.chars().skip(length - last)).collect()
+}
+
+/// Like [`describe`], but without API groups and selectors, and only for a step that is news.
+fn in_short(step @ Step { stage, source, key, detail }: &Step) -> Option<(&'static str, String)> {
+    match stage {
+        Stage::Frame if detail.starts_with("BOOKMARK") => None,
+        Stage::Frame => {
+            let resource = source.split(['.', '[']).next().unwrap_or_default();
+            Some(("frame", format!("{}: {detail}", format!("{resource} {key}").trim())))
+        }
+        Stage::Write => {
+            let (request, body) = detail.split_once('\n').unwrap_or((detail, ""));
+            let words: Vec<_> = request.split(' ').map(without_api_prefix).collect();
+            Some(("write", format!("{} {}", words.join(" "), without_precondition(body))))
+        }
+        Stage::Note | Stage::Backoff | Stage::Drop | Stage::Standby | Stage::Leading => {
+            Some(describe(step, usize::MAX))
+        }
+        _ => None,
+    }
+}
+
+/// `/apis/GROUP/VERSION/namespaces/NAME/pods/web` as `pods/web`. Any other word stays as it is.
+fn without_api_prefix(word: &str) -> String {
+    match &word.split('/').collect::<Vec<_>>()[..] {
+        ["", "api", _, rest @ ..] | ["", "apis", _, _, rest @ ..] => match rest {
+            ["namespaces", _, inside @ ..] if inside.len() > 1 => inside.join("/"),
+            _ => rest.join("/"),
+        },
+        _ => word.to_owned(),
+    }
+}
+
+/// Leaves out a leading `metadata` that holds only a resourceVersion, since it would crowd out the change itself.
+fn without_precondition(body: &str) -> String {
+    let rest =
+        body.strip_prefix(r#"{"metadata":{"resourceVersion":""#).map(|rest| rest.trim_start_matches(char::is_numeric));
+    rest.and_then(|rest| rest.strip_prefix(r#""},"#)).map_or(body.to_owned(), |change| format!("{{{change}"))
 }
 
 /// The name of a step's stage, and what happened.
@@ -55,8 +108,7 @@ pub(super) fn describe(Step { stage, source, key, detail }: &Step, body_shown: u
         Stage::Sync => ("sync", format!("{subject}, because: {detail}")),
         Stage::Write => {
             let (request, body) = detail.split_once('\n').unwrap_or((detail, ""));
-            let shown =
-                body.char_indices().nth(body_shown).map_or(body.to_owned(), |(end, _)| format!("{}…", &body[..end]));
+            let shown = cut(body, body_shown, 0);
             ("write", format!("{}: {request} {shown}", if source.is_empty() { "events" } else { source }))
         }
         Stage::Backoff => ("backoff", format!("{subject}: {detail}")),
