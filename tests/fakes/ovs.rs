@@ -37,7 +37,7 @@ impl Ovs {
              -- --id=@a create Flow_Table name=L3Forwarding -- --id=@b create Flow_Table name=L3DecTTL \
              -- set bridge {BRIDGE} flow_tables:20=@a flow_tables:21=@b"
         );
-        ovs.run("ovs-vsctl", &Vec::from_iter(bridge.split(' ')));
+        ovs.run("ovs-vsctl", &bridge.split(' ').collect::<Vec<_>>());
         ovs.start_switch();
         ovs
     }

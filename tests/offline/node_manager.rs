@@ -36,7 +36,9 @@ impl Cluster {
     fn with(node: Option<Value>) -> Self {
         let cluster = Self::default();
         cluster.server.create(&nodes(), json!({"metadata": {"name": "another"}}));
-        node.into_iter().for_each(|node| _ = cluster.server.create(&nodes(), node));
+        if let Some(node) = node {
+            cluster.server.create(&nodes(), node);
+        }
         cluster
     }
 

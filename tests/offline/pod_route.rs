@@ -1,11 +1,12 @@
 use std::time::Duration;
 
 use kubeloop::{
-    client::{Request, Resource},
+    client::{Client, Request, Resource},
     controllers::pod_route::{self, BACKEND, Config, gateways},
     k8s_openapi::api::core::v1::Pod,
     manager::Manager,
-    testing::{Fault, LoggedRequest, MemoryServer},
+    recording::{Header, Origin, Recorder, Recording},
+    testing::{Fault, LoggedRequest, MemoryServer, Replay},
 };
 use serde_json::{Value, json};
 
@@ -32,6 +33,10 @@ fn pod(name: &str, ip: &str, host: &str) -> Value {
     json!({"metadata": {"name": name}, "spec": {"nodeName": "node-2"}, "status": {"podIP": ip, "hostIP": host}})
 }
 
+fn manager(client: Client) -> Manager {
+    Manager::new(client).unelected_controller(pod_route::NAME, |context| pod_route::run(context, Config::new("node-1")))
+}
+
 fn spoil_switch_writes(fault: Fault) -> impl FnMut(&Request) -> Option<Fault> {
     move |request| (request.backend.is_some() && request.is_write()).then_some(fault)
 }
@@ -53,8 +58,7 @@ impl Cluster {
     }
 
     fn manager(&self) -> Manager {
-        Manager::new(self.server.client())
-            .unelected_controller(pod_route::NAME, |context| pod_route::run(context, Config::new("node-1")))
+        manager(self.server.client())
     }
 
     /// With no resync and no periodic check, so that only events can explain what happens. Forgets the first writes.
@@ -127,11 +131,10 @@ async fn a_pod_that_loses_its_host_loses_its_flow_and_its_deletion_then_does_not
 async fn changes_that_concern_no_flow_are_not_even_queued() {
     let cluster = Cluster::with_pod();
     let client = cluster.server.client();
-    let set_up = |context| pod_route::run(context, Config::new("node-1"));
-    let _running = Running::start(Manager::new(client.clone()).unelected_controller("p", set_up)).await;
+    let _running = Running::start(manager(client.clone())).await;
     let adds = || {
         let metrics = client.env().render_metrics();
-        Vec::from_iter(metrics.lines().filter(|line| line.starts_with("workqueue_adds_total")).map(str::to_owned))
+        metrics.lines().filter(|line| line.starts_with("workqueue_adds_total")).map(str::to_owned).collect::<Vec<_>>()
     };
     let before = adds();
 
@@ -353,6 +356,27 @@ async fn a_dropped_key_of_either_queue_returns_with_the_resync() {
         pass(1).await;
         assert_eq!(cluster.flows(), json!({}));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_with_periodic_checks_and_an_outage_replays_without_a_switch() {
+    let (cluster, folder) = (Cluster::with_pod(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("run.jsonl");
+    let recorder = Recorder::create(&path, Header::new(Origin::Recorded)).unwrap();
+    let running = Running::start(manager(recorder.record(cluster.server.client()))).await;
+    for n in 0..20 {
+        match n {
+            5 => cluster.switch.stop(),
+            9 => cluster.switch.restart(),
+            _ => {}
+        }
+        cluster.server.create(&pods(), pod(&format!("p{n}"), &format!("10.1.0.{n}"), HOST));
+        pass(n).await;
+    }
+    running.stop().await.unwrap();
+    let report = Replay::new(Recording::open(path).unwrap()).run(manager);
+    report.assert_same();
+    assert_eq!((report.same_writes(), cluster.switch.flows().len()), (writes(&cluster.server).len(), 21));
 }
 
 #[test]

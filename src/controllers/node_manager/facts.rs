@@ -51,5 +51,5 @@ fn node_ips(node: &Node) -> Vec<IpAddr> {
 }
 
 pub(super) fn listed(items: &[impl ToString]) -> String {
-    format!("[{}]", Vec::from_iter(items.iter().map(ToString::to_string)).join(", "))
+    format!("[{}]", items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))
 }

@@ -113,7 +113,7 @@ impl NodeManager {
             (Some(_), true) => return Err(StartError::NoPodCidr(name)),
             (None, false) => tracing::error!(node = name, "the Node does not exist; going on without its IPs"),
             (Some(_), false) if baseline.ips.is_empty() => {
-                tracing::error!(node = name, "the Node has no IPs; going on")
+                tracing::error!(node = name, "the Node has no IPs; going on");
             }
             (Some(_), false) => {}
         }

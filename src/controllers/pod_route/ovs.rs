@@ -195,6 +195,6 @@ async fn converse(
     if status.success() {
         return fed.and(read).and(listened);
     }
-    let complaint = Vec::from_iter(String::from_utf8_lossy(&complaint).split_whitespace()).join(" ");
+    let complaint = String::from_utf8_lossy(&complaint).split_whitespace().collect::<Vec<_>>().join(" ");
     Err(io::Error::other(format!("{complaint} ({status})")))
 }
