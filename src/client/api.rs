@@ -144,8 +144,8 @@ impl<K: Object> Api<K> {
 
     async fn send_patch(&self, key: &ObjectKey, patch: &Patch, subresource: &str) -> Result<K, Error> {
         let query = [("fieldManager", patch.field_manager.as_str()), ("force", if patch.force { "true" } else { "" })];
-        let path = with_query(self.object_path(key)? + subresource, &query);
-        self.write(Self::request(Method::PATCH, path).with_json(patch.content_type, &patch.body)).await
+        let target = with_query(self.object_path(key)? + subresource, &query);
+        self.write(Self::request(Method::PATCH, target).with_json(patch.content_type, &patch.body)).await
     }
 
     async fn write(&self, request: Request) -> Result<K, Error> {

@@ -65,7 +65,7 @@ impl<K: Object> Indexer<K> {
 
     /// Stores `object`, in place of whatever had its key. Versions are not compared.
     pub fn insert(&self, object: K) {
-        self.0.0.write().insert(&object.key(), object.into());
+        self.0.0.write().insert(&object.key(), &object.into());
     }
 
     /// Removes an object, if it is there.
@@ -87,10 +87,10 @@ impl<K: Object> Indexer<K> {
 
 impl<K: Object> Store<K> {
     /// Returns what was there.
-    pub fn insert(&mut self, key: &ObjectKey, object: Stored<K>) -> Option<Stored<K>> {
+    pub fn insert(&mut self, key: &ObjectKey, object: &Stored<K>) -> Option<Stored<K>> {
         object.identity().resource_version.clone_into(&mut self.resource_version);
         let old = self.objects.insert(key.clone(), object.clone());
-        self.indexes.iter_mut().for_each(|index| index.update(key, old.as_ref(), Some(&object)));
+        self.indexes.iter_mut().for_each(|index| index.update(key, old.as_ref(), Some(object)));
         old
     }
 

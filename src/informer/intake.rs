@@ -52,7 +52,7 @@ impl<K: Object> Intake<K> {
         let index_values = self.cache.0.read().indexes.iter().map(|index| (index.function)(&object).into()).collect();
         let json = raw.json_text(self.api.collection().managed_fields);
         match packer.pack(&json, &object, self.transform.get(), index_values) {
-            Ok(packed) => Ok((key, Stored::Packed(Arc::new(packed)))),
+            Ok(small) => Ok((key, Stored::Packed(Arc::new(small)))),
             Err(error) => Err(Undecodable { key: Some(key), cause: format!("cannot pack it: {error}") }),
         }
     }

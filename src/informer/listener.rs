@@ -186,7 +186,10 @@ impl<K: Object> HandlerBuilder<'_, K> {
 
     /// Adds a handler that returns quickly and never blocks.
     pub fn on_event(self, mut handler: impl FnMut(Event<K>) + Send + 'static) -> Result<Registration, InformerError> {
-        self.on_event_async(move |event| ready(handler(event)))
+        self.on_event_async(move |event| {
+            handler(event);
+            ready(())
+        })
     }
 
     /// Adds a handler that may take its time. Its events pile up meanwhile, and other handlers are not held up.

@@ -46,7 +46,7 @@ impl<K: Object> Processor<K> {
                 Delta::Upsert(key, new) => {
                     self.trace(Stage::Fifo, &key, "upsert");
                     self.trace(Stage::Stored, &key, new.identity().resource_version);
-                    tell(match store.insert(&key, new.clone()) {
+                    tell(match store.insert(&key, &new) {
                         Some(old) => Notice::Updated(old, new),
                         None => Notice::Added(new, false),
                     });

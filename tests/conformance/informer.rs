@@ -39,7 +39,7 @@ impl Subject for Informer {
     }
 
     async fn step(&mut self, verb: &str, rest: &str) -> Vec<String> {
-        let (words, journal) = (Vec::from_iter(rest.split(' ')), self.journal.clone());
+        let (words, journal) = (rest.split(' ').collect::<Vec<_>>(), self.journal.clone());
         let (name, mut lines) = (words[0].to_owned(), Vec::new());
         match verb {
             "informer" => {
@@ -49,7 +49,7 @@ impl Subject for Informer {
             }
             "handler" => {
                 let handler = move |event: Event<_>| {
-                    journal.note(&format!("{name} {}", event.key()), format!("{name} {}", tell(&event)))
+                    journal.note(&format!("{name} {}", event.key()), format!("{name} {}", tell(&event)));
                 };
                 self.handlers.insert(
                     words[0].into(),
@@ -85,7 +85,7 @@ impl Subject for Informer {
 
 impl Informer {
     fn show(&self) -> Vec<String> {
-        let all = |maps: Vec<Arc<ConfigMap>>| Vec::from_iter(maps.iter().map(|map| describe(map))).join(" ");
+        let all = |maps: Vec<Arc<ConfigMap>>| maps.iter().map(|map| describe(map)).collect::<Vec<_>>().join(" ");
         let store = format!("synced {}, store: {}", self.shared.has_synced(), all(self.shared.lister().list()));
         let indexes = self.indexes.iter().flat_map(|(name, index)| {
             index.values().into_iter().map(move |value| format!("index {name} {value}: {}", all(index.get(&value))))

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use crate::script::{Journal, Run, Subject, number, pick};
 
 pub struct Queue {
-    queue: RateLimitingQueue<String>,
+    work: RateLimitingQueue<String>,
     held: Arc<Mutex<BTreeMap<String, WorkItem<String>>>>,
     journal: Journal,
     /// The deadline that the last step set.
@@ -27,16 +27,16 @@ impl Subject for Queue {
     const KIND: &str = "queue";
 
     fn new() -> Self {
-        let queue = RateLimitingQueue::new(default_item_based_rate_limiter());
-        Self { queue, held: Arc::default(), journal: Journal::default(), deadline: None }
+        let work = RateLimitingQueue::new(default_item_based_rate_limiter());
+        Self { work, held: Arc::default(), journal: Journal::default(), deadline: None }
     }
 
     async fn step(&mut self, verb: &str, rest: &str) -> Vec<String> {
         let words: Vec<_> = rest.split(' ').collect();
         let (key, queue, held, journal) =
-            (words[0].to_owned(), self.queue.clone(), self.held.clone(), self.journal.clone());
+            (words[0].to_owned(), self.work.clone(), self.held.clone(), self.journal.clone());
         match verb {
-            "limiter" => self.queue = RateLimitingQueue::new(limiter(&mut words.into_iter())),
+            "limiter" => self.work = RateLimitingQueue::new(limiter(&mut words.into_iter())),
             "add" => queue.add(key),
             "after" => {
                 queue.add_after(key, millis(words[1]));
@@ -68,7 +68,7 @@ impl Subject for Queue {
         for _ in 0..5 {
             tokio::task::yield_now().await;
         }
-        vec![[self.journal.take(), vec![format!("len {}", self.queue.len())]].concat().join(", ")]
+        vec![[self.journal.take(), vec![format!("len {}", self.work.len())]].concat().join(", ")]
     }
 
     async fn generate(run: &mut Run<Self>, rng: &mut Rng) {
@@ -77,7 +77,7 @@ impl Subject for Queue {
         let (mut deadlines, mut may_shut_down, mut may_drain) = (BTreeMap::new(), true, true);
         for step in 0..80 {
             let key = pick(rng, &["a", "b", "c", "d"]);
-            let held = rng.choice(Vec::from_iter(run.subject.held.lock().unwrap().keys().cloned()));
+            let held = rng.choice(run.subject.held.lock().unwrap().keys().cloned().collect::<Vec<_>>());
             let line = match (rng.u8(..40), held) {
                 (0..5, _) => format!("add {key}"),
                 (5..8, _) => format!("after {key} {}", rng.u64(..300) * rng.u64(..3)),

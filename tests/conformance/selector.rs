@@ -103,5 +103,5 @@ fn spec(rng: &mut Rng) -> Value {
         let values: std::collections::BTreeSet<_> = (0..count).map(|_| word(rng, VALUES)).collect();
         json!({"key": word(rng, KEYS), "operator": operator, "values": values})
     };
-    json!({"matchLabels": labels, "matchExpressions": Vec::from_iter((0..2).map(expression))})
+    json!({"matchLabels": labels, "matchExpressions": (0..2).map(expression).collect::<Vec<_>>()})
 }

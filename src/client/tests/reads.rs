@@ -49,7 +49,9 @@ async fn half_a_frame_a_reset_and_a_timeout_are_a_clean_close() {
         let (script, client) = Script::connect();
         let feed = script.feed();
         feed.bookmark(1).bytes(r#"{"type": "ADD"#);
-        failure.into_iter().for_each(|failure| feed.fail(failure));
+        if let Some(failure) = failure {
+            feed.fail(failure);
+        }
         drop(feed);
         assert_eq!(watched(&client, &WatchOptions::default()).await, ["at 1 false"]);
     }

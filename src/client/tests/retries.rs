@@ -78,7 +78,7 @@ async fn both_kinds_of_retry_share_a_budget_of_ten_and_the_last_result_is_return
     (0..5).for_each(|_| _ = script.fail(Failure::Lost).reply(500, &[("retry-after", "1")], ""));
     script.reply(503, &[("retry-after", "1")], "");
     assert!(widgets(&client).get("a").await.unwrap_err().is_service_unavailable());
-    assert_eq!(script.request_millis(), Vec::from_iter((0..=10).map(|n| n * 1000)));
+    assert_eq!(script.request_millis(), (0..=10).map(|n| n * 1000).collect::<Vec<_>>());
 
     script.fail(Failure::Lost).fail(Failure::Lost);
     assert_eq!(widgets(&client.with_max_retries(1)).get("a").await.unwrap_err().failure(), Some(Failure::Lost));

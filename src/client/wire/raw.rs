@@ -34,6 +34,7 @@ pub(crate) struct Header {
 /// The part of `metadata` that says whether an object is on its way out. Only read from the replies to writes.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[expect(clippy::struct_field_names, reason = "they are Kubernetes' names")]
 pub(crate) struct Deletion {
     pub deletion_timestamp: Option<String>,
     pub deletion_grace_period_seconds: Option<i64>,

@@ -22,7 +22,7 @@ async fn a_burst_longer_than_the_backlog_loses_nothing() {
             .map(|n| json!({"type": "ADDED", "object": widget(&format!("w{n}"), n)}).to_string())
             .collect::<String>(),
     );
-    assert_eq!(rig.heard.take().await, Vec::from_iter((11..2511).map(|n| format!("added w{n}@{n}"))));
+    assert_eq!(rig.heard.take().await, (11..2511).map(|n| format!("added w{n}@{n}")).collect::<Vec<_>>());
 }
 
 #[tokio::test(start_paused = true)]

@@ -91,7 +91,7 @@ fn indexes_always_equal_a_recomputation() {
     const KEYS: [&str; 5] = ["a", "b", "a/a", "a/b", "a-b/a"];
     for seed in 0..100 {
         let (mut rng, indexer) = (fastrand::Rng::with_seed(seed), Indexer::new());
-        let (mut model, mut indexes) = (BTreeMap::<ObjectKey, Widget>::new(), Vec::new());
+        let (mut model, mut tables) = (BTreeMap::<ObjectKey, Widget>::new(), Vec::new());
         for step in 0..40 {
             let (action, count) = (rng.u8(..10), rng.usize(..6));
             let mut draw = || {
@@ -100,7 +100,7 @@ fn indexes_always_equal_a_recomputation() {
             };
             let entry = |object: &Value| (decoded(object.clone()).key(), decoded(object.clone()));
             match action {
-                0 => indexes.push(by_color(&indexer, &step.to_string())),
+                0 => tables.push(by_color(&indexer, &step.to_string())),
                 1 => {
                     let objects: Vec<_> = (0..count).map(|_| draw()).collect();
                     model = objects.iter().map(entry).collect();
@@ -117,14 +117,14 @@ fn indexes_always_equal_a_recomputation() {
                     indexer.insert(decoded(object));
                 }
             }
-            assert_eq!(shown(indexer.list()), Vec::from_iter(model.values().map(show)), "seed {seed}");
-            for index in &indexes {
+            assert_eq!(shown(indexer.list()), model.values().map(show).collect::<Vec<_>>(), "seed {seed}");
+            for index in &tables {
                 let values: BTreeSet<_> = model.values().flat_map(|widget| widget.colors.clone()).collect();
-                assert_eq!(index.values(), Vec::from_iter(values), "seed {seed}");
+                assert_eq!(index.values(), values.into_iter().collect::<Vec<_>>(), "seed {seed}");
                 for color in COLORS {
                     let filed = || model.values().filter(|widget| widget.colors.iter().any(|its| its == color));
-                    assert_eq!(index.keys(color), Vec::from_iter(filed().map(Object::key)), "seed {seed}");
-                    assert_eq!(shown(index.get(color)), Vec::from_iter(filed().map(show)), "seed {seed}");
+                    assert_eq!(index.keys(color), filed().map(Object::key).collect::<Vec<_>>(), "seed {seed}");
+                    assert_eq!(shown(index.get(color)), filed().map(show).collect::<Vec<_>>(), "seed {seed}");
                 }
             }
         }

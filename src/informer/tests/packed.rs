@@ -5,9 +5,9 @@ use crate::informer::stored::Stored;
 
 /// Everything that handlers and readers see of a random history.
 async fn observe(seed: u64, packed: bool) -> Vec<String> {
-    let (rig, seen, mut rng) = (Rig::new(plain().packed(packed)), Heard::default(), fastrand::Rng::with_seed(seed));
+    let (rig, log, mut rng) = (Rig::new(plain().packed(packed)), Heard::default(), fastrand::Rng::with_seed(seed));
     rig.informer.set_transform(|widget| widget.colors.push("painted".into())).unwrap();
-    let sink = seen.clone();
+    let sink = log.clone();
     rig.informer.add_handler(move |event| sink.0.lock().push(format!("{event:?}"))).unwrap();
     let mut indexes = vec![rig.informer.add_index("early", |widget| widget.colors.clone()).unwrap()];
     let mut watch = rig.sync(&[colored("a", 1, &["red"])]).await;
@@ -24,10 +24,10 @@ async fn observe(seed: u64, packed: bool) -> Vec<String> {
         settle().await;
         let filed: Vec<_> = indexes.iter().map(|index| (index.values(), index.get("red"))).collect();
         let cache = rig.informer.lister();
-        seen.0.lock().push(format!("{:?} {filed:?}", cache.list()));
+        log.0.lock().push(format!("{:?} {filed:?}", cache.list()));
         assert!(cache.0.read().objects.values().all(|stored| matches!(stored, Stored::Packed(_)) == packed));
     }
-    seen.take().await
+    log.take().await
 }
 
 #[tokio::test(start_paused = true)]

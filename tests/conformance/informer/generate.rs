@@ -108,14 +108,14 @@ impl Author<'_> {
             let change = self.change();
             self.run.step(change).await;
         }
-        let line = if self.fails(8) {
+        let line = if !self.fails(4) {
+            format!("END {}", self.version)
+        } else if self.rng.bool() {
             format!("ERROR {}", self.refusal(request))
-        } else if self.fails(8) {
+        } else {
             // Closing sooner is a listed difference.
             self.run.step("sleep 1").await;
             "close".into()
-        } else {
-            format!("END {}", self.version)
         };
         self.run.step(line).await;
     }

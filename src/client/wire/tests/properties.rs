@@ -112,7 +112,9 @@ fn damaged_bodies_lose_objects_but_never_panic_and_what_decodes_is_json() {
         let (objects, names) = (objects(rng), names(rng));
         sent += 2 * (objects.len() + names.len());
         for (media_type, mut bodies) in [(JSON, json_bodies(rng, &objects)), (PROTOBUF, protobuf_bodies(&names))] {
-            bodies.iter_mut().for_each(|body| damage(rng, body));
+            for body in &mut bodies {
+                damage(rng, body);
+            }
             for raw in read_both(rng, media_type, &bodies).concat() {
                 drop((raw.status(), raw.labels(), raw.deletion(), raw.ends_initial_events()));
                 survived += usize::from(raw.header().is_some());
