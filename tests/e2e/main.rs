@@ -2,6 +2,8 @@
 
 mod api_server;
 mod client;
+#[path = "../fakes/compute.rs"]
+mod compute;
 #[path = "../contract/mod.rs"]
 mod contract;
 mod control_plane;
@@ -10,6 +12,8 @@ mod harness;
 mod informer;
 mod kubeconfig;
 mod node_manager;
+mod node_ipam;
+mod node_ipam_cloud;
 mod nodelink;
 #[path = "../fakes/ovs.rs"]
 mod ovs;

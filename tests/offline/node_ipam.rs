@@ -173,7 +173,7 @@ async fn a_node_that_finds_no_block_is_told_so_and_gets_the_next_that_is_freed()
     cluster.add("new", &[]);
     pass(3600).await;
     assert_eq!(writes(&cluster.server), []);
-    assert!(events(&cluster.server) == ["Normal CIDRNotAvailable"]);
+    assert_eq!(events(&cluster.server), ["Normal CIDRNotAvailable"]);
     cluster.assert_event_is_about("new", "cidrAllocator");
     cluster.delete("old-4").await;
     assert_eq!(cluster.ranges("new"), "127.123.234.4/30");
@@ -394,6 +394,13 @@ async fn metrics_count_blocks_and_how_many_a_search_passed_over() {
     ] {
         assert_eq!(cluster.metric(series), value, "{series}");
     }
+}
+
+#[test]
+fn the_recorded_fixtures_replay() {
+    assert_fixture_replays("node-ipam");
+    assert_fixture_replays("node-ipam-from-cluster");
+    assert_fixture_replays("node-ipam-from-cloud");
 }
 
 #[test]

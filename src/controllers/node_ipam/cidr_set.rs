@@ -148,3 +148,124 @@ impl CidrSet {
         self.bits[index / 64] & (1 << (index % 64)) != 0
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::controllers::addresses::parse_cidr;
+
+    fn cidr(text: &str) -> IpNet {
+        parse_cidr(text).unwrap()
+    }
+
+    fn set(cluster: &str, node_prefix: u8) -> CidrSet {
+        CidrSet::new(cidr(cluster), node_prefix).unwrap()
+    }
+
+    fn allocate(set: &mut CidrSet, most: usize) -> Vec<String> {
+        let one = || set.next_free(|_| true).inspect(|&free| set.take(free)).map(|free| free.block.to_string());
+        std::iter::from_fn(one).take(most).collect()
+    }
+
+    #[test]
+    fn a_range_of_one_block_is_handed_out_once_until_it_is_released() {
+        for range in ["127.123.234.0/30", "beef:1234::/30", "0.0.0.0/0", "::/0"] {
+            let mut set = set(range, cidr(range).prefix_len());
+            assert_eq!(allocate(&mut set, 2), [range]);
+            set.release(cidr(range));
+            assert_eq!(allocate(&mut set, 2), [range]);
+        }
+    }
+
+    #[test]
+    fn blocks_are_numbered_from_the_base() {
+        for (cluster, prefix, index, block) in [
+            ("127.123.0.0/16", 24, 15, "127.123.15.0/24"),
+            ("192.168.5.219/28", 32, 5, "192.168.5.213/32"),
+            ("2001:db8:1234::/48", 64, 15, "2001:db8:1234:f::/64"),
+            ("2001:db8:85a3::/50", 63, 6425, "2001:db8:85a3:3232::/63"),
+            ("2001:db8:1234:ff00::/56", 72, 6425, "2001:db8:1234:ff19:1900::/72"),
+            ("2001:db8:1234:0:1234::/80", 96, 15, "2001:db8:1234:0:1234:f::/96"),
+            ("::/120", 128, 1, "::1/128"),
+        ] {
+            let layout = set(cluster, prefix).layout();
+            assert_eq!((layout.block(index), layout.touched(cidr(block))), (cidr(block), index..index + 1));
+        }
+    }
+
+    #[test]
+    fn a_prefix_must_fit_and_only_ipv6_limits_the_number_of_blocks() {
+        let refusal = |cluster, prefix| CidrSet::new(cidr(cluster), prefix).err();
+        assert_eq!(refusal("beef:1234::/32", 49), Some(ConfigError::TooBig(cidr("beef:1234::/32"), 49)));
+        for (cluster, prefix) in [("10.0.0.0/16", 15), ("10.0.0.0/16", 33), ("fd00::/120", 129)] {
+            assert_eq!(refusal(cluster, prefix), Some(ConfigError::DoesNotFit(cidr(cluster), prefix)));
+        }
+        assert_eq!(allocate(&mut set("127.0.0.0/8", 32), 2), ["127.0.0.0/32", "127.0.0.1/32"]);
+    }
+
+    #[test]
+    fn occupying_marks_every_block_that_is_touched_and_no_other() {
+        for (cluster, prefix, range, blocks) in [
+            ("127.0.0.0/8", 16, "127.0.0.0/8", 0..256),
+            ("127.0.0.0/8", 16, "127.0.0.0/2", 0..256),
+            ("127.0.0.0/8", 16, "127.0.0.0/16", 0..1),
+            ("127.0.0.0/7", 18, "127.0.0.0/15", 1024..1032),
+            ("2001:beef:7f00::/39", 48, "2001:beef:7f00::/47", 256..258),
+            ("10.0.0.0/22", 24, "10.0.1.128/25", 1..2),
+            ("10.0.0.0/22", 24, "10.1.0.0/24", 0..0),
+            ("10.0.0.0/22", 24, "fd00::/64", 0..0),
+        ] {
+            let mut set = set(cluster, prefix);
+            set.occupy(cidr(range));
+            assert!((0..set.size()).filter(|&index| set.is_used(index)).eq(blocks.clone()), "{range}");
+            assert_eq!(set.layout().round_up(cidr(range)).is_none(), blocks.is_empty(), "{range}");
+        }
+    }
+
+    #[test]
+    fn the_count_follows_real_changes_only() {
+        let mut set = set("10.42.0.0/16", 24);
+        for (range, used) in [("5.0/24", 1), ("9.0/24", 2), ("8.0/22", 5), ("9.0/24", 5)] {
+            set.occupy(cidr(&format!("10.42.{range}")));
+            assert_eq!(set.used(), used);
+        }
+        for (range, used) in [("9.0/24", 4), ("9.0/24", 4), ("4.0/22", 3)] {
+            set.release(cidr(&format!("10.42.{range}")));
+            assert_eq!(set.used(), used);
+        }
+        assert_eq!(allocate(&mut set, 300).len(), 253);
+        set.release(cidr("10.42.1.7/32"));
+        assert_eq!(allocate(&mut set, 2), ["10.42.1.0/24"]);
+    }
+
+    #[test]
+    fn a_second_round_has_the_order_of_the_first() {
+        let mut set = set("10.0.0.0/16", 24);
+        let first = allocate(&mut set, 300);
+        first.iter().for_each(|block| set.release(cidr(block)));
+        assert_eq!((first.len(), &allocate(&mut set, 300)), (256, &first));
+        set.release(cidr("10.0.0.0/16"));
+        set.occupy(cidr("10.0.128.0/17"));
+        assert_eq!(allocate(&mut set, 300), first[..128]);
+    }
+
+    #[test]
+    fn a_reservation_costs_only_the_blocks_inside() {
+        for (range, free) in
+            [("10.0.255.0/24", 256), ("10.2.0.0/24", 256), ("10.1.0.0/24", 255), ("10.1.255.0/24", 255)]
+        {
+            let mut set = set("10.1.0.0/16", 24);
+            set.occupy(cidr(range));
+            let blocks = allocate(&mut set, 300);
+            assert!(blocks.len() == free && !blocks.contains(&range.to_owned()), "{range}");
+        }
+    }
+
+    #[test]
+    fn a_released_block_waits_until_the_cursor_comes_round() {
+        let mut set = set("10.0.0.0/22", 24);
+        allocate(&mut set, 2);
+        set.release(cidr("10.0.0.0/24"));
+        assert_eq!(allocate(&mut set, 4), ["10.0.2.0/24", "10.0.3.0/24", "10.0.0.0/24"]);
+    }
+}

@@ -226,3 +226,36 @@ fn request(method: Method, path: &str, query: &[(&str, &str)]) -> Request {
 fn segment(text: &str) -> Option<String> {
     (!matches!(text, "" | "." | "..")).then(|| escape_segment(text).to_string())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_provider_id_has_three_parts_and_stays_within_its_path() {
+        let path = |id| Address::parse(id, None).map(|address| address.instance);
+        assert_eq!(path("gce://p.1/us-central1-f/n").unwrap(), "/projects/p.1/zones/us-central1-f/instances/n");
+        assert_eq!(path("gce://a:p/%2e/n?x#y.internal").unwrap(), "/projects/a:p/zones/%252e/instances/n%3Fx%23y");
+        for id in
+            ["", "gce:/p/z/n", "aws://p/z/n", "gce://p/z/n/", "gce://p//n", "gce://p/n", "gce://../z/n", "gce://p/z/.n"]
+        {
+            assert!(path(id).is_err(), "{id}");
+        }
+        assert!(Address::parse("gce:///z/n", Some("other")).is_err());
+    }
+
+    #[test]
+    fn an_interface_gives_its_aliases_and_then_its_ipv6_range() {
+        let ranges = |interfaces| {
+            let instance: Instance = serde_json::from_value(json!({"networkInterfaces": interfaces})).unwrap();
+            Vec::from_iter(instance.pod_ranges("").unwrap().iter().map(IpNet::to_string))
+        };
+        let both = json!({"aliasIpRanges": [{"ipCidrRange": "10.11.1.0/24"}], "ipv6Address": "2001:2d00::1:0:0"});
+        let access = |kind| json!({"ipv6AccessType": kind, "ipv6AccessConfigs": [{"externalIpv6": "fd01::"}, {"externalIpv6": "fd02::9"}]});
+        assert_eq!(
+            ranges(json!([both, access("INTERNAL"), access("EXTERNAL")])),
+            ["10.11.1.0/24", "2001:2d00::1:0:0/112", "fd02::/112"]
+        );
+        assert_eq!(ranges(json!([])), [""; 0]);
+    }
+}

@@ -131,3 +131,46 @@ impl Ledger {
         inside.chain(supernets.flat_map(move |around| from(around).take_while(move |(claim, _)| *claim == around)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Of any size from twice the cluster range to a quarter of a block.
+    fn any_range() -> impl Strategy<Value = IpNet> {
+        (0..16_u8, any::<u8>(), 20..=26_u8)
+            .prop_map(|(c, d, bits)| IpNet::new_assert([10, 0, c, d].into(), bits).trunc())
+    }
+
+    proptest! {
+        #[test]
+        fn a_block_is_used_exactly_if_a_claim_or_a_reservation_touches_it(
+            reserved in prop::collection::vec(any_range(), 0..2),
+            steps in prop::collection::vec((0..4, "[a-d]", "[12]", any_range()), 0..40),
+        ) {
+            let empty = || CidrSet::new("10.0.0.0/21".parse().unwrap(), 24).unwrap();
+            let mut ledger = Ledger::new(&Env::new(), vec![empty()], &reserved);
+            for (step, name, uid, range) in steps {
+                let key = ObjectKey::from(&*name);
+                match step {
+                    0 => drop(ledger.close(&key)),
+                    1 => drop(ledger.settle(&key, &uid, &[range])),
+                    _ => {
+                        ledger.settle(&key, &uid, &[]);
+                        for block in ledger.allocate(&key, |_| true).unwrap_or_default() {
+                            let others = ledger.accounts.iter().filter(|(other, _)| **other != key);
+                            let mut taken = others.flat_map(|(_, account)| &account.claims).chain(&reserved);
+                            prop_assert!(!taken.any(|&taken| overlap(taken, block)));
+                        }
+                    }
+                }
+                let mut expected = empty();
+                ledger.accounts.values().flat_map(|it| &it.claims).chain(&reserved).for_each(|&it| expected.occupy(it));
+                let is_free = |set: &CidrSet, c| set.next_free(|it| it.addr() == std::net::IpAddr::from([10, 0, c, 0])).is_some();
+                prop_assert!((0..8).all(|c| is_free(&expected, c) == is_free(&ledger.sets[0].0, c)));
+            }
+        }
+    }
+}

@@ -175,3 +175,44 @@ impl<T: Transport> Transport for DefaultCredentials<T> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use http::{Method, StatusCode};
+
+    use super::*;
+
+    /// Has a token for the right scope, and answers a request with its `Authorization`.
+    struct StandIn;
+
+    impl TokenProvider for StandIn {
+        fn token<'a: 'd, 'b: 'd, 'c: 'd, 'd>(
+            &'a self,
+            scopes: &'b [&'c str],
+        ) -> BoxFuture<'d, Result<Arc<gcp_auth::Token>, gcp_auth::Error>> {
+            assert_eq!(scopes, [SCOPE]);
+            Box::pin(async {
+                Ok(Arc::new(serde_json::from_str(r#"{"access_token": "t", "expires_in": 60}"#).unwrap()))
+            })
+        }
+
+        fn project_id<'a: 'b, 'b>(&'a self) -> BoxFuture<'b, Result<Arc<str>, gcp_auth::Error>> {
+            unreachable!("the project is the provider id's")
+        }
+    }
+
+    impl Transport for StandIn {
+        fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
+            Box::pin(
+                async move { Ok(Response::whole(StatusCode::OK, request.headers[AUTHORIZATION].as_bytes().to_vec())) },
+            )
+        }
+    }
+
+    #[tokio::test]
+    async fn a_providers_token_is_sent_as_a_bearer_token() {
+        let transport = DefaultCredentials { http: StandIn, provider: OnceCell::from(Arc::new(StandIn) as Arc<_>) };
+        let response = transport.send(Request::new(Method::GET, "/")).await.unwrap();
+        assert_eq!(response.bytes(100).await.unwrap(), "Bearer t");
+    }
+}
