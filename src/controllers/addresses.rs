@@ -87,7 +87,7 @@ impl FromStr for DualStack {
 
 impl fmt::Display for DualStack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&Vec::from_iter(self.iter().map(IpNet::to_string)).join(","))
+        f.write_str(&self.iter().map(IpNet::to_string).collect::<Vec<_>>().join(","))
     }
 }
 

@@ -11,9 +11,9 @@ mod demo;
 mod harness;
 mod informer;
 mod kubeconfig;
-mod node_manager;
 mod node_ipam;
 mod node_ipam_cloud;
+mod node_manager;
 mod nodelink;
 #[path = "../fakes/ovs.rs"]
 mod ovs;

@@ -293,7 +293,7 @@ impl Transport for Gate {
             }
             None => not_found(&request),
             Some(path) => {
-                request.path = path.to_owned();
+                request.path = path.into();
                 return self.0.send(request);
             }
         };

@@ -79,7 +79,7 @@ impl Cluster {
     pub fn ranges(&self, name: &str) -> String {
         let node = self.node(name);
         let ranges = node["spec"]["podCIDRs"].as_array().into_iter().flatten();
-        Vec::from_iter(ranges.map(|range| range.as_str().unwrap())).join(",")
+        ranges.map(|range| range.as_str().unwrap()).collect::<Vec<_>>().join(",")
     }
 
     /// Spoils every write whose path ends like this.
@@ -426,6 +426,6 @@ fn bad_configuration_is_refused_with_the_flag_and_the_cause() {
     ] {
         let ranges = format!("--cluster-cidr={ranges}");
         let flags = ["--allocate-node-cidrs", &ranges].into_iter().chain(more.split_whitespace());
-        assert_refused(&Vec::from_iter(flags), expected);
+        assert_refused(&flags.collect::<Vec<_>>(), expected);
     }
 }

@@ -211,7 +211,7 @@ async fn a_stale_fingerprint_is_read_again_and_a_failed_operation_is_a_failure()
     cloud.compute.race_next_update();
     let _running = cloud.start().await;
     cloud.join_pair("a").await;
-    assert_eq!(Vec::from_iter(cloud.calls("PATCH").iter().take(2).map(|it| it.status.unwrap())), [412, 200]);
+    assert_eq!(cloud.calls("PATCH").iter().take(2).map(|it| it.status.unwrap()).collect::<Vec<_>>(), [412, 200]);
     pass(10).await;
     assert_eq!(cloud.network_unavailable("a"), Value::Null);
     cloud.compute.remove_instance(&id("no-node"));
@@ -322,7 +322,7 @@ async fn all_operations_together_are_polled_five_times_a_second() {
     (0..8).for_each(|n| cloud.add_pair(&format!("n{n}"), &[], &[]));
     let _running = cloud.start().await;
     pass(5).await;
-    let polls = Vec::from_iter(cloud.calls("POST").iter().map(|poll| poll.at.as_millis()));
+    let polls = cloud.calls("POST").iter().map(|poll| poll.at.as_millis()).collect::<Vec<_>>();
     assert_eq!(polls, [1000, 1000, 1000, 1000, 1000, 1200, 1400, 1600]);
 }
 

@@ -242,7 +242,9 @@ mod tests {
     fn a_second_round_has_the_order_of_the_first() {
         let mut set = set("10.0.0.0/16", 24);
         let first = allocate(&mut set, 300);
-        first.iter().for_each(|block| set.release(cidr(block)));
+        for block in &first {
+            set.release(cidr(block));
+        }
         assert_eq!((first.len(), &allocate(&mut set, 300)), (256, &first));
         set.release(cidr("10.0.0.0/16"));
         set.occupy(cidr("10.0.128.0/17"));

@@ -52,7 +52,7 @@ enum Step {
     Allocate,
     AddAlias(IpNet),
     CopyAlias(IpNet),
-    InStep,
+    Agree,
     Mismatch {
         range: IpNet,
         alias: IpNet,
@@ -110,7 +110,7 @@ impl<C: Cloud> Controller for CloudAllocator<C> {
                 })?;
                 self.write_range(&node, alias).await?;
             }
-            Step::InStep => {}
+            Step::Agree => {}
             Step::Mismatch { range, alias } => {
                 // Pods may be using either, so a person must choose.
                 let problem = format!("the Node has the range {range}, but its instance has the alias {alias}");
@@ -207,7 +207,7 @@ impl<C: Cloud> CloudAllocator<C> {
 
 fn decide(mode: Allocator, range: Option<IpNet>, alias: Option<IpNet>) -> Step {
     match (mode, range, alias) {
-        (_, Some(range), Some(alias)) if range == alias => Step::InStep,
+        (_, Some(range), Some(alias)) if range == alias => Step::Agree,
         (_, Some(range), Some(alias)) => Step::Mismatch { range, alias },
         (Allocator::FromCluster, None, None) => Step::Allocate,
         (Allocator::FromCluster, Some(range), None) => Step::AddAlias(range),

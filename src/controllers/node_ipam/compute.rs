@@ -248,7 +248,7 @@ mod tests {
     fn an_interface_gives_its_aliases_and_then_its_ipv6_range() {
         let ranges = |interfaces| {
             let instance: Instance = serde_json::from_value(json!({"networkInterfaces": interfaces})).unwrap();
-            Vec::from_iter(instance.pod_ranges("").unwrap().iter().map(IpNet::to_string))
+            instance.pod_ranges("").unwrap().iter().map(IpNet::to_string).collect::<Vec<_>>()
         };
         let both = json!({"aliasIpRanges": [{"ipCidrRange": "10.11.1.0/24"}], "ipv6Address": "2001:2d00::1:0:0"});
         let access = |kind| json!({"ipv6AccessType": kind, "ipv6AccessConfigs": [{"externalIpv6": "fd01::"}, {"externalIpv6": "fd02::9"}]});

@@ -69,7 +69,9 @@ impl Config {
     /// Whether it can work, as far as that can be told without a cluster.
     pub fn check(&self) -> Result<(), ConfigError> {
         for mut set in self.sets()? {
-            self.reserved().iter().for_each(|&range| set.occupy(range));
+            for &range in self.reserved() {
+                set.occupy(range);
+            }
             if self.allocator != Allocator::Range && set.used() == set.size() {
                 return Err(ConfigError::NothingLeft(set.layout().cluster));
             }

@@ -43,7 +43,9 @@ impl Ledger {
         };
         let (sets, (accounts, by_address)) = (sets.into_iter().map(with_metrics).collect(), Default::default());
         let mut ledger = Self { sets, reserved: reserved.to_vec(), accounts, by_address };
-        reserved.iter().for_each(|&range| ledger.occupy(range));
+        for &range in reserved {
+            ledger.occupy(range);
+        }
         ledger
     }
 
@@ -51,20 +53,28 @@ impl Ledger {
     pub fn settle(&mut self, key: &ObjectKey, uid: &str, shown: &[IpNet]) -> Vec<IpNet> {
         let account = self.accounts.entry(key.clone()).or_default();
         if account.uid == uid && (shown.is_empty() || account.claims == shown) {
-            account.pending.retain(|_| shown.is_empty());
+            if !shown.is_empty() {
+                account.pending.clear();
+            }
             return Vec::new();
         }
         let mut ended = std::mem::replace(account, Account { uid: uid.to_owned(), ..Account::default() }).claims;
-        shown.iter().for_each(|&range| self.claim(key, range));
+        for &range in shown {
+            self.claim(key, range);
+        }
         ended.retain(|range| !shown.contains(range));
-        ended.iter().for_each(|&range| self.release(key, range));
+        for &range in &ended {
+            self.release(key, range);
+        }
         ended
     }
 
     /// Takes note that no Node has this name. Returns the claims that ended.
     pub fn close(&mut self, key: &ObjectKey) -> Vec<IpNet> {
         let ended = self.accounts.remove(key).unwrap_or_default().claims;
-        ended.iter().for_each(|&range| self.release(key, range));
+        for &range in &ended {
+            self.release(key, range);
+        }
         ended
     }
 
@@ -82,7 +92,9 @@ impl Ledger {
             metrics.searched(free.skipped);
         }
         let blocks: Vec<_> = found.iter().map(|free| free.block).collect();
-        blocks.iter().for_each(|&block| self.claim(key, block));
+        for &block in &blocks {
+            self.claim(key, block);
+        }
         self.accounts.entry(key.clone()).or_default().pending.clone_from(&blocks);
         Ok(blocks)
     }
@@ -118,7 +130,9 @@ impl Ledger {
             let others: Vec<_> = self.overlapping(blocks).map(|(other, _)| other).chain(reserved).copied().collect();
             let (set, metrics) = &mut self.sets[position];
             set.release(blocks);
-            others.into_iter().for_each(|other| set.occupy(other));
+            for other in others {
+                set.occupy(other);
+            }
             metrics.report(set);
         }
     }

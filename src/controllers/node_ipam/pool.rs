@@ -60,7 +60,7 @@ impl Pool {
         context.ready().await;
         let (nodes, mut ledger) = (informer.lister(), Ledger::new(context.env(), sets, config.reserved()));
         for node in nodes.list() {
-            ledger.settle(&node.key(), node.identity().uid, &Vec::from_iter(node.ranges()));
+            ledger.settle(&node.key(), node.identity().uid, &node.ranges().collect::<Vec<_>>());
         }
         let (ledger, waiting, queue, context) = (Mutex::new(ledger), Mutex::default(), queue.clone(), context.clone());
         Ok(Self { api, nodes, by_block, layouts, ledger, waiting, queue, context })
@@ -71,15 +71,16 @@ impl Pool {
         let node = self.nodes.get(key);
         let ended = match &node {
             // A terminating Node keeps its ranges: its Pods still run.
-            Some(node) => self.ledger.lock().settle(key, node.identity().uid, &Vec::from_iter(node.ranges())),
+            Some(node) => self.ledger.lock().settle(key, node.identity().uid, &node.ranges().collect::<Vec<_>>()),
             None => self.ledger.lock().close(key),
         };
         self.waiting.lock().remove(key);
         if !ended.is_empty() {
             self.context.note(format_args!("took back {} from Node {key}", list(&ended)));
-            // It may be deep in its backoff, or dropped.
-            let next = self.waiting.lock().pop_first();
-            next.into_iter().for_each(|next| self.queue.add(next));
+            // A Node that waits for a block may be deep in its backoff, or dropped.
+            if let Some(next) = self.waiting.lock().pop_first() {
+                self.queue.add(next);
+            }
         }
         node.filter(|node| !node.is_terminating())
     }
@@ -135,7 +136,7 @@ pub(super) fn key_unless_heartbeat(event: &Event<Node>) -> Option<ObjectKey> {
 }
 
 pub(super) fn list(ranges: &[IpNet]) -> String {
-    Vec::from_iter(ranges.iter().map(IpNet::to_string)).join(" and ")
+    ranges.iter().map(IpNet::to_string).collect::<Vec<_>>().join(" and ")
 }
 
 fn filed_under(layouts: &[Layout], range: IpNet) -> Option<String> {

@@ -88,6 +88,6 @@ impl RangeAllocator {
 
 /// The version keeps the patch off a later Node of the same name, for which these blocks are not held.
 fn assignment(node: &Node, blocks: &[IpNet]) -> Patch {
-    let blocks = Vec::from_iter(blocks.iter().map(IpNet::to_string));
+    let blocks: Vec<_> = blocks.iter().map(IpNet::to_string).collect();
     Patch::strategic(json!({"spec": {"podCIDR": blocks.first(), "podCIDRs": blocks}})).if_unchanged(node)
 }
