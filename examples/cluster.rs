@@ -1,0 +1,37 @@
+//! A real control plane on loopback to play with, until Ctrl-C. `make cluster` runs this.
+
+use kubeloop::{manager::termination, testing::ControlPlane};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let (stopped, plane) = (termination(), ControlPlane::start().await?);
+    let folder = |name: &str| format!("{}/testdata/{name}", env!("CARGO_MANIFEST_DIR"));
+    for arguments in [
+        &["create", "-f", &folder("crds")][..],
+        &["wait", "--for=condition=Established", "--timeout=60s", "-f", &folder("crds")],
+        &["create", "-f", &folder("samples.yaml")],
+    ] {
+        let output = plane.kubectl().args(arguments).output()?;
+        if !output.status.success() {
+            return Err(format!("kubectl {}: {}", arguments[0], String::from_utf8_lossy(&output.stderr)).into());
+        }
+    }
+    println!(
+        "The control plane is up. In another terminal:
+
+  export KUBECONFIG='{}'
+  alias kubectl='{}'
+  cargo run -- --allocate-node-cidrs --cluster-cidr=10.244.0.0/16 -v=4 &
+  kubectl get nodes --show-labels
+  kubectl get nodes -o custom-columns=NAME:.metadata.name,CIDR:.spec.podCIDR
+  kubectl label node worker-1 role-       # and watch nodelink put it back
+  cargo run --example operator &
+  kubectl describe website hello
+
+It has no kubelet and no scheduler, so no Pod runs. Ctrl-C deletes it.",
+        plane.kubeconfig().display(),
+        plane.binary("kubectl").display(),
+    );
+    stopped.await;
+    Ok(())
+}

@@ -1,0 +1,26 @@
+# The custom resource of examples/operator.rs.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: websites.example.com
+spec:
+  group: example.com
+  names: {kind: Website, plural: websites}
+  scope: Namespaced
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      schema:
+        openAPIV3Schema:
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [image]
+              properties:
+                image: {type: string}
+                replicas: {type: integer, format: int32, minimum: 0, default: 1}
+            status: {type: object, x-kubernetes-preserve-unknown-fields: true}
