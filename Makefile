@@ -1,4 +1,4 @@
-.PHONY: demo test lint e2e fixtures sim conformance fuzz
+.PHONY: demo test lint e2e fixtures sim conformance fuzz cluster soak
 
 # Needs Rust alone.
 demo:
@@ -15,6 +15,7 @@ lint:
 
 # Needs etcd and kube-apiserver, from KUBEBUILDER_ASSETS or fetched on first use, and Open vSwitch.
 e2e:
+	cargo build --locked --examples
 	cargo test --locked --test e2e -- --test-threads=2
 
 # Records the fixtures in testdata/ again. Without KUBELOOP_FIXTURES, the same tests only check that they replay.
@@ -35,3 +36,11 @@ conformance:
 # A minute of mutated input for each parser, within 1 GiB of address space.
 fuzz:
 	cargo test --locked --test fuzz --config 'target."cfg(unix)".runner = "prlimit --as=1073741824"' --config 'env.FUZZ_SECONDS = "60"' -- --test-threads=1 --nocapture
+
+# A control plane with sample objects, to play with.
+cluster:
+	cargo run --locked --quiet --example cluster
+
+# Ten minutes of churn on a real server.
+soak:
+	KUBELOOP_SOAK_SECONDS=600 cargo test --locked --test e2e soak -- --nocapture

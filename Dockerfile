@@ -1,0 +1,13 @@
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN cargo build --locked --release --bin controller-manager
+
+FROM debian:bookworm-slim
+# ovs-ofctl is for pod-route, and the certificates are for the cloud modes of node-ipam.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates openvswitch-common \
+    && rm -rf /var/lib/apt/lists/*
+COPY --from=build /src/target/release/controller-manager /usr/local/bin/
+USER 65532:65532
+ENTRYPOINT ["controller-manager"]
