@@ -11,9 +11,9 @@ use crate::{support::trace::Workers, workqueue::Trigger};
 pub(super) struct Scripted<C: Controller> {
     worker: Arc<Worker<C>>,
     count: usize,
-    /// Keys whose last sync stood for several adds. In the recorded run, a worker may have taken the key between two
-    /// of them, and so have synced it once more.
-    merged: Mutex<BTreeMap<String, C::Key>>,
+    /// How many adds of each key were merged away. In the recorded run, a worker may have taken the key between any
+    /// two of them, and so have synced it that much more often.
+    merged: Mutex<BTreeMap<String, (C::Key, usize)>>,
 }
 
 impl<C: Controller> Scripted<C> {
@@ -26,14 +26,15 @@ impl<C: Controller> Workers for Scripted<C> {
     fn start(&self, name: &str) -> bool {
         let (queue, mut merged) = (&self.worker.queue, self.merged.lock());
         let take = || queue.take(|key| key.to_string() == name);
-        let spare = merged.remove(name);
         let again = || {
-            queue.add_because(spare?, Trigger::Resync.into());
+            let (key, left) = merged.get_mut(name).filter(|(_, left)| *left > 0)?;
+            *left -= 1;
+            queue.add_because(key.clone(), Trigger::Resync.into());
             take()
         };
         let Some(item) = take().or_else(again) else { return false };
-        if item.causes().is_some_and(|causes| causes.count > 1) {
-            merged.insert(name.to_owned(), item.key().clone());
+        if let Some(causes) = item.causes().filter(|causes| causes.count > 1) {
+            merged.entry(name.to_owned()).or_insert((item.key().clone(), 0)).1 += causes.count - 1;
         }
         let worker = self.worker.clone();
         self.worker.tasks.spawn_graceful(queue.name(), async move { worker.process(item).await }.map(Ok));

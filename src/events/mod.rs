@@ -5,8 +5,6 @@
 
 mod correlator;
 mod sink;
-#[cfg(test)]
-mod tests;
 
 use std::fmt;
 

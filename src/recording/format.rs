@@ -249,6 +249,16 @@ impl Recording {
         &self.header
     }
 
+    /// How many entries follow the header.
+    pub fn len(&self) -> usize {
+        self.lines.len()
+    }
+
+    /// Whether it has only its header.
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty()
+    }
+
     /// Whether it ends before the process began to stop, as after `kill -9`.
     pub fn is_cut_short(&self) -> bool {
         self.ending().is_none()
@@ -307,6 +317,11 @@ fn parse_entry(mut value: Value, ids: &mut BTreeSet<u64>) -> Result<(Duration, E
         }
         (_, Some(id)) if !ids.contains(&id) => Err(format!("no earlier request has id {id}")),
         (Entry::Reply { status: status @ (..100 | 1000..), .. }, _) => Err(format!("{status} is not an HTTP status")),
-        _ => Ok((Duration::from_secs_f64(at), entry)),
+        _ => Ok((whole_milliseconds(Duration::from_secs_f64(at)), entry)),
     }
+}
+
+/// tokio rounds each sleep up to a millisecond, so the errors of floating point would add up over a long file.
+fn whole_milliseconds(duration: Duration) -> Duration {
+    Duration::from_secs(duration.as_secs()) + Duration::from_millis(((duration.subsec_micros() + 500) / 1000).into())
 }

@@ -1,5 +1,8 @@
 //! The log on standard error.
 
+use std::collections::BTreeSet;
+
+use parking_lot::Mutex;
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
@@ -16,6 +19,11 @@ pub fn start(flags: &ObservationFlags) {
         LogFormat::Json => lines.json().flatten_event(true).with_current_span(false).boxed(),
     };
     tracing_subscriber::registry().with(lines).with(filter).init();
-    // Whoever catches a panic reports it, with its controller and key, and not once for each retry.
-    std::panic::set_hook(Box::new(|panic| tracing::debug!(%panic)));
+    // A sync that panics does so on each retry. Its failures are logged with their key; the place needs telling once.
+    let seen = Mutex::new(BTreeSet::new());
+    std::panic::set_hook(Box::new(move |panic| {
+        if seen.lock().insert(panic.location().map(ToString::to_string)) {
+            tracing::error!(%panic);
+        }
+    }));
 }

@@ -18,6 +18,9 @@ use crate::{
 const DEMO: &[u8] = include_bytes!("../../../testdata/demo.jsonl");
 
 pub fn replay(file: &Path, output: &OutputFlags) -> Result<(), Exit> {
+    if output.html.as_ref().is_some_and(|page| page.canonicalize().ok() == file.canonicalize().ok() && file.exists()) {
+        return Err(Exit::flag("html", "that would replace the recording itself"));
+    }
     play(&file.display().to_string(), Recording::open(file), output, false)
 }
 
@@ -48,6 +51,10 @@ fn play(
     }
     if narrate || output.explain {
         print(if output.explain { report.explain() } else { report.narrate() } + "\n")?;
+    }
+    if let Some(path) = &output.html {
+        let written = std::fs::write(path, report.html(name));
+        written.map_err(|error| Exit::flag("html", format_args!("cannot write {}: {error}", path.display())))?;
     }
     print(format!("{report}\n"))?;
     if report.is_same() { Ok(()) } else { Err(Exit::Failure(format!("the writes differ from those in {name}"))) }

@@ -1,8 +1,7 @@
 //! Walks through a recording line by line, and makes each thing happen in its turn.
 //!
-//! tokio's paused clock moves only when every task is waiting. So sleeping for a millisecond between two lines lets
-//! the first take its whole effect. No gap is ever shorter than it was in the recording, so every timer that had
-//! fired by then has fired here too.
+//! After each line it waits until the runtime has nothing left to do, so that the line has had its whole effect. No gap
+//! is ever shorter than it was in the recording, so every timer that had fired by then has fired here too.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,7 +10,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::report::{Made, Moment, Report};
@@ -36,6 +38,8 @@ type SyncName = (String, String);
 pub(super) struct Director {
     pub player: Arc<Player>,
     pub stop: CancellationToken,
+    /// Fires whenever the runtime is about to wait.
+    idle: Arc<Notify>,
     recording: Recording,
     journal: Arc<Journal>,
     leading: Signal<Option<bool>>,
@@ -56,7 +60,7 @@ struct Pages {
 }
 
 impl Director {
-    pub fn new(recording: Recording, trace: bool) -> Arc<Self> {
+    pub fn new(recording: Recording, trace: bool, idle: Arc<Notify>) -> Arc<Self> {
         let journal = Arc::new(Journal(Mutex::new(Pages { moments: trace.then(Vec::new), ..Pages::default() })));
         let notes = journal.clone();
         let player = Arc::new(Player::new(&recording, move |verdict| notes.requested(verdict)));
@@ -70,7 +74,7 @@ impl Director {
             leading.set(Some(true));
         }
         let (stop, workers) = Default::default();
-        Arc::new(Self { player, stop, recording, journal, leading, workers, last_syncs })
+        Arc::new(Self { player, stop, idle, recording, journal, leading, workers, last_syncs })
     }
 
     pub fn journal(&self) -> Arc<Journal> {
@@ -80,9 +84,12 @@ impl Director {
     pub async fn direct(&self) {
         let (mut before, mut checked, mut neglected) = (Duration::ZERO, Duration::ZERO, BTreeSet::new());
         for Line { number, at, entry } in &self.recording.lines {
-            sleep(TICK).await;
+            self.idle.notified().await;
             self.journal.0.lock().now = (*number, *at);
-            sleep(at.saturating_sub(before).saturating_sub(TICK)).await;
+            if *at > before {
+                sleep(at.saturating_sub(before)).await;
+                self.idle.notified().await;
+            }
             if at.saturating_sub(checked) >= SYNC_PATIENCE {
                 let still = self.neglected(*number);
                 self.start_all(still.intersection(&neglected)).await;
@@ -104,7 +111,7 @@ impl Director {
                 answer => self.player.play(answer),
             }
         }
-        sleep(TICK).await;
+        self.idle.notified().await;
         self.stop.cancel();
     }
 
@@ -112,6 +119,7 @@ impl Director {
         let (mut pause, mut waited) = (TICK, Duration::ZERO);
         while !self.start(queue, key) && waited < SYNC_PATIENCE {
             sleep(pause).await;
+            self.idle.notified().await;
             (pause, waited) = (pause * 2, waited + pause);
         }
     }
@@ -120,7 +128,7 @@ impl Director {
     async fn start_all(&self, syncs: impl Iterator<Item = &SyncName>) {
         for (queue, key) in syncs {
             self.start(queue, key);
-            sleep(TICK).await;
+            self.idle.notified().await;
         }
     }
 

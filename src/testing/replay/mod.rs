@@ -2,12 +2,14 @@
 
 mod director;
 mod narration;
+mod page;
 mod report;
 
 use std::sync::Arc;
 
 use director::Director;
 pub use report::{Difference, Report};
+use tokio::sync::Notify;
 
 use crate::{Env, client::Client, manager::Manager, recording::Recording};
 
@@ -50,15 +52,19 @@ impl Replay {
     ///
     /// If `build` panics, or if the system cannot start a thread.
     pub fn run(self, build: impl FnOnce(Client) -> Manager + Send) -> Report {
-        let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        let replay = || runtime().expect("a runtime without I/O needs no resources").block_on(self.play(build));
+        let replay = || {
+            let (idle, mut runtime) = (Arc::new(Notify::new()), tokio::runtime::Builder::new_current_thread());
+            let parking = idle.clone();
+            runtime.enable_time().start_paused(true).on_thread_park(move || parking.notify_waiters());
+            runtime.build().expect("a runtime without I/O needs no resources").block_on(self.play(build, idle))
+        };
         // On its own thread, so that it can be called from an async test too.
         std::thread::scope(|scope| scope.spawn(replay).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
-    async fn play(self, build: impl FnOnce(Client) -> Manager) -> Report {
+    async fn play(self, build: impl FnOnce(Client) -> Manager, idle: Arc<Notify>) -> Report {
         let header = self.recording.header().clone();
-        let director = Director::new(self.recording, self.trace);
+        let director = Director::new(self.recording, self.trace, idle);
         let mut env = Env::simulated(header.started(), 0);
         env.observer = Some(director.journal());
         env.schedule = Some(director.clone());
