@@ -200,6 +200,13 @@ impl Process {
         eventually("rest", async || Some(busy().await).filter(|&busy| busy > 0.0).map_or(Ok(()), Err)).await;
     }
 
+    /// Its resident memory, without the program's own code.
+    #[cfg(target_os = "linux")]
+    pub fn heap_kilobytes(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+    }
+
     /// Sends a signal, such as `STOP`.
     pub fn signal(&self, name: &str) {
         let kill = Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, &self.child.id().to_string()]).status();

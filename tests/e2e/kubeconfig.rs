@@ -1,7 +1,7 @@
 //! kubectl is the judge: with each form of kubeconfig, both it and we ask the server who we are, and must agree.
 
 mod judge;
-mod proxy;
+pub mod proxy;
 
 use std::fs;
 

@@ -78,3 +78,31 @@ async fn fixture_of_linking_in_either_order_for_both_apis() {
             .await;
     }
 }
+
+#[tokio::test]
+async fn fixture_of_an_ambiguous_match_that_kubectl_describes() {
+    let (cluster, machines) = (Cluster::start().await, MachineApi::OpenShift.resource());
+    cluster.install("machines", std::slice::from_ref(&machines)).await;
+    for name in ["new", "old"] {
+        cluster.create(&machines, machine(name, "10.0.0.1")).await;
+    }
+    let note =
+        "Two Machines have a Node's address. nodelink warns and backs off, and links the Node once one is deleted.";
+    let story = async |process: &mut Process| {
+        process.ready().await;
+        cluster.create(&nodes(), node("worker-1", "10.0.0.1")).await;
+        process.wait_for_log("retry=3").await;
+        let described = async || {
+            Some(cluster.kubectl(&["describe", "node", "worker-1"])).filter(|text| text.contains("AmbiguousMachine"))
+        };
+        let described = eventually("the event", async || described().await.ok_or(())).await;
+        assert!(
+            described.contains("nodelink  more than one Machine matches this Node: default/new, default/old"),
+            "{described}"
+        );
+
+        cluster.api(&machines).delete("old", &kubeloop::client::DeleteOptions::default()).await.unwrap();
+        cluster.wait_for(&nodes(), "worker-1", "/metadata/labels/role", json!("gpu")).await;
+    };
+    cluster.record("nodelink-ambiguous", note, cluster.command(&[]), story).await;
+}

@@ -1,9 +1,12 @@
 //! Scenarios that need nothing but Rust: paused time, no sockets.
+mod command_line;
 #[path = "../fakes/compute.rs"]
 mod compute;
 #[path = "../contract/mod.rs"]
 mod contract;
 mod demo;
+mod election;
+mod events;
 mod harness;
 mod memory_server;
 mod node_ipam;
@@ -11,6 +14,9 @@ mod node_ipam_cloud;
 mod node_manager;
 mod nodelink;
 mod pod_route;
+mod recordings;
 mod service_cidr;
 #[path = "../fakes/switch.rs"]
 mod switch;
+mod toy;
+mod worker_loop;

@@ -326,6 +326,7 @@ async fn a_watch_that_echoes_late_causes_no_second_write() {
 fn the_recorded_fixtures_replay() {
     assert_fixture_replays("nodelink");
     assert_fixture_replays("nodelink-v1alpha1");
+    assert_fixture_replays("nodelink-ambiguous");
 }
 
 #[test]

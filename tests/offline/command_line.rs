@@ -1,0 +1,55 @@
+use crate::harness::*;
+
+fn said(arguments: &[&str]) -> (Option<i32>, String) {
+    let output = controller_manager(arguments);
+    (output.status.code(), String::from_utf8(output.stdout).unwrap() + &String::from_utf8_lossy(&output.stderr))
+}
+
+#[test]
+fn bad_usage_exits_2_and_names_the_flag() {
+    for (flags, expected) in [
+        (&["--controllers=nodelnik"][..], "--controllers: there is no \"nodelnik\"; there are nodelink"),
+        (&["--controllers", "-nodelink,*"], "--controllers: that leaves no controller"),
+        (&["--leader-elect=maybe"], "--leader-elect"),
+        (&["--leader-elect-lease-duration=15"], "with its unit"),
+        (&["--leader-elect-renew-deadline=1m30s", "-v=4"], "lease duration must be longer than the renew deadline"),
+        (&["--kube-api-qps=0"], "--kube-api-qps"),
+        (&["--kubeconfig=/nonexistent/config"], "/nonexistent/config"),
+        (&["replay", "/nonexistent/run.jsonl"], "/nonexistent/run.jsonl: No such file"),
+    ] {
+        assert_refused(flags, expected);
+    }
+}
+
+#[test]
+fn a_replay_that_differs_exits_1_with_a_diff() {
+    let edited = tempfile::NamedTempFile::new().unwrap();
+    let recording = std::fs::read_to_string("testdata/format-1.jsonl").unwrap();
+    let edit = |line: &str| {
+        if line.contains(r#""method":"PATCH""#) {
+            line.replace(r#""role":"gpu""#, r#""role":"cpu""#)
+        } else {
+            line.into()
+        }
+    };
+    std::fs::write(&edited, recording.lines().map(edit).collect::<Vec<_>>().join("\n")).unwrap();
+    let (status, text) = said(&["replay", edited.path().to_str().unwrap()]);
+    assert!(status == Some(1) && text.contains("-        \"role\": \"cpu\"\n+        \"role\": \"gpu\""), "{text}");
+}
+
+#[test]
+fn explain_tells_every_stage() {
+    let (status, text) = said(&["replay", "testdata/format-1.jsonl", "--explain"]);
+    assert_eq!(status, Some(0));
+    for stage in ["frame", "fifo", "store", "handler", "add", "sync", "write", "backoff", "delay", "done"] {
+        assert!(text.lines().any(|line| line.split_whitespace().nth(1) == Some(stage)), "no {stage} in {text}");
+    }
+}
+
+#[test]
+fn completions_know_the_flags() {
+    for shell in ["bash", "zsh", "fish"] {
+        let (status, script) = said(&["completions", shell]);
+        assert!(status == Some(0) && script.contains("machine-namespace"), "{shell}");
+    }
+}

@@ -1,0 +1,221 @@
+use std::{future::pending, time::Duration};
+
+use kubeloop::{
+    ObjectKey,
+    client::{Client, Request, Resource},
+    controllers::Context,
+    k8s_openapi::api::coordination::v1::Lease,
+    manager::{LeaderElection, Manager},
+    testing::{Fault, Faulty, MemoryServer},
+};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use crate::{harness::*, toy::*};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn elected(client: Client, identity: &str) -> Manager {
+    Manager::new(client).leader_election(LeaderElection::new("default", "lock").identity(identity))
+}
+
+async fn candidate(client: Client, identity: &'static str) -> Running {
+    Running::start(toy(elected(client, identity), 1, move |turn| turn.label(identity))).await
+}
+
+fn leases() -> Resource {
+    Resource::of::<Lease>()
+}
+
+fn lease(server: &MemoryServer) -> Value {
+    server.get(&leases(), ObjectKey::new("default", "lock")).unwrap()["spec"].clone()
+}
+
+fn is_lease(request: &Request) -> bool {
+    request.path.contains("/leases")
+}
+
+/// How long it takes until `identity` holds the lease.
+async fn time_until_held_by(server: &MemoryServer, identity: &str) -> Duration {
+    let start = Instant::now();
+    while lease(server)["holderIdentity"] != identity {
+        assert!(start.elapsed() < 600 * SECOND, "{identity} never led");
+        tokio::time::sleep(SECOND / 10).await;
+    }
+    start.elapsed()
+}
+
+#[test]
+fn timings_that_could_make_two_leaders_are_refused() {
+    let accepts = |[lease, renew, retry]: [u32; 3]| {
+        LeaderElection::new("a", "b").timing(lease * SECOND, renew * SECOND, retry * SECOND).is_ok()
+    };
+    assert_eq!(
+        [[15, 10, 2], [10, 10, 2], [15, 6, 5], [15, 10, 0], [0, 0, 0]].map(accepts),
+        [true, false, false, false, false]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_first_candidate_creates_the_lease_lists_once_and_renews_without_reading() {
+    let server = MemoryServer::new();
+    let _a = candidate(server.client(), "a").await;
+    pass(5).await;
+    let expected = json!({
+        "holderIdentity": "a", "leaseDurationSeconds": 15, "leaseTransitions": 0,
+        "acquireTime": "2026-01-01T00:00:00.000000Z", "renewTime": "2026-01-01T00:00:04.000000Z",
+    });
+    assert_eq!((lease(&server), events(&server)), (expected, vec!["Normal LeaderElection".into()]));
+    let (of_lease, others): (Vec<_>, Vec<_>) =
+        server.requests().into_iter().partition(|request| request.path.contains("/leases"));
+    assert_eq!(
+        of_lease.iter().map(|request| request.method.as_str()).collect::<Vec<_>>(),
+        ["GET", "POST", "PATCH", "PATCH"]
+    );
+    assert_eq!(gaps(&of_lease), [0, 2000, 2000]);
+    assert_eq!(others.iter().filter(|request| request.path.contains("/nodes")).count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_keeps_a_warm_cache_writes_nothing_and_takes_over_right_after_a_release() {
+    let server = MemoryServer::new();
+    let (client_a, client_b) = (server.client(), server.client());
+    let (a, _b) = (candidate(client_a.clone(), "a").await, candidate(client_b.clone(), "b").await);
+    add_node(&server, "first");
+    pass(600).await;
+    let leads =
+        |client: &Client| client.env().render_metrics().contains("leader_election_master_status{name=\"lock\"} 1");
+    assert_eq!((server.open_watches().len(), leads(&client_a), leads(&client_b)), (2, true, false));
+    let reads: Vec<_> =
+        server.requests().into_iter().filter(|it| it.path.contains("/leases/") && it.method == "GET").collect();
+    assert!(gaps(&reads[1..]).iter().all(|gap| (2000..=4401).contains(gap)));
+
+    a.stop().await.unwrap();
+    let released = lease(&server);
+    assert_eq!(
+        [&released["holderIdentity"], &released["leaseDurationSeconds"], &released["leaseTransitions"]],
+        [&json!(""), &json!(1), &json!(0)]
+    );
+    add_node(&server, "second");
+    assert!(time_until_held_by(&server, "b").await <= SECOND * 45 / 10);
+    settle().await;
+    assert_eq!([label_of(&server, "first"), label_of(&server, "second")], [Some("a".into()), Some("b".into())]);
+    assert_eq!(lease(&server)["leaseTransitions"], 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_candidate_waits_out_the_records_duration_by_its_own_clock_whatever_the_metadata_does() {
+    let server = MemoryServer::new();
+    let spec = json!({"holderIdentity": "gone", "leaseDurationSeconds": 60, "renewTime": "2001-01-01T00:00:00.000000Z", "strategy": "x"});
+    server.create(&leases(), json!({"metadata": {"name": "lock"}, "spec": spec}));
+    let _a = candidate(server.client(), "a").await;
+    pass(40).await;
+    server.patch(&leases(), "lock", json!({"metadata": {"labels": {"a": "b"}}}));
+    assert!((19 * SECOND..25 * SECOND).contains(&time_until_held_by(&server, "a").await));
+    assert_eq!(lease(&server)["strategy"], "x");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restarted_holder_leads_again_at_once() {
+    let server = MemoryServer::new();
+    drop(candidate(server.client(), "a").await);
+    pass(1).await;
+    add_node(&server, "n");
+    let _again = candidate(server.client(), "a").await;
+    assert_eq!((label_of(&server, "n"), &lease(&server)["leaseTransitions"]), (Some("a".into()), &json!(0)));
+    assert_eq!(lease(&server)["acquireTime"], "2026-01-01T00:00:00.000000Z");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_that_cannot_renew_stops_at_the_deadline_and_leaves_the_lease_to_run_out() {
+    for fault in [Fault::Status(500), Fault::Hang] {
+        let server = MemoryServer::new();
+        let a = candidate(server.client(), "a").await;
+        server.inject(move |request| is_lease(request).then_some(fault));
+        pass(9).await;
+        assert!(!a.has_ended());
+        pass(2).await;
+        settle().await;
+        assert!(a.failure().await.to_string().contains("not renewed in time"));
+        assert_eq!(lease(&server)["holderIdentity"], "a");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_that_finds_another_holder_stops_at_once_and_does_not_release() {
+    let server = MemoryServer::new();
+    let a = candidate(server.client(), "a").await;
+    server.patch(&leases(), "lock", json!({"spec": {"holderIdentity": "usurper"}}));
+    pass(3).await;
+    assert_eq!(a.failure().await.to_string(), "leader election: lost the lease default/lock to usurper");
+    assert_eq!(lease(&server)["holderIdentity"], "usurper");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_release_goes_by_what_the_server_says_now() {
+    let server = MemoryServer::new();
+    let a = candidate(server.client(), "a").await;
+    server.patch(&leases(), "lock", json!({"spec": {"holderIdentity": "usurper"}}));
+    a.stop().await.unwrap();
+    assert_eq!(lease(&server)["holderIdentity"], "usurper");
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_write_of_an_elected_controller_passes_unless_it_leads_not_even_to_a_back_end() {
+    let server = MemoryServer::new();
+    server.serve_backend("cloud", kubeloop::testing::WatchFixture::parse("anything that answers", "").unwrap());
+    let (tell, told) = tokio::sync::oneshot::channel();
+    let manager = elected(server.client(), "a").controller("c", |context: Context| async move {
+        _ = tell.send(context.client().clone());
+        pending().await
+    });
+    let a = Running::start(manager).await;
+    let client = told.await.unwrap();
+    let send = async |method| client.call("cloud", Request::new(method, "/api/v1/nodes/n")).await.is_ok();
+    assert!(send(http::Method::DELETE).await);
+
+    // The clock jumps and no other task has run yet, as when a frozen process wakes.
+    let mut jump = std::pin::pin!(tokio::time::advance(10 * SECOND));
+    _ = futures_util::FutureExt::now_or_never(&mut jump);
+    assert!(!a.has_ended());
+    assert_eq!((send(http::Method::DELETE).await, send(http::Method::GET).await), (false, true));
+    pass(2).await;
+    assert!(a.failure().await.to_string().contains("not renewed in time"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_lease_is_renewed_until_the_last_sync_has_ended() {
+    let server = MemoryServer::new();
+    add_node(&server, "n");
+    let slow = |turn: Turn| async {
+        pass(18).await;
+        turn.label("a").await
+    };
+    let a = Running::start(toy(elected(server.client(), "a"), 1, slow)).await;
+    let _b = candidate(server.client(), "b").await;
+    a.stop().await.unwrap();
+    assert_eq!((label_of(&server, "n"), &lease(&server)["holderIdentity"]), (Some("a".into()), &json!("")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_leader_does_not_act_on_what_its_lagging_watch_shows() {
+    let server = MemoryServer::new();
+    add_node(&server, "n");
+    let link = Faulty::new(server.clone());
+    link.inject(|request| (request.is_write() && !is_lease(request)).then_some(Fault::Delay(SECOND)));
+    let a = candidate(Client::from_transport(link), "a").await;
+    server.delay_watches(3600 * SECOND);
+    let _b = candidate(server.client(), "b").await;
+    a.stop().await.unwrap();
+    time_until_held_by(&server, "b").await;
+    server.delay_watches(Duration::ZERO);
+    pass(10).await;
+    assert_eq!(label_of(&server, "n"), Some("a".into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn unelected_controllers_take_no_lease() {
+    let server = MemoryServer::new();
+    let _running = Running::start(elected(server.client(), "a").unelected_controller("c", |_| pending())).await;
+    assert_eq!(server.requests(), []);
+}

@@ -1,0 +1,233 @@
+use std::time::Duration;
+
+use kubeloop::{
+    client::{Client, Patch, Resource},
+    informer::{InformerFactory, InformerOptions},
+    k8s_openapi::api::core::v1::{Node, Secret},
+    manager::{LeaderElection, Manager},
+    recording::{Header, Origin, Recorder, Recording},
+    testing::{Fault, MemoryServer, Replay, Report, WatchFixture},
+};
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::json;
+
+use crate::{harness::*, toy::*};
+
+const FORMAT_1: &str = "testdata/format-1.jsonl";
+
+async fn record(server: &MemoryServer, run: impl AsyncFnOnce(Client)) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.jsonl");
+    let recorder = Recorder::create(&path, Header::new(Origin::Generated)).unwrap();
+    run(recorder.record(server.client())).await;
+    recorder.finish().unwrap();
+    std::fs::read_to_string(path).unwrap()
+}
+
+/// Eight workers number the Nodes in the order in which they reach them, so every write depends on that order.
+fn numberer(client: Client) -> Manager {
+    let next = std::sync::Arc::new(std::sync::atomic::AtomicU32::new(0));
+    toy(Manager::new(client), 8, move |turn| {
+        let number = next.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        async move { turn.label(&number.to_string()).await }
+    })
+}
+
+/// A run under leader election, with slow, refused and lost writes, and a watch that breaks.
+async fn stormy_recording() -> String {
+    let (server, mut random) = (MemoryServer::new(), fastrand::Rng::with_seed(1));
+    server.inject(move |request| {
+        let delay = Fault::DelayReply(Duration::from_millis(random.u64(0..40)));
+        let faults = [Fault::Status(500), Fault::LoseReply, Fault::RetryAfter(1), delay, delay, delay];
+        request.path.contains("/nodes/").then(|| faults[random.usize(..faults.len())])
+    });
+    record(&server, async |client| {
+        let running = Running::start(numberer(client).leader_election(LeaderElection::new("default", "lock"))).await;
+        for n in 0..30 {
+            add_node(&server, &format!("n{}", n * 7 % 30));
+            tokio::time::sleep(Duration::from_millis(n % 4)).await;
+            if n == 15 {
+                server.close_watches();
+                add_node(&server, "in-the-gap");
+                server.compact();
+            }
+        }
+        pass(30).await;
+        running.stop().await.unwrap();
+    })
+    .await
+}
+
+fn replay(text: &str, build: impl FnOnce(Client) -> Manager + Send) -> Report {
+    Replay::new(Recording::parse("test", text).unwrap()).run(build)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stormy_run_with_many_workers_replays_in_its_order_without_the_lease() {
+    let text = stormy_recording().await;
+    let report = replay(&text, numberer);
+    report.assert_same();
+    assert_eq!(report.same_writes(), text.matches(r#""method":"PATCH""#).count());
+    assert!(report.same_writes() > 31 && !text.contains("leases") && text.contains(r#""is":"leading""#));
+    assert_eq!(text, stormy_recording().await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_recording_cut_at_any_point_replays_up_to_the_cut() {
+    let text = stormy_recording().await;
+    for cut in (text.find('\n').unwrap()..text.find(r#""is":"stop""#).unwrap()).step_by(text.len() / 25) {
+        let report = replay(&text[..cut], numberer);
+        assert!(report.is_same() && report.to_string().contains("cut short"), "at {cut}: {report}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn missing_extra_and_different_writes_are_shown_as_diffs() {
+    let server = MemoryServer::new();
+    ["a", "b", "c"].into_iter().for_each(|name| add_node(&server, name));
+    let labeler = |values: [Option<&'static str>; 3]| {
+        move |client| {
+            toy(Manager::new(client), 1, move |turn| async move {
+                let Some(value) = values[usize::from(turn.key.name().as_bytes()[0] - b'a')] else { return Ok(()) };
+                turn.label(value).await
+            })
+        }
+    };
+    let run = async |client| Running::start(labeler([Some("x"), Some("x"), None])(client)).await.stop().await.unwrap();
+    let text = record(&server, run).await;
+
+    let report = replay(&text, labeler([None, Some("y"), Some("z")])).to_string();
+    for expected in [
+        "missing PATCH /api/v1/nodes/a\n",
+        "different PATCH /api/v1/nodes/b\n",
+        "-        \"by\": \"x\"\n+        \"by\": \"y\"\n",
+        "extra PATCH /api/v1/nodes/c\n",
+        "Differences: 3. Writes as recorded: 0.",
+    ] {
+        assert!(report.contains(expected), "{expected} is not in {report}");
+    }
+
+    let without = |kinds: &[&str]| {
+        let kept = text.lines().filter(|line| !kinds.iter().any(|kind| line.contains(kind)));
+        kept.collect::<Vec<_>>().join("\n").replace("generated", "edited")
+    };
+    let never_synced = replay(&without(&[r#""key":"c""#]), labeler([Some("x"); 3]));
+    assert_eq!(never_synced.differences()[0].subject, "PATCH /api/v1/nodes/c");
+    let by_hand = replay(&without(&[r#""is":"sync""#, r#""is":"done""#]), labeler([Some("x"), Some("x"), None]));
+    assert_eq!((by_hand.is_same(), by_hand.same_writes()), (true, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_value_of_a_secret_is_written_however_it_travels() {
+    const VALUE: &str = "aHVudGVyMg==";
+    let server = MemoryServer::new();
+    let text = record(&server, async |client| {
+        let secrets = client.api::<Secret>().namespace("default");
+        let factory = InformerFactory::new(InformerOptions::default());
+        factory.informer(&secrets);
+        factory.start();
+        let metadata = json!({"name": "s", "annotations": {"last-applied": format!("{{\"data\":\"{VALUE}\"}}")}});
+        secrets.create(&json!({"metadata": metadata, "data": {"password": VALUE}})).await.unwrap();
+        secrets.patch("s", &Patch::merge(json!({"data": {"other": VALUE}}))).await.unwrap();
+        secrets.patch("s", &Patch::json(json!([{"op": "add", "path": "/data/third", "value": VALUE}]))).await.unwrap();
+        _ = secrets.patch("s", &Patch::merge(json!({"stringData": {"plain": VALUE}}))).await;
+        secrets.list(&kubeloop::client::ListOptions::default()).await.unwrap();
+        let nested = json!({"metadata": {"name": "n"}, "spec": {"template": {"kind": "Secret", "data": {"a": VALUE}}}});
+        client.api_at::<kubeloop::DynamicObject>(Resource::of::<Node>()).create(&nested).await.unwrap();
+        assert!(factory.wait_for_cache_sync().await);
+    })
+    .await;
+    assert!(
+        !text.contains(VALUE) && text.contains(r#""password":"cmVkYWN0ZWQ=""#) && text.contains(r#""is":"frame""#),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_broken_recording_is_refused_with_its_line_and_cause() {
+    let header = r#"{"kubeloopRecording":1,"origin":"edited"}"#;
+    let request = r#"{"is":"request","id":1,"method":"GET","path":"/"}"#;
+    for (text, expected) in [
+        (String::new(), "f: it has no header line"),
+        ("apiVersion: v1".into(), "f:1: it is not JSON"),
+        (r#"{"kubeloopRecording":2}"#.into(), "f:1: it has format 2, which needs a newer kubeloop"),
+        (r#"{"type":"ADDED","object":{}}"#.into(), "f:1: it is a plain watch stream"),
+        (format!("{header}\n\n{{\"is\":\"end\",\"id\":1\n{request}"), "f:3: it is not JSON"),
+        (format!("{header}\n{}", r#"{"is":"end","id":9}"#), "f:2: no earlier request has id 9"),
+        (format!("{header}\n{request}\n{request}"), "f:3: there is already a request with id 1"),
+        (format!("{header}\n{}", request.replace("path", "pth")), "f:2: unknown field `pth`"),
+        (format!("{header}\n{}", r#"{"at":1e300,"is":"leading"}"#), "f:2: `at` must be a number of seconds"),
+        (format!("{header}\n{}", "[".repeat(100_000)), "f:2: it is not JSON: recursion limit"),
+    ] {
+        let error = Recording::parse("f", text).unwrap_err().to_string();
+        assert!(error.starts_with(expected), "{error}");
+    }
+}
+
+#[test]
+fn a_recording_reads_the_same_however_an_editor_saved_it() {
+    let text = std::fs::read_to_string(FORMAT_1).unwrap();
+    let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for variant in [text.replace('\n', "\r\n").into_bytes(), format!("\u{feff}{}", text.trim_end()).into_bytes(), utf16]
+    {
+        assert_eq!(Recording::parse("f", variant), Recording::parse("f", &text));
+    }
+}
+
+#[test]
+fn the_format_1_recording_opens_whole_and_replays() {
+    let recording = Recording::open(FORMAT_1).unwrap();
+    let entries = std::fs::read_to_string(FORMAT_1).unwrap().lines().count() - 1;
+    assert_eq!((recording.len(), recording.is_cut_short()), (entries, false));
+    assert_fixture_replays("format-1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_stream_or_kubectls_output_feeds_an_informer() {
+    let frame = |kind, name| json!({"type": kind, "object": {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "resourceVersion": "5"}}});
+    let frames = [frame("ADDED", "a"), frame("ADDED", "b"), frame("DELETED", "a")];
+    for (text, streaming) in
+        [(frames.clone().map(|it| format!("{it}\n")), true), (frames.map(|it| format!("{it:#}\n")), false)]
+    {
+        let client = WatchFixture::parse("f", text.concat()).unwrap().client();
+        let factory = InformerFactory::new(InformerOptions::default().streaming(streaming));
+        let informer = factory.informer(&client.api::<Node>());
+        let (tell, heard) = std::sync::mpsc::channel();
+        informer.add_handler(move |event| tell.send(event.key().to_string()).unwrap()).unwrap();
+        factory.start();
+        pass(3600).await;
+        assert_eq!((heard.try_iter().collect::<String>(), informer.lister().keys()), ("aba".into(), vec!["b".into()]));
+    }
+    let error = WatchFixture::parse("f", "\n{\"kind\": \"Node\"}").unwrap_err().to_string();
+    assert!(error.starts_with("f:2:") && error.contains("--output-watch-events"), "{error}");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 48, failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_mangled_recording_is_refused_or_replayed_and_never_panics(
+        edits in prop::collection::vec((0..3u8, any::<prop::sample::Index>(), any::<prop::sample::Index>()), 1..4),
+    ) {
+        let mut lines: Vec<_> = std::fs::read_to_string(FORMAT_1).unwrap().lines().map(str::to_owned).collect();
+        for (edit, one, other) in edits {
+            let (line, another) = (one.index(lines.len()), other.index(lines.len()));
+            match edit {
+                0 => lines.swap(line, another),
+                1 => drop(lines.remove(line)),
+                _ => {
+                    let at = lines[line].floor_char_boundary(other.index(lines[line].len()));
+                    lines[line].remove(at);
+                }
+            }
+        }
+        match Recording::parse("f", lines.join("\n")) {
+            Err(error) => prop_assert!(error.to_string().starts_with("f:")),
+            Ok(recording) => {
+                use kubeloop::controllers::nodelink;
+                let manager = |client| Manager::new(client).controller("nodelink", |it| nodelink::run(it, nodelink::Config::default()));
+                prop_assert!(Replay::new(recording).run(manager).failure().is_none());
+            }
+        }
+    }
+}

@@ -1,0 +1,174 @@
+use std::{future::pending, sync::Arc, time::Duration};
+
+use kubeloop::{
+    DynamicObject,
+    client::Resource,
+    controllers::{Context, SyncError},
+    k8s_openapi::api::core::v1::Node,
+    manager::Manager,
+    testing::{Fault, MemoryServer},
+};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::{harness::*, toy::*};
+
+fn with_nodes(names: &[&str]) -> MemoryServer {
+    let server = MemoryServer::new();
+    names.iter().for_each(|name| add_node(&server, name));
+    server
+}
+
+/// The milliseconds at which one key is synced in 301 s, if the nth sync ends as `outcome(n)` says.
+async fn sync_times(outcome: fn(usize) -> Result<(), SyncError>) -> (Vec<u128>, String) {
+    let (client, times, start) = (with_nodes(&["a"]).client(), Arc::new(Mutex::new(Vec::new())), Instant::now());
+    let seen = times.clone();
+    let running = Running::start(toy(Manager::new(client.clone()), 1, move |_| {
+        seen.lock().push(start.elapsed().as_millis());
+        let count = seen.lock().len();
+        async move { outcome(count) }
+    }))
+    .await;
+    pass(301).await;
+    let metrics = client.env().render_metrics();
+    running.stop().await.unwrap();
+    (times.lock().clone(), metrics)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_is_dropped_after_max_retries_and_starts_afresh_at_the_resync() {
+    let (times, metrics) = sync_times(|_| Err("no".into())).await;
+    assert_eq!(times, [0, 5, 15, 35, 300_000, 300_005, 300_015, 300_035]);
+    assert!(metrics.contains("kubeloop_dropped_keys_total{name=\"toy\"} 2\n"), "{metrics}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_success_resets_the_backoff() {
+    let (times, _) = sync_times(|n| if [1, 2, 4].contains(&n) { Err("no".into()) } else { Ok(()) }).await;
+    assert_eq!(times, [0, 5, 15, 300_000, 300_005]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_permanent_failure_is_not_retried() {
+    assert_eq!(sync_times(|_| Err(SyncError::permanent("never"))).await.0, [0, 300_000]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_fails_its_key_and_the_worker_goes_on() {
+    assert_eq!(sync_times(|n| if n == 1 { panic!("boom") } else { Ok(()) }).await.0, [0, 5, 300_000]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fatal_failure_stops_the_manager() {
+    let manager = toy(Manager::new(with_nodes(&["a"]).client()), 1, |_| async { Err(SyncError::fatal("enough")) });
+    assert_eq!(Running::start(manager).await.failure().await.to_string(), "toy: enough");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_handler_or_a_failed_set_up_stops_the_manager() {
+    let manager = Manager::new(with_nodes(&["a"]).client()).controller("c", |context: Context| async move {
+        context.informer(&context.api::<Node>()).add_handler(|_| panic!("boom"))?;
+        context.ready().await;
+        pending().await
+    });
+    assert_eq!(Running::start(manager).await.failure().await.to_string(), "informer nodes: a handler panicked: boom");
+
+    let manager = Manager::new(MemoryServer::new().client()).controller("c", |_| async { Err("bad idea".into()) });
+    assert_eq!(Running::start(manager).await.failure().await.to_string(), "c: bad idea");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_finishes_the_running_sync_and_starts_no_other() {
+    let server = with_nodes(&["a", "b"]);
+    let slow = |turn: Turn| async {
+        pass(5).await;
+        turn.label("x").await
+    };
+    let (running, start) = (Running::start(toy(Manager::new(server.client()), 1, slow)).await, Instant::now());
+    running.stop().await.unwrap();
+    assert_eq!((label_of(&server, "a"), label_of(&server, "b")), (Some("x".into()), None));
+    assert_eq!((start.elapsed().as_millis(), server.open_watches().len()), (4999, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sync_that_hangs_delays_the_stop_by_twenty_seconds() {
+    let running = Running::start(toy(Manager::new(with_nodes(&["a"]).client()), 1, |_| pending())).await;
+    let start = Instant::now();
+    running.stop().await.unwrap();
+    assert_eq!(start.elapsed(), Duration::from_secs(20));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_worker_starts_before_the_cache_and_a_stop_until_then_is_clean() {
+    let server = with_nodes(&["a"]);
+    server.inject(|request| (!request.is_write()).then_some(Fault::Hang));
+    let running = Running::start(toy(Manager::new(server.client()), 1, |turn| turn.label("x"))).await;
+    pass(60).await;
+    running.stop().await.unwrap();
+    assert_eq!(server.take_writes(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_missing_resource_holds_up_only_its_own_controller_and_mends() {
+    let (server, widgets) = (with_nodes(&["a"]), Resource::cluster("example.com/v1", "Widget", "widgets"));
+    let (started, resource) = (Arc::new(Mutex::new(false)), widgets.clone());
+    let flag = started.clone();
+    let manager = Manager::new(server.client()).controller("widgets", |context: Context| async move {
+        context.informer(&context.client().api_at::<DynamicObject>(resource));
+        context.ready().await;
+        *flag.lock() = true;
+        Ok(())
+    });
+    let _running = Running::start(toy(manager, 1, |turn| turn.label("x"))).await;
+    pass(600).await;
+    assert_eq!((label_of(&server, "a"), *started.lock()), (Some("x".into()), false));
+    server.serve(widgets);
+    pass(60).await;
+    assert!(*started.lock());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_overtakes_the_initial_list_which_still_finishes_under_constant_change() {
+    let server = MemoryServer::new();
+    (0..10_000).for_each(|n| add_node(&server, &format!("n{n:05}")));
+    let order = Arc::new(Mutex::new(Vec::new()));
+    let (seen, churn) = (order.clone(), server.clone());
+    let _running = Running::start(toy(Manager::new(server.client()).resync(Duration::ZERO), 1, move |turn| {
+        seen.lock().push(turn.key.to_string());
+        let count = seen.lock().len();
+        // From the hundredth sync on, there are changes to a Node at the far end.
+        if (100..40_000).contains(&count) && count % 20 == 0 {
+            churn.patch(&nodes(), "n09999", json!({"metadata": {"labels": {"n": count.to_string()}}}));
+        }
+        async { Ok(settle().await) }
+    }))
+    .await;
+    pass(60).await;
+    let order = order.lock();
+    assert!(order[100..103].contains(&"n09999".into()), "{:?}", &order[98..105]);
+    assert_eq!(order.iter().collect::<std::collections::BTreeSet<_>>().len(), 10_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_its_own_writes_keep_queueing_is_reported_and_one_that_others_queue_is_not() {
+    for (own_writes, expected) in [(true, 1), (false, 0)] {
+        let server = with_nodes(&["a"]);
+        let (client, other) = (server.client(), server.clone());
+        let _running = Running::start(toy(Manager::new(client.clone()), 1, move |turn| {
+            let other = other.clone();
+            async move {
+                pass(1).await;
+                turn.overwrite(&turn.context.env().now().as_second().to_string()).await?;
+                if !own_writes {
+                    other.patch(&nodes(), "a", json!({"metadata": {"labels": {"by": "someone"}}}));
+                }
+                Ok(settle().await)
+            }
+        }))
+        .await;
+        pass(30).await;
+        let line = format!("kubeloop_hot_loops_total{{name=\"toy\"}} {expected}\n");
+        assert!(client.env().render_metrics().contains(&line), "{own_writes}");
+    }
+}
