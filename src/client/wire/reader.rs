@@ -1,6 +1,6 @@
 //! Pieces of a body, wherever the network happened to cut it.
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, Bytes, BytesMut};
 use futures_util::StreamExt;
 
 use super::{MAX_OBJECT_BYTES, WireError};
@@ -10,11 +10,13 @@ pub(super) struct Reader {
     body: Body,
     /// What is left of the latest chunk.
     chunk: Bytes,
+    /// Where a piece that spans chunks is put together. Its memory is used again once that piece is dropped.
+    piece: BytesMut,
 }
 
 impl Reader {
     pub fn new(body: Body) -> Self {
-        Self { body: body.fuse().boxed(), chunk: Bytes::new() }
+        Self { body: body.fuse().boxed(), chunk: Bytes::new(), piece: BytesMut::new() }
     }
 
     /// The bytes at hand, without consuming them. Empty only at the end of the body.
@@ -33,22 +35,21 @@ impl Reader {
 
     /// Consumes bytes until `end_in` finds the end of the piece in a chunk. Copies only if the piece spans chunks.
     pub async fn take_until(&mut self, mut end_in: impl FnMut(&[u8]) -> Option<usize>) -> Result<Bytes, WireError> {
-        let mut piece = Vec::new();
         loop {
             if self.peek().await?.is_empty() {
                 return Err(WireError::Truncated);
             }
             let end = end_in(&self.chunk);
             let part = self.chunk.split_to(end.unwrap_or(self.chunk.len()));
-            if piece.len() + part.len() > MAX_OBJECT_BYTES {
+            if self.piece.len() + part.len() > MAX_OBJECT_BYTES {
                 return Err(WireError::TooLarge);
             }
-            if end.is_some() && piece.is_empty() {
+            if end.is_some() && self.piece.is_empty() {
                 return Ok(part);
             }
-            piece.extend_from_slice(&part);
+            self.piece.extend_from_slice(&part);
             if end.is_some() {
-                return Ok(piece.into());
+                return Ok(self.piece.split().freeze());
             }
         }
     }
