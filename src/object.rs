@@ -53,6 +53,9 @@ pub trait Object: DeserializeOwned + Send + Sync + 'static {
         let identity = self.identity();
         ObjectKey::new(identity.namespace, identity.name)
     }
+
+    /// Frees the spare capacity that decoding has left. An informer calls it once, before it caches the object.
+    fn shrink_to_fit(&mut self) {}
 }
 
 /// The four fields of `metadata` that the framework reads. Absent ones are empty.
@@ -99,10 +102,16 @@ pub trait Labeled: Object {
 
 impl<K> Object for K
 where
-    K: k8s_openapi::Metadata<Ty = ObjectMeta> + DeserializeOwned + Send + Sync + 'static,
+    K: k8s_openapi::Metadata<Ty = ObjectMeta> + Clone + DeserializeOwned + Send + Sync + 'static,
 {
     fn identity(&self) -> Identity<'_> {
         self.metadata().into()
+    }
+
+    fn shrink_to_fit(&mut self) {
+        // JSON does not say how long a list is, so each `Vec` has room for at least four of these large structs.
+        // A clone has room only for those that are there.
+        *self = self.clone();
     }
 }
 

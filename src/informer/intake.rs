@@ -48,7 +48,10 @@ impl<K: Object> Intake<K> {
             transform(&mut object);
         }
         let key = object.key();
-        let Some(packer) = &self.packer else { return Ok((key, object.into())) };
+        let Some(packer) = &self.packer else {
+            object.shrink_to_fit();
+            return Ok((key, object.into()));
+        };
         let index_values = self.cache.0.read().indexes.iter().map(|index| (index.function)(&object).into()).collect();
         let json = raw.json_text(self.api.collection().managed_fields);
         match packer.pack(&json, &object, self.transform.get(), index_values) {

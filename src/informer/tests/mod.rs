@@ -3,6 +3,7 @@
 mod bad_input;
 mod deltas;
 mod factory;
+mod footprint;
 mod handlers;
 mod indexer;
 mod lists;
