@@ -4,6 +4,7 @@ mod api_server;
 mod client;
 #[path = "../fakes/compute.rs"]
 mod compute;
+mod codecs;
 #[path = "../contract/mod.rs"]
 mod contract;
 mod control_plane;
