@@ -81,5 +81,8 @@ pub async fn apply_merges_conditions_by_type(scope: Scope) {
     assert_eq!(set("one", &[("A", "True")]).await, "A=True");
     assert_eq!(set("two", &[("B", "True")]).await, "A=True B=True");
     assert_eq!(set("one", &[("A", "False")]).await, "A=False B=True");
+    let stale = nodes.get(name).await.unwrap();
     assert_eq!(set("two", &[("C", "True")]).await, "A=False C=True");
+    let guarded = Patch::apply("one", conditions(&[("A", "True")])).force().if_unchanged(&stale);
+    assert_eq!(refusal(nodes.patch_status(name, &guarded).await), "409 Conflict");
 }

@@ -2,9 +2,9 @@
 
 mod api_server;
 mod client;
+mod codecs;
 #[path = "../fakes/compute.rs"]
 mod compute;
-mod codecs;
 #[path = "../contract/mod.rs"]
 mod contract;
 mod control_plane;

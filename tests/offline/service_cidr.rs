@@ -119,6 +119,20 @@ async fn it_is_created_in_canonical_text_marked_by_a_forced_apply_and_back_at_on
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_readiness_that_the_cache_has_not_seen_is_not_overwritten() {
+    let cluster = Cluster::holding(&[A, B]);
+    let _running = cluster.start(&[A, B]).await;
+    cluster.0.delay_watches(Duration::from_secs(2));
+    cluster.change(ready("Unknown", "Why")).await;
+    pass(1).await;
+    cluster.change(ready("False", "Why")).await;
+    pass(60).await;
+    let stored = cluster.0.get(&service_cidrs(), "kubernetes").unwrap();
+    assert_eq!((&stored["status"], cluster.steps()), (&ready("False", "Why")["status"], vec!["status"; 2]));
+    assert_eq!(events(&cluster.0), ["Warning Why"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn only_an_unknown_readiness_is_overwritten() {
     for (status, steps) in [("True", &[][..]), ("False", &[]), ("Perhaps", &[]), ("Unknown", &["status"])] {
         let cluster = Cluster::holding(&[A, B]);

@@ -138,8 +138,10 @@ impl DefaultServiceCidr {
                     }
                 }
             }
-            Step::MarkReady => match self.api.patch_status(OBJECT, &self.ready_patch()).await {
+            // The apply is forced, so only the version keeps it off a `Ready=False` or an object that we have not seen.
+            Step::MarkReady => match self.api.patch_status(OBJECT, &self.ready_patch().if_unchanged(stored)).await {
                 Ok(_) => self.context.note(format_args!("marked ServiceCIDR {OBJECT} as ready")),
+                Err(error) if error.is_conflict() => {}
                 Err(error) => self.events.warning(&about, WRITE_FAILED, format_args!("cannot mark it ready: {error}")),
             },
             Step::WarnInconsistent if self.inconsistent.trip(stored) => {
