@@ -96,7 +96,7 @@ impl Player {
                 Entry::Error { failure, message, .. } => slot.fail(TransportError::new(*failure, message)),
                 // If the client is still waiting in the replay, it must have been a deadline that ended its wait.
                 Entry::Abandon { .. } => {
-                    slot.fail(TransportError::new(Failure::Timeout, "the server did not answer in time"))
+                    slot.fail(TransportError::new(Failure::Timeout, "the server did not answer in time"));
                 }
                 _ => slot.frames = None,
             }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 /// How the title of a generated script starts.
 pub const GENERATED: &str = "# Generated from seed";
-const DIFFERENCES: &str = include_str!("../../docs/differences.md");
+const DIFFERENCES: &str = include_str!("../../docs/client-go.md");
 
 /// The part of kubeloop that one script exercises. Each mirrors a file in `hack/conformance`.
 pub trait Subject: Sized {
@@ -91,7 +91,7 @@ impl<'a> Script<'a> {
         on_paused_time::<S, _>(async |run| {
             for Step { line, client_go, differs } in &self.steps {
                 let expected = differs.as_ref().map_or(client_go, |(row, own)| {
-                    assert_eq!(DIFFERENCES.matches(row).count(), 1, "docs/differences.md must say once: {row}");
+                    assert_eq!(DIFFERENCES.matches(row).count(), 1, "docs/client-go.md must say once: {row}");
                     assert_ne!(own, client_go, "{}: `{line}` does not differ", self.title);
                     own
                 });

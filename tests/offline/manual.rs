@@ -8,7 +8,9 @@ use std::{
 use crate::harness::controller_manager;
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let folders = [".", "docs", "docs/guide", "docs/controllers"].into_iter().flat_map(|folder| std::fs::read_dir(folder).unwrap());
+    let folders = [".", "docs", "docs/guide", "docs/controllers"]
+        .into_iter()
+        .flat_map(|folder| std::fs::read_dir(folder).unwrap());
     let paths = folders.map(|entry| entry.unwrap().path()).filter(|path| path.extension().is_some_and(|it| it == "md"));
     paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }
@@ -37,8 +39,11 @@ fn the_output_that_is_shown_is_real() {
             let output = run(command);
             let mut rest = &output.lines().collect::<Vec<_>>()[..];
             for run in shown.split("…\n").map(|run| run.lines().collect::<Vec<_>>()).filter(|run| !run.is_empty()) {
-                let at = rest.windows(run.len()).position(|lines| lines.iter().zip(&run).all(|(line, part)| line.contains(part)));
-                rest = &rest[at.unwrap_or_else(|| panic!("{}: {run:#?} is not in\n{output}", path.display())) + run.len()..];
+                let at = rest
+                    .windows(run.len())
+                    .position(|lines| lines.iter().zip(&run).all(|(line, part)| line.contains(part)));
+                rest = &rest
+                    [at.unwrap_or_else(|| panic!("{}: {run:#?} is not in\n{output}", path.display())) + run.len()..];
                 checked += 1;
             }
         }
@@ -50,7 +55,11 @@ fn the_output_that_is_shown_is_real() {
 fn every_link_leads_somewhere() {
     for (path, text) in pages() {
         for target in text.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next()) {
-            assert!(target.starts_with("https://") || path.with_file_name(target).exists(), "{}: {target}", path.display());
+            assert!(
+                target.starts_with("https://") || path.with_file_name(target).exists(),
+                "{}: {target}",
+                path.display()
+            );
         }
     }
 }
@@ -59,7 +68,8 @@ fn every_link_leads_somewhere() {
 fn every_flag_is_documented() {
     let manual: String = pages().into_iter().map(|(_, text)| text).collect();
     let help = run("$ controller-manager --help");
-    let flags: Vec<_> = help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split([' ', '[']).next()).collect();
+    let flags: Vec<_> =
+        help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split([' ', '[']).next()).collect();
     assert!(flags.len() > 20, "{help}");
     for flag in flags {
         assert!(manual.contains(&format!("`--{flag}")), "--{flag}");

@@ -141,7 +141,10 @@ async fn a_change_overtakes_the_initial_list_which_still_finishes_under_constant
         if (100..40_000).contains(&count) && count % 20 == 0 {
             churn.patch(&nodes(), "n09999", json!({"metadata": {"labels": {"n": count.to_string()}}}));
         }
-        async { Ok(settle().await) }
+        async {
+            let _: () = settle().await;
+            Ok(())
+        }
     }))
     .await;
     pass(60).await;
@@ -163,7 +166,8 @@ async fn a_key_that_its_own_writes_keep_queueing_is_reported_and_one_that_others
                 if !own_writes {
                     other.patch(&nodes(), "a", json!({"metadata": {"labels": {"by": "someone"}}}));
                 }
-                Ok(settle().await)
+                let _: () = settle().await;
+                Ok(())
             }
         }))
         .await;

@@ -101,7 +101,7 @@ impl<const FLAW: u8> Scenario for Copies<FLAW> {
 
     fn invariant(&mut self, world: &World) -> Result<(), String> {
         let (name, value) = self.last;
-        ensure!(world.get(&maps(), name).unwrap()["data"]["from"] == value.to_string(), "a change was undone");
+        ensure!(world.get(&maps(), name).unwrap()["data"]["from"] == value, "a change was undone");
         Ok(())
     }
 

@@ -84,6 +84,7 @@ pub struct ConnectionFlags {
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Leader election")]
+#[expect(clippy::struct_field_names, reason = "each field is named after its flag")]
 pub struct ElectionFlags {
     /// Act only while holding a Lease. node-manager and pod-route act regardless
     #[arg(long, switch = true)]
