@@ -1,4 +1,4 @@
-.PHONY: demo test lint e2e fixtures sim conformance fuzz cluster soak
+.PHONY: demo test lint e2e fixtures sim conformance fuzz cluster soak bench
 
 # Needs Rust alone.
 demo:
@@ -44,3 +44,9 @@ cluster:
 # Ten minutes of churn on a real server.
 soak:
 	KUBELOOP_SOAK_SECONDS=600 cargo test --locked --test e2e soak -- --nocapture
+
+# Needs Linux, what `e2e` needs, and Go with client-go, fetched on first use. See docs/performance.md.
+bench:
+	cd benches && cargo build --release --target-dir ../target -p bench -p contender-kubeloop -p contender-kube-rs -p kubeloop
+	cd benches/client-go && ../../hack/with-client-go go build -o ../../target/release/contender-client-go .
+	target/release/bench $(BENCH)

@@ -1,0 +1,9 @@
+module kubeloop/benches/client-go
+
+go 1.25
+
+require (
+	k8s.io/api v0.32.3
+	k8s.io/apimachinery v0.32.3
+	k8s.io/client-go v0.32.3
+)
