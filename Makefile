@@ -25,7 +25,7 @@ fixtures:
 # Needs Rust alone. `make sim SEEDS=500..600` runs those seeds.
 SEEDS ?= 10000
 sim:
-	SEEDS=$(SEEDS) cargo test --locked --profile sim --test sim survives_faults -- --test-threads=1
+	SEEDS=$(SEEDS) cargo test --locked --profile sim --test sim survives_faults -- --skip kit:: --test-threads=1
 
 # Needs Go and client-go, fetched on first use. With UPDATE_CONFORMANCE=1, it stores client-go's answers anew.
 conformance:

@@ -15,7 +15,7 @@ use kubeloop::{
 };
 use serde_json::json;
 
-use crate::{ensure, name, simulate};
+use crate::{ensure, name, simulate, text};
 
 simulate!(Simulation::<Copies<SOUND>>::new());
 
@@ -101,7 +101,8 @@ impl<const FLAW: u8> Scenario for Copies<FLAW> {
 
     fn invariant(&mut self, world: &World) -> Result<(), String> {
         let (name, value) = self.last;
-        ensure!(world.get(&maps(), name).unwrap()["data"]["from"] == value, "a change was undone");
+        let map = world.get(&maps(), name).unwrap();
+        ensure!(text(&map["data"]["from"]).parse() == Ok(value), "a change was undone");
         Ok(())
     }
 
@@ -154,6 +155,11 @@ fn a_process_that_stops_by_itself_fails_the_run() {
 #[test]
 fn a_request_that_the_server_does_not_model_fails_the_run() {
     assert_caught::<ORPHANS>("MemoryServer does not model DELETE");
+}
+
+#[test]
+fn a_process_that_crashes_in_the_middle_of_a_sync_replays() {
+    crate::assert_repeats_and_replays(&Simulation::<Copies<SOUND>>::new().quiet(Duration::ZERO), [15]);
 }
 
 #[test]

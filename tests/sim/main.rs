@@ -2,8 +2,16 @@
 //!
 //! `cargo test` runs a few seeds of each. `SEEDS=10000` or `SEEDS=500..600` chooses others, as `make sim` does.
 
+#[path = "../fakes/compute.rs"]
+mod compute;
 mod kit;
+mod node_ipam;
+mod node_manager;
 mod nodelink;
+mod pod_route;
+mod service_cidr;
+#[path = "../fakes/switch.rs"]
+mod switch;
 
 use std::ops::Range;
 
@@ -23,14 +31,17 @@ fn seeds(by_default: u64) -> Range<u64> {
 }
 
 /// Runs each seed twice, and replays every process of it.
-fn assert_repeats_and_replays<S: Scenario>(simulation: &Simulation<S>) {
-    for seed in seeds(2) {
+fn assert_repeats_and_replays<S: Scenario>(simulation: &Simulation<S>, seeds: impl IntoIterator<Item = u64>) {
+    for seed in seeds {
         let trace = simulation.trace(seed);
         assert!(trace == simulation.trace(seed), "seed {seed} does not repeat");
         for (process, text) in &trace.recordings {
             let report = simulation.replay(seed, Replay::new(Recording::parse(process, text).unwrap()));
             if !report.is_same() {
-                let dir = format!("target/simulation/replay-{seed}");
+                let dir = format!(
+                    "target/simulation/replay-{}-{seed}",
+                    std::any::type_name::<S>().replace([':', '<', '>'], "-")
+                );
                 trace.save(&dir).unwrap();
                 panic!("{dir}/{process}.jsonl does not replay: {report}");
             }
@@ -48,7 +59,7 @@ macro_rules! simulate {
 
         #[test]
         fn repeats_and_replays() {
-            crate::assert_repeats_and_replays(&$simulation);
+            crate::assert_repeats_and_replays(&$simulation, crate::seeds(2));
         }
     };
 }

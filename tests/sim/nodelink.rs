@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{ensure, items, name, simulate, text};
 
-simulate!(Simulation::<Links>::new().quiet(Duration::from_secs(20)));
+simulate!(Simulation::<Links>::new().quiet(Duration::from_secs(20)).restart_at_rest());
 
 const NODES: [&str; 3] = ["n0", "n1", "n2"];
 const MACHINES: [&str; 3] = ["m0", "m1", "m2"];

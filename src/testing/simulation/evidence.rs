@@ -10,6 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 
+use super::process::Process;
 use crate::{
     client::Client,
     recording::{Header, Origin, Recorder},
@@ -43,11 +44,15 @@ pub struct Evidence {
     journal: String,
     /// The journal has the changes up to this version.
     version: u64,
-    recordings: Vec<(String, Buffer)>,
+    recordings: Vec<Buffer>,
 }
 
-#[derive(Clone, Default)]
-struct Buffer(Arc<Mutex<Vec<u8>>>);
+/// The file of one process's recording.
+#[derive(Clone)]
+struct Buffer {
+    process: Arc<Process>,
+    bytes: Arc<Mutex<Vec<u8>>>,
+}
 
 impl Evidence {
     pub fn new(seed: u64) -> Self {
@@ -65,22 +70,24 @@ impl Evidence {
         }
     }
 
-    pub fn record(&mut self, process: &str, client: Client) -> Client {
-        let (buffer, mut header) = (Buffer::default(), Header::new(Origin::Generated));
+    pub fn record(&mut self, process: &Arc<Process>, client: Client) -> Client {
+        let (buffer, mut header) =
+            (Buffer { process: process.clone(), bytes: Arc::default() }, Header::new(Origin::Generated));
         header.note = format!("process {process} of the simulation with seed {}", self.seed);
-        self.recordings.push((process.to_owned(), buffer.clone()));
+        self.recordings.push(buffer.clone());
         Recorder::new(buffer, header).record(client)
     }
 
     pub fn trace(&self, failure: Option<String>) -> Trace {
-        let text = |(name, buffer): &(String, Buffer)| (name.clone(), String::from_utf8_lossy(&buffer.0.lock()).into());
+        let text = |it: &Buffer| (it.process.name.clone(), String::from_utf8_lossy(&it.bytes.lock()).into());
         Trace { failure, journal: self.journal.clone(), recordings: self.recordings.iter().map(text).collect() }
     }
 }
 
 impl io::Write for Buffer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().write(bytes)
+        // Dropping its tasks would record their syncs as done. A process that is killed writes nothing more.
+        if self.process.has_crashed() { Ok(bytes.len()) } else { self.bytes.lock().write(bytes) }
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -47,13 +47,14 @@ struct Settings {
     settle: Duration,
     quiet: Duration,
     elected: bool,
+    restart_at_rest: bool,
 }
 
 impl<S: Scenario> Simulation<S> {
     /// A simulation whose times suit a controller with the default rate limiter and resync period.
     pub fn new() -> Self {
         let [trouble, settle, quiet] = [60, 240, 330].map(Duration::from_secs);
-        let settings = Settings { trouble, settle, quiet, elected: true };
+        let settings = Settings { trouble, settle, quiet, elected: true, restart_at_rest: false };
         Self { settings, evidence_dir: "target/simulation".into(), scenario: PhantomData }
     }
 
@@ -80,6 +81,13 @@ impl<S: Scenario> Simulation<S> {
     /// Otherwise a third of the runs are like that, a third elect their one process, and a third have two.
     pub fn unelected(mut self) -> Self {
         self.settings.elected = false;
+        self
+    }
+
+    /// Ends each run by restarting its processes. The new ones must find nothing to write, and must need as many tasks
+    /// and watches as the old ones had come to hold, which shows that those had leaked none.
+    pub fn restart_at_rest(mut self) -> Self {
+        self.settings.restart_at_rest = true;
         self
     }
 

@@ -12,7 +12,10 @@ use fastrand::Rng;
 use http::StatusCode;
 use k8s_openapi::api::coordination::v1::Lease;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::{
+    runtime::Handle,
+    time::{Instant, sleep, sleep_until},
+};
 
 use super::{
     Scenario, Settings, World,
@@ -30,6 +33,8 @@ use crate::{
 
 /// A run that makes more requests than this is in a loop. An ordinary one makes a few hundred.
 const MOST_REQUESTS: u32 = 100_000;
+/// Enough to stop, start again, take the lease and sync every key.
+const RESTART_TIME: Duration = Duration::from_secs(25);
 const SECOND: Duration = Duration::from_secs(1);
 
 pub struct Run<S> {
@@ -97,7 +102,13 @@ pub async fn run<S: Scenario>(settings: Settings, seed: u64, evidence: Option<Ar
     tokio::select! {
         biased;
         () = run.verdict.wait_until(Option::is_some) => {}
-        () = async { run.trouble().await; run.calm().await } => {}
+        () = async {
+            run.trouble().await;
+            run.calm().await;
+            if settings.restart_at_rest {
+                run.restart().await;
+            }
+        } => {}
     }
     run.end();
     for supervisor in supervisors {
@@ -164,6 +175,23 @@ impl<S: Scenario> Run<S> {
                 return self.note("converged and quiet");
             }
             sleep_until(next_look).await;
+        }
+    }
+
+    async fn restart(&self) {
+        let held = || (Handle::current().metrics().num_alive_tasks(), self.world.open_watches().len());
+        let old = held();
+        {
+            let mut state = self.state.lock();
+            state.last_write = None;
+            state.processes.values().for_each(|process| process.terminate());
+        }
+        sleep(RESTART_TIME).await;
+        let (new, write) = (held(), self.state.lock().last_write.take());
+        if let Some((_, write)) = write {
+            self.fail(format_args!("a restart at rest led to a write: {write:?}"));
+        } else if old.0 > new.0 || old.1 > new.1 {
+            self.fail(format_args!("a leak: there were {old:?} tasks and watches, and after a restart {new:?}"));
         }
     }
 
@@ -303,9 +331,9 @@ impl<S: Scenario> Run<S> {
         (state.phase != Phase::Over).then_some(pause)
     }
 
-    pub fn record(&self, process: &Process, client: Client) -> Client {
+    pub fn record(&self, process: &Arc<Process>, client: Client) -> Client {
         match &self.evidence {
-            Some(evidence) => evidence.lock().record(&process.name, client),
+            Some(evidence) => evidence.lock().record(process, client),
             None => client,
         }
     }

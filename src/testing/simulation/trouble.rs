@@ -112,7 +112,10 @@ impl Mix {
             5 | 6 => Fault::LoseReply,
             7 => Fault::Delay(self.time(8000)),
             8 => Fault::DelayReply(self.time(8000)),
-            9 if self.random.u8(..4) == 0 => Fault::Hang,
+            9 if self.random.u8(..4) > 0 => return None,
+            9 if to_api_server => Fault::Hang,
+            // The client's time limit is for the API server. A real back end brings its own.
+            9 => Fault::Delay(Duration::from_secs(70)),
             10 if is_write && to_api_server => return Some(Mishap::LandsLate(self.time(LATEST_WRITE))),
             11 => return Some(Mishap::Crash { lands }),
             12 => return Some(Mishap::Freeze { lands, time: self.time(40_000) }),
