@@ -14,6 +14,8 @@ use crate::{
     support::trace::{Ending, Step},
 };
 
+/// How long a deposed leader may take to notice.
+const LAST_MOMENT: Duration = Duration::from_millis(100);
 /// Query parameters that differ from run to run.
 const VOLATILE: [&str; 2] = ["timeout", "requestId"];
 
@@ -79,6 +81,13 @@ impl Report {
         let last_line = recording.lines.last().map_or(1, |line| line.number);
         let stop_line =
             recording.lines.iter().find(|line| matches!(line.entry, Entry::Stop { .. })).map(|line| line.number);
+        // A leader that wakes up past its deadline runs on for a moment. Its fence refuses each write, off the record.
+        let led = recording.lines.iter().any(|line| matches!(line.entry, Entry::Leading {}));
+        let stop = recording.lines.iter().find(|line| Some(line.number) == stop_line);
+        let fenced_from = stop.filter(|_| led && ending == Some(Ending::Failed)).and_then(|stop| {
+            recording.lines.iter().find(|line| line.at + LAST_MOMENT >= stop.at).map(|line| line.number)
+        });
+        let stop_line = fenced_from.or(stop_line);
         // The recorded run may have been about to make these. Events are sent from a queue, outside any sync.
         let was_cut_off = |Made { line, verdict }: &Made| match &verdict.sync {
             _ if ending == Some(Ending::AtRest) => false,
