@@ -18,8 +18,8 @@ spec:
     spec:
       serviceAccountName: kubeloop
       priorityClassName: system-cluster-critical
-      # 20 s for running syncs, and then up to 10 s to release the Lease.
-      terminationGracePeriodSeconds: 35
+      # 20 s for running syncs, and then up to 17 s to release the Lease.
+      terminationGracePeriodSeconds: 40
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:

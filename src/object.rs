@@ -151,6 +151,12 @@ pub struct Meta {
     pub resource_version: String,
 }
 
+impl Meta {
+    pub(crate) fn key(&self) -> ObjectKey {
+        ObjectKey::new(&self.namespace, &self.name)
+    }
+}
+
 impl<'a> From<&'a Meta> for Identity<'a> {
     fn from(meta: &'a Meta) -> Self {
         Self { name: &meta.name, namespace: &meta.namespace, uid: &meta.uid, resource_version: &meta.resource_version }

@@ -165,9 +165,8 @@ impl<K: Object> Api<K> {
         };
         let written = match header.resource_version.parse() {
             _ if gone => Written::Gone { key, uid: header.uid },
-            // A reply with only the metadata would look like an object that has lost everything else.
-            Ok(version) if !K::METADATA_ONLY => Written::Object { key, version, raw },
-            _ => return,
+            Ok(version) => Written::Object { key, version, raw },
+            Err(_) => return,
         };
         self.client.listeners.notify(self.resource(), &written);
     }
@@ -186,7 +185,9 @@ impl<K: Object> Api<K> {
     }
 
     fn request(method: Method, path: String) -> Request {
-        Request::new(method, path).accepting(if K::METADATA_ONLY { METADATA } else { JSON })
+        // The reply to a write goes into every cache of this resource, so it must be the whole object.
+        let accept = if K::METADATA_ONLY && method == Method::GET { METADATA } else { JSON };
+        Request::new(method, path).accepting(accept)
     }
 
     /// `object` as JSON that says what it is, and its key.

@@ -10,19 +10,48 @@ use tokio::time::Instant;
 
 /// The time until which this process may write. It starts closed.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Fence(Arc<Mutex<Option<Instant>>>);
+pub(crate) struct Fence {
+    deadline: Arc<Mutex<Option<Instant>>>,
+    /// When a write last ended without an answer.
+    last_doubt: Arc<Mutex<Option<Instant>>>,
+}
+
+/// A write on its way. Dropping this notes that it may still land.
+pub(super) struct InDoubt<'a>(Option<&'a Fence>);
+
+impl InDoubt<'_> {
+    pub fn settle(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for InDoubt<'_> {
+    fn drop(&mut self) {
+        if let Some(fence) = self.0 {
+            *fence.last_doubt.lock() = Some(Instant::now());
+        }
+    }
+}
 
 impl Fence {
     pub fn open_until(&self, deadline: Instant) {
-        *self.0.lock() = Some(deadline);
+        *self.deadline.lock() = Some(deadline);
     }
 
     pub fn close(&self) {
-        *self.0.lock() = None;
+        *self.deadline.lock() = None;
     }
 
     pub fn is_open(&self) -> bool {
-        self.0.lock().is_some_and(|deadline| Instant::now() < deadline)
+        self.deadline.lock().is_some_and(|deadline| Instant::now() < deadline)
+    }
+
+    pub(super) fn begin_write(&self) -> InDoubt<'_> {
+        InDoubt(Some(self))
+    }
+
+    pub fn last_doubt(&self) -> Option<Instant> {
+        *self.last_doubt.lock()
     }
 
     /// Runs `future`, but checks before each step of it, since it may wait for credentials or a connection first.

@@ -8,7 +8,7 @@ use crate::Object;
 ///
 /// Prefer it to [`Api::update`](super::Api::update): a Rust struct drops the fields that it does not know, and
 /// writing it back would erase them.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Patch {
     pub(super) content_type: &'static str,
     pub(super) body: Value,
@@ -60,3 +60,6 @@ impl Patch {
         self
     }
 }
+
+// Its body may be a Secret.
+crate::support::opaque_debug!(Patch);

@@ -204,7 +204,14 @@ impl Client {
     async fn send_once(&self, request: &Request) -> Result<Response, Error> {
         let sending = async { self.transport.send(Request { unrecorded: self.unrecorded, ..request.clone() }).await };
         let outcome = match self.fence.as_ref().filter(|_| request.is_write()) {
-            Some(fence) => fence.guard(sending).await.ok_or_else(|| Error::NotLeader { request: request.name() })?,
+            Some(fence) => {
+                let write = fence.begin_write();
+                let outcome = fence.guard(sending).await.ok_or_else(|| Error::NotLeader { request: request.name() })?;
+                if outcome.as_ref().err().is_none_or(|error| error.failure() == Failure::Refused) {
+                    write.settle();
+                }
+                outcome
+            }
             None => sending.await,
         };
         outcome.map_err(|cause| request.broke(cause))

@@ -284,3 +284,5 @@ impl Probe for Standing {
         Some((format!("controller {}", self.name), self.verdict.lock().clone()))
     }
 }
+
+crate::support::opaque_debug!(Context);

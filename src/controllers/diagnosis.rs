@@ -2,7 +2,6 @@
 
 use std::{fmt, num::NonZeroUsize, sync::Arc, time::Duration};
 
-use dashmap::DashMap;
 use lru::LruCache;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
@@ -13,6 +12,7 @@ use crate::{
     Env,
     support::{
         env::Probe,
+        lazy_lru,
         metrics::{Counter, Counters, MetricSet, labels, register},
         repeats::{Repeats, log_limited},
         trace::{CurrentSync, Stage},
@@ -23,6 +23,8 @@ use crate::{
 /// A key is in a hot loop when this many syncs in a row were each caused by the write of the one before.
 const HOT_LOOP: u32 = 10;
 const DROPPED_KEPT: NonZeroUsize = NonZeroUsize::new(100).unwrap();
+/// Bounded, because the key of a deleted object is never synced again.
+const ECHOES_KEPT: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 struct SyncMetrics {
     syncs: Counters,
@@ -55,7 +57,7 @@ pub(super) struct Diagnosis<K> {
     /// The latest dropped keys that have not succeeded since, each with its last error.
     dropped: Mutex<LruCache<K, String>>,
     /// For each key whose last sync wrote: the versions that it made, and how many echoes in a row led to it.
-    echoes: DashMap<K, (Vec<u64>, u32)>,
+    echoes: Mutex<LruCache<K, (Vec<u64>, u32)>>,
     warnings: Repeats,
     give_ups: Repeats,
 }
@@ -71,8 +73,8 @@ impl<K: Key + fmt::Display> Diagnosis<K> {
             errors: syncs("error"),
             drops: metrics.dropped.get_or_create_owned(&by_name),
             hot_loops: metrics.hot_loops.get_or_create_owned(&by_name),
-            dropped: Mutex::new(LruCache::new(DROPPED_KEPT)),
-            echoes: DashMap::new(),
+            dropped: Mutex::new(lazy_lru(DROPPED_KEPT)),
+            echoes: Mutex::new(lazy_lru(ECHOES_KEPT)),
             warnings: Repeats::per_minute(10),
             give_ups: Repeats::per_minute(10),
         });
@@ -90,7 +92,7 @@ impl<K: Key + fmt::Display> Diagnosis<K> {
 
     pub fn check_for_hot_loop(&self, item: &WorkItem<K>, sync: &CurrentSync) {
         let (key, written) = (item.key(), std::mem::take(&mut *sync.written.lock()));
-        let (previous, streak) = self.echoes.remove(key).map(|(_, echoes)| echoes).unwrap_or_default();
+        let (previous, streak) = self.echoes.lock().pop(key).unwrap_or_default();
         if written.is_empty() {
             return;
         }
@@ -103,7 +105,7 @@ impl<K: Key + fmt::Display> Diagnosis<K> {
             log_limited!(self.warnings, warn, syncs = streak, "{warning}");
             self.env.trace(Stage::Note, &self.name, key, warning);
         }
-        self.echoes.insert(key.clone(), (written, streak));
+        self.echoes.lock().put(key.clone(), (written, streak));
     }
 
     pub fn succeeded(&self, key: &K) {

@@ -3,7 +3,7 @@
 //! Each occurrence passes three steps. Many *similar* ones, which differ only in their message, are aggregated.
 //! *Identical* ones are counted in one Event. And an object that has had too many gets no more writes for a while.
 
-use std::{collections::BTreeSet, hash::Hash, num::NonZeroUsize, time::Duration};
+use std::{collections::BTreeSet, num::NonZeroUsize, time::Duration};
 
 use jiff::Timestamp;
 use lru::LruCache;
@@ -11,7 +11,11 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{ObjectRef, Occurrence, Source};
-use crate::{Env, ObjectKey, selector::is_dns_subdomain, support::token_bucket::TokenBucket};
+use crate::{
+    Env, ObjectKey,
+    selector::is_dns_subdomain,
+    support::{lazy_lru, token_bucket::TokenBucket},
+};
 
 const REMEMBERED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 const AGGREGATE_AT: usize = 10;
@@ -54,7 +58,12 @@ pub(super) struct Write {
 
 impl Correlator {
     pub fn new() -> Self {
-        Self { groups: bounded(), tallies: bounded(), budgets: bounded(), last_suffix: 0 }
+        Self {
+            groups: lazy_lru(REMEMBERED),
+            tallies: lazy_lru(REMEMBERED),
+            budgets: lazy_lru(REMEMBERED),
+            last_suffix: 0,
+        }
     }
 
     /// `None` if it is spam. It is counted even so, and the next write reports the true count.
@@ -105,13 +114,6 @@ impl Correlator {
         // Forgetting one keeps the group small, and still one new message short of the next aggregate.
         group.messages.len() >= AGGREGATE_AT && group.messages.pop_first().is_some()
     }
-}
-
-/// A cache that takes no memory until it is used.
-fn bounded<K: Hash + Eq, V>() -> LruCache<K, V> {
-    let mut cache = LruCache::unbounded();
-    cache.resize(REMEMBERED);
-    cache
 }
 
 fn event_name(object: &str, at: Timestamp, last_suffix: &mut i128, env: &Env) -> String {

@@ -104,3 +104,5 @@ impl EventRecorder {
         self.sink.push(&self.client, Occurrence { source, object, kind, reason: reason.into(), message, at });
     }
 }
+
+crate::support::opaque_debug!(EventRecorder);

@@ -117,3 +117,5 @@ impl Probe for Shared {
         self.queue.read(|queue| !queue.is_empty())
     }
 }
+
+crate::support::opaque_debug!(EventSink);

@@ -109,3 +109,5 @@ impl InformerFactory {
         self.tasks.stop().await;
     }
 }
+
+crate::support::opaque_debug!(InformerFactory);

@@ -153,3 +153,5 @@ impl<K: Object> Default for Indexer<K> {
         Self::new()
     }
 }
+
+crate::support::opaque_debug!(Indexer<K>);

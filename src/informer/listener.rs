@@ -200,3 +200,5 @@ impl<K: Object> HandlerBuilder<'_, K> {
         self.informer.register(handler, self.resync)
     }
 }
+
+crate::support::opaque_debug!(HandlerBuilder<'a, K>);

@@ -137,3 +137,5 @@ impl<K> Clone for Index<K> {
         Self { lister: self.lister.clone(), position: self.position }
     }
 }
+
+crate::support::opaque_debug!(Lister<K>, Index<K>);

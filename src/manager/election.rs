@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::lease::{Holder, Lock};
@@ -29,6 +29,8 @@ use crate::{
 pub(crate) const TASK: &str = "leader election";
 /// A candidate pauses between one retry period and this many more.
 const JITTER: f64 = 1.2;
+/// How long a release waits at most for a write that got no answer.
+const LONGEST_DOUBT: Duration = Duration::from_secs(5);
 const LONGEST_LEASE: Duration = Duration::from_secs(24 * 3600);
 
 /// Which Lease to contend for. Processes that use client-go can contend for the same one.
@@ -131,6 +133,18 @@ impl LeaderElection {
             if let Some(lost) = lost {
                 return Err(lost);
             }
+            // A write that got no answer needs the same time to land as it would have if the lease ran out.
+            if let Some(doubt) = elector.outcome.fence.last_doubt() {
+                sleep_until(
+                    doubt
+                        + elector
+                            .config
+                            .lease_duration
+                            .saturating_sub(elector.config.renew_deadline)
+                            .min(LONGEST_DOUBT),
+                )
+                .await;
+            }
             match timeout(elector.config.renew_deadline, elector.lock.release()).await {
                 Ok(Ok(())) => {}
                 Ok(Err(error)) => tracing::warn!(%error, "could not release the lease; it will run out"),
@@ -166,7 +180,7 @@ impl Elector {
         loop {
             let renewed = tokio::select! {
                 biased;
-                () = tokio::time::sleep_until(deadline) => None,
+                () = sleep_until(deadline) => None,
                 renewed = self.renew() => Some(renewed),
             };
             match renewed {

@@ -142,6 +142,7 @@ impl Manager {
             () = shutdown => None,
         };
         let ending = match &failure {
+            Some(failure) if failure.task() == election::TASK => Ending::Deposed,
             Some(_) => Ending::Failed,
             None if env.probes().iter().any(|probe| probe.is_busy()) => Ending::Busy,
             None => Ending::AtRest,
@@ -149,8 +150,9 @@ impl Manager {
         env.trace(Stage::Stopped(ending), "", "", "");
         tracing::info!(because = failure.map(|failure| failure.to_string()), "stopping");
 
-        let deposed = all.failure().is_some_and(|failure| failure.task() == election::TASK);
-        if !deposed && timeout(SYNC_GRACE, controllers.stop()).await.is_ok() {
+        if ending != Ending::Deposed && timeout(SYNC_GRACE, controllers.stop()).await.is_ok() {
+            // The controllers' last events are writes too, and can only be sent while the lease is held.
+            _ = timeout(EVENT_GRACE, events.idle()).await;
             election.stop().await;
         } else {
             // A write may still be on its way. Letting the lease run out gives it time to land before anyone else acts.
@@ -244,3 +246,5 @@ pub fn termination() -> impl Future<Output = ()> + Send {
     #[cfg(not(unix))]
     tokio::signal::ctrl_c().map(|caught| caught.expect("cannot catch signals"))
 }
+
+crate::support::opaque_debug!(Manager);

@@ -9,12 +9,14 @@ use serde_json::Value;
 
 use crate::{
     client::{Failure, TransportError},
+    object::null_as_default,
     support::trace::Ending,
 };
 
 const VERSION: u64 = 1;
 /// The longest recording that is opened, and the longest reply that is recorded.
 pub(super) const MAX_BYTES: usize = 1 << 30;
+const LONGEST_GAP: Duration = Duration::from_secs(24 * 3600);
 const MAX_SECONDS: f64 = 366.0 * 24.0 * 3600.0;
 
 /// The first line of a recording.
@@ -26,16 +28,16 @@ pub struct Header {
     /// Whether it is as a real server gave it.
     pub origin: Origin,
     /// What it shows, for the reader.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "String::is_empty")]
     pub note: String,
     /// The flags that choose and configure the controllers, and none that concern the connection.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub flags: Vec<String>,
     /// The client's default namespace.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(crate) namespace: String,
     /// The wall time at which it began.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_default")]
     started: String,
 }
 
@@ -238,6 +240,10 @@ impl Recording {
         for (number, value) in values {
             let before = lines.last().map(|line| line.at).unwrap_or_default();
             let (at, entry) = parse_entry(value, &mut ids).map_err(|cause| fail(number, &cause))?;
+            // A live process renews its watches every few minutes. Replaying a mistyped time would seem to hang.
+            if at.saturating_sub(before) > LONGEST_GAP {
+                return Err(fail(number, &"`at` is more than a day after the line before"));
+            }
             // A line that was moved or added by hand happens right after the one above it.
             lines.push(Line { number, at: at.max(before), entry });
         }
@@ -279,7 +285,7 @@ pub(crate) fn json_values(name: &str, content: &[u8]) -> Result<Vec<(usize, Valu
         (line, counted) = (line + text[counted..start].matches('\n').count(), start);
         match stream.next() {
             Some(Ok(value)) => values.push((line, value)),
-            Some(Err(error)) if !error.is_eof() => {
+            Some(Err(error)) if !error.is_eof() || text.ends_with('\n') => {
                 return Err(RecordingError::new(name, Some(line), format_args!("it is not JSON: {error}")));
             }
             _ => return Ok(values),
@@ -291,6 +297,7 @@ fn parse_header(header: Value) -> Result<Header, String> {
     match header.get("kubeloopRecording").map(Value::as_u64) {
         Some(Some(VERSION)) => {}
         Some(Some(newer @ VERSION..)) => return Err(format!("it has format {newer}, which needs a newer kubeloop")),
+        Some(_) => return Err(format!("\"kubeloopRecording\" must be the whole number {VERSION}")),
         _ if header.get("type").is_some() => {
             return Err(
                 "it is a plain watch stream, which can feed an informer in a test but holds no writes to compare"

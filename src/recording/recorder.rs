@@ -38,6 +38,8 @@ struct Log {
     header: Option<Header>,
     started: Instant,
     last_id: u64,
+    /// How many more bytes a recording may have and still be opened.
+    room: usize,
     stopping: bool,
     failure: Option<io::Error>,
 }
@@ -59,6 +61,7 @@ impl Recorder {
             header,
             started: Instant::now(),
             last_id: 0,
+            room: MAX_BYTES,
             stopping: false,
             failure: None,
         })))
@@ -100,11 +103,16 @@ impl Recorder {
 }
 
 impl Log {
+    fn append(&mut self, line: &impl Serialize) -> io::Result<()> {
+        let line = serde_json::to_string(line)? + "\n";
+        self.room = self.room.checked_sub(line.len()).ok_or_else(|| io::Error::other("it has reached 1 GiB"))?;
+        self.to.write_all(line.as_bytes())
+    }
+
     fn write(&mut self, line: &impl Serialize) {
         // After a gap the rest would only mislead.
         if self.failure.is_none() {
-            let line = serde_json::to_string(line).map_err(io::Error::from);
-            self.failure = line.and_then(|line| self.to.write_all((line + "\n").as_bytes())).err();
+            self.failure = self.append(line).err();
             if let Some(error) = &self.failure {
                 tracing::error!(%error, "cannot write the recording; it ends here");
             }
@@ -209,5 +217,23 @@ impl Exchange {
 impl Drop for Exchange {
     fn drop(&mut self) {
         self.recorder.note(&self.last.take().unwrap_or(Entry::Abandon { id: self.id }));
+    }
+}
+
+crate::support::opaque_debug!(Recorder);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::recording::Origin;
+
+    #[tokio::test]
+    async fn a_recording_ends_before_it_is_too_long_to_open() {
+        let recorder = Recorder::new(io::sink(), Header::new(Origin::Generated));
+        recorder.0.lock().room = 40;
+        recorder.note(&Entry::Standby {});
+        assert!(recorder.clone().finish().is_ok());
+        recorder.note(&Entry::Leading {});
+        assert_eq!(recorder.finish().unwrap_err().to_string(), "it has reached 1 GiB");
     }
 }

@@ -58,7 +58,9 @@ pub enum Ending {
     AtRest,
     /// It was asked to stop in the middle of its work.
     Busy,
-    /// It stopped by itself.
+    /// It lost the lease.
+    Deposed,
+    /// A controller or an informer stopped it.
     Failed,
 }
 

@@ -53,3 +53,5 @@ impl<K: Key> Default for QueueBuilder<K> {
         Self::new()
     }
 }
+
+crate::support::opaque_debug!(QueueBuilder<K>);

@@ -136,3 +136,5 @@ impl<K: Key> Default for DelayingQueue<K> {
         Self::new()
     }
 }
+
+crate::support::opaque_debug!(DelayingQueue<K>);

@@ -194,6 +194,8 @@ impl<K, L: RateLimiter<K>> RateLimiter<K> for WithMaxWait<L> {
     }
 }
 
+crate::support::opaque_debug!(Exponential<K>, FastSlow<K>, Bucket, MaxOf<A, B>, WithMaxWait<L>);
+
 #[cfg(test)]
 mod tests {
     use super::*;

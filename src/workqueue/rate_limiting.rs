@@ -53,3 +53,5 @@ impl<K> Clone for RateLimitingQueue<K> {
         Self { queue: self.queue.clone(), limiter: self.limiter.clone() }
     }
 }
+
+crate::support::opaque_debug!(RateLimitingQueue<K>);

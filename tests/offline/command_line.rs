@@ -13,6 +13,7 @@ fn bad_usage_exits_2_and_names_the_flag() {
         (&["--leader-elect=maybe"], "--leader-elect"),
         (&["--leader-elect-lease-duration=15"], "with its unit"),
         (&["--leader-elect-renew-deadline=1m30s", "-v=4"], "lease duration must be longer than the renew deadline"),
+        (&["--gce-endpoint=https://user:secret@127.0.0.1"], "--gce-endpoint: it may hold no user"),
         (&["--kube-api-qps=0"], "--kube-api-qps"),
         (&["--kubeconfig=/nonexistent/config"], "/nonexistent/config"),
         (&["replay", "/nonexistent/run.jsonl"], "/nonexistent/run.jsonl: No such file"),
@@ -52,4 +53,24 @@ fn completions_know_the_flags() {
         let (status, script) = said(&["completions", shell]);
         assert!(status == Some(0) && script.contains("machine-namespace"), "{shell}");
     }
+}
+
+#[test]
+fn a_replay_notices_a_missing_exit_and_an_extra_event_long_before_an_abrupt_end() {
+    let replay = |fixture: &str, edit: &dyn Fn(&str) -> Option<String>| {
+        let (edited, text) = (tempfile::NamedTempFile::new().unwrap(), std::fs::read_to_string(fixture).unwrap());
+        std::fs::write(&edited, text.lines().filter_map(edit).collect::<Vec<_>>().join("\n")).unwrap();
+        said(&["replay", edited.path().to_str().unwrap()])
+    };
+    let no_exit = |line: &str| Some(line.replace(r#""flags":["#, r#""flags":["--exit-on-node-change=false","#));
+    let (status, text) = replay("testdata/node-manager.jsonl", &no_exit);
+    assert!(status == Some(1) && text.contains("missing failure of the manager"), "{text}");
+
+    let no_event = |line: &str| match line {
+        _ if line.contains("AmbiguousMachine") => None,
+        _ if line.contains(r#""is":"stop""#) => Some(r#"{"at":60,"is":"stop","ending":"busy"}"#.into()),
+        _ => Some(line.into()),
+    };
+    let (status, text) = replay("testdata/format-1.jsonl", &no_event);
+    assert!(status == Some(1) && text.contains("extra POST /api/v1/namespaces/default/events"), "{text}");
 }

@@ -219,3 +219,27 @@ async fn unelected_controllers_take_no_lease() {
     let _running = Running::start(elected(server.client(), "a").unelected_controller("c", |_| pending())).await;
     assert_eq!(server.requests(), []);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_release_waits_for_a_write_that_got_no_answer() {
+    let server = MemoryServer::new();
+    add_node(&server, "n");
+    server.inject(|request| request.path.contains("/nodes/").then_some(Fault::LoseRequest));
+    let start = Instant::now();
+    candidate(server.client(), "a").await.stop().await.unwrap();
+    assert_eq!((start.elapsed(), &lease(&server)["holderIdentity"]), (5 * SECOND, &json!("")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_event_that_explains_a_fatal_failure_is_sent_before_the_release() {
+    let server = MemoryServer::new();
+    add_node(&server, "n");
+    server.inject(|request| request.path.contains("/events").then_some(Fault::Delay(SECOND / 10)));
+    let give_up = |turn: Turn| async move {
+        turn.context.events("toy").warning(&kubeloop::events::ObjectRef::named(&nodes(), "n"), "GivingUp", "why");
+        Err(kubeloop::controllers::SyncError::fatal("enough"))
+    };
+    let _a = Running::start(toy(elected(server.client(), "a"), 1, give_up)).await;
+    pass(3).await;
+    assert!(events(&server).contains(&"Warning GivingUp".into()));
+}

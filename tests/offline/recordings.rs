@@ -158,6 +158,8 @@ fn a_broken_recording_is_refused_with_its_line_and_cause() {
         (format!("{header}\n{}", request.replace("path", "pth")), "f:2: unknown field `pth`"),
         (format!("{header}\n{}", r#"{"at":1e300,"is":"leading"}"#), "f:2: `at` must be a number of seconds"),
         (format!("{header}\n{}", "[".repeat(100_000)), "f:2: it is not JSON: recursion limit"),
+        (format!("{header}\n{}\n", r#"{"is":"leading""#), "f:2: it is not JSON"),
+        (format!("{header}\n{}", r#"{"at":31000000,"is":"leading"}"#), "f:2: `at` is more than a day after"),
     ] {
         let error = Recording::parse("f", text).unwrap_err().to_string();
         assert!(error.starts_with(expected), "{error}");

@@ -152,7 +152,7 @@ async fn selectors_and_tokens_stay_one_parameter_each() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn metadata_only_calls_ask_for_metadata_and_cope_with_whole_objects() {
+async fn metadata_only_reads_ask_for_metadata_and_cope_with_whole_objects() {
     let (script, client) = Script::connect();
     let api = client.api_at::<PartialObjectMetadata>(widgets(&client).resource().clone());
     script.ok(&colored("a", 1, &["red"])).ok(&widget("a", 2)).list(2, &[colored("a", 2, &["red"])]).feed();
@@ -162,7 +162,7 @@ async fn metadata_only_calls_ask_for_metadata_and_cope_with_whole_objects() {
     drop(api.watch(&WatchOptions::default()).await.unwrap());
     let accepted: Vec<_> = script.requests().iter().map(|request| request.headers["accept"].clone()).collect();
     let accept = |list| format!("application/json;as=PartialObjectMetadata{list};g=meta.k8s.io;v=v1,application/json");
-    assert_eq!(accepted, ["", "", "List", ""].map(accept));
+    assert_eq!(accepted, [accept(""), "application/json".into(), accept("List"), accept("")]);
 }
 
 #[tokio::test(start_paused = true)]

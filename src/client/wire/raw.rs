@@ -7,7 +7,7 @@ use prost::Message;
 use serde::Deserialize;
 
 use super::scan;
-use crate::{Object, ObjectKey, client::Status, object::null_as_default};
+use crate::{Meta, Object, client::Status, object::null_as_default};
 
 /// An object that has not been decoded. It may share its memory with a whole network chunk, so do not keep it.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,20 +15,6 @@ pub(crate) struct Raw {
     bytes: Bytes,
     /// Set if the bytes are protobuf, which keeps the kind outside the object. Empty for the items of a list.
     protobuf_kind: Option<Bytes>,
-}
-
-/// The part of `metadata` that is read before an object is decoded, or in place of that.
-#[derive(Deserialize, Message)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Header {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(string, tag = "3")]
-    pub namespace: String,
-    #[prost(string, tag = "5")]
-    pub uid: String,
-    #[prost(string, tag = "6")]
-    pub resource_version: String,
 }
 
 /// The part of `metadata` that says whether an object is on its way out. Only read from the replies to writes.
@@ -57,12 +43,6 @@ struct Tags {
 struct WithMetadata {
     #[prost(bytes = "bytes", tag = "1")]
     metadata: Bytes,
-}
-
-impl Header {
-    pub fn key(&self) -> ObjectKey {
-        ObjectKey::new(&self.namespace, &self.name)
-    }
 }
 
 impl Raw {
@@ -113,7 +93,8 @@ impl Raw {
         }
     }
 
-    pub fn header(&self) -> Option<Header> {
+    /// What is read before an object is decoded, or in place of that.
+    pub fn header(&self) -> Option<Meta> {
         self.metadata()
     }
 

@@ -193,3 +193,5 @@ async fn poll(nodes: &Lister<Node>, config: &Config, limit: Duration, enough: fn
         sleep(config.poll_interval.max(Duration::from_millis(1)).min(left)).await;
     }
 }
+
+crate::support::opaque_debug!(NodeManager);

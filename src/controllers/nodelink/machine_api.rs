@@ -90,11 +90,17 @@ impl fmt::Display for MachineApi {
     }
 }
 
-impl FromStr for MachineApi {
-    type Err = String;
+/// Text that names neither Machine API.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("it must be {}", either(&MachineApi::ALL))]
+#[non_exhaustive]
+pub struct UnknownMachineApi;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for MachineApi {
+    type Err = UnknownMachineApi;
+
+    fn from_str(text: &str) -> Result<Self, UnknownMachineApi> {
         let api = Self::ALL.into_iter().find(|api| api.api_version() == text.trim());
-        api.ok_or_else(|| format!("it must be {}", either(&Self::ALL)))
+        api.ok_or(UnknownMachineApi)
     }
 }

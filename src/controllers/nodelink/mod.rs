@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Duration};
 
 use dashmap::DashMap;
 use k8s_openapi::api::core::v1 as core;
-pub use machine_api::MachineApi;
+pub use machine_api::{MachineApi, UnknownMachineApi};
 use objects::{Host, Machine, Node};
 use serde_json::json;
 

@@ -17,6 +17,8 @@ use crate::{
 
 /// A streaming list that is silent this long before its end comes from a server that ignored the request for one.
 const SILENCE: Duration = Duration::from_secs(30);
+/// A proxy that limits the length of a request would cut off every try. Pages are shorter.
+const MAX_INTERRUPTIONS: u32 = 5;
 
 /// How one try ended, short of an error.
 enum Streamed<K> {
@@ -30,12 +32,19 @@ enum Streamed<K> {
 impl<K: Object> Reflector<'_, K> {
     /// `None` means that a plain list should be tried, in this cycle only.
     pub(super) async fn stream(&mut self) -> Option<(Snapshot<K>, Watch)> {
+        let mut interruptions = 0;
         loop {
             match self.stream_once().await {
                 Ok(Streamed::Whole(snapshot, frames)) => {
                     return Some((snapshot, Watch { frames: *frames, opened: Instant::now() }));
                 }
-                Ok(Streamed::Interrupted) => {}
+                Ok(Streamed::Interrupted) => {
+                    self.intake.health.problem("watch closed: the streaming list ends before it is complete".into());
+                    interruptions += 1;
+                    if interruptions == MAX_INTERRUPTIONS {
+                        return None;
+                    }
+                }
                 Ok(Streamed::Unsupported) => return None,
                 Err(error) if is_overloaded(&error) => {
                     self.intake.health.failed(&error);

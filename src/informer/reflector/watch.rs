@@ -1,8 +1,8 @@
 //! Following the changes after a snapshot, one watch after another.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{Reflector, is_overloaded, is_unavailable};
 use crate::{
@@ -16,6 +16,8 @@ use crate::{
 
 /// A watch that ends sooner than this with no event was not really open. Reopening it at once would be a tight loop.
 pub(super) const VERY_SHORT: Duration = Duration::from_secs(1);
+/// A watch that takes longer than this to open makes the informer unready.
+const OVERDUE: Duration = Duration::from_secs(15);
 
 /// A watch, and when it was asked for or, in a streaming list, when its snapshot ended.
 pub(super) struct Watch {
@@ -124,8 +126,15 @@ impl<K: Object> Reflector<'_, K> {
     }
 
     pub(super) async fn open(&self, options: WatchOptions) -> Result<Watch, Error> {
-        let opened = Instant::now();
-        Ok(Watch { frames: self.intake.api.watch_raw(&options).await?, opened })
+        let (opened, mut opening) = (Instant::now(), pin!(self.intake.api.watch_raw(&options)));
+        // The client may spend many minutes on its retries, and the cache stands still all that time.
+        let frames = if let Ok(frames) = timeout(OVERDUE, &mut opening).await {
+            frames
+        } else {
+            self.intake.health.problem(format!("unreachable: the server has not opened the watch within {OVERDUE:?}"));
+            opening.await
+        };
+        Ok(Watch { frames: frames?, opened })
     }
 
     pub(super) fn watch_options(&self, version: &str) -> WatchOptions {

@@ -168,15 +168,15 @@ async fn a_new_object_shows_only_where_the_watch_is_sure_to_bring_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_write_passes_the_transform_and_a_reply_of_metadata_alone_is_not_taken_for_the_object() {
+async fn a_write_passes_the_transform_and_shows_even_if_it_went_through_a_metadata_only_api() {
     let rig = Rig::new(plain());
     rig.informer.set_transform(|widget| widget.colors.push("painted".into())).unwrap();
     let _watch = rig.sync(&[]).await;
     rig.write(&colored("a", 11, &["red"])).await;
-    rig.script.ok(&widget("a", 12));
+    rig.script.ok(&colored("a", 12, &["blue"]));
     let metadata = rig.client.api_at::<PartialObjectMetadata>(widgets(&rig.client).resource().clone());
     metadata.patch("a", &Patch::merge(json!({}))).await.unwrap();
-    assert_eq!(rig.informer.lister().list()[0].colors, ["red", "painted"]);
+    assert_eq!(rig.informer.lister().list()[0].colors, ["blue", "painted"]);
 }
 
 #[tokio::test(start_paused = true)]

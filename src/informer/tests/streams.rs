@@ -108,3 +108,31 @@ async fn a_stream_that_never_marks_its_end_is_given_up_after_30_silent_seconds()
     assert_eq!(rig.asked().await, ["list at 0 limit 500"]);
     assert!(stream.is_closed());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_is_always_cut_off_is_reported_and_given_up_for_a_list() {
+    let rig = Rig::new(InformerOptions::default());
+    let feeds = [(); 5].map(|()| rig.script.feed());
+    let _running = rig.start();
+    for feed in feeds {
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        drop(feed);
+    }
+    assert!(rig.readiness().await.unwrap_err().contains("ends before it is complete"));
+    assert_eq!(
+        rig.script.requests().iter().map(Request::is_watch).collect::<Vec<_>>(),
+        [true, true, true, true, true, false]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_does_not_open_makes_a_synced_informer_unready() {
+    let rig = Rig::new(plain());
+    let watch = rig.sync(&[]).await;
+    watch.bookmark(11);
+    drop(watch);
+    tokio::time::sleep(std::time::Duration::from_secs(14)).await;
+    assert_eq!(rig.readiness().await, Ok(()));
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    assert!(rig.readiness().await.unwrap_err().starts_with("unreachable"));
+}

@@ -175,8 +175,8 @@ impl Journal {
             self.observe(Step { stage: Stage::Write, source, key, detail });
         }
         let mut pages = self.0.lock();
-        let line = pages.now.0;
-        pages.made.push(Made { line, verdict });
+        let (line, at) = pages.now;
+        pages.made.push(Made { line, at, verdict });
     }
 }
 

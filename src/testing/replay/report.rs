@@ -15,13 +15,16 @@ use crate::{
 };
 
 /// How long a deposed leader may take to notice.
-const LAST_MOMENT: Duration = Duration::from_millis(100);
+const FENCED_TAIL: Duration = Duration::from_millis(100);
 /// Query parameters that differ from run to run.
 const VOLATILE: [&str; 2] = ["timeout", "requestId"];
+/// A write this close to an abrupt end may still have been waiting for the QPS limit.
+const THROTTLED_TAIL: Duration = Duration::from_secs(10);
 
 /// A request of the replay, and the line that was being played then.
 pub(super) struct Made {
     pub line: usize,
+    pub at: Duration,
     pub verdict: Verdict,
 }
 
@@ -45,7 +48,7 @@ pub struct Report {
     pub(super) moments: Vec<Moment>,
 }
 
-/// A write that is missing, extra or different, or a failure that the recorded run did not have.
+/// A write that is missing, extra or different, or a failure that only one of the two runs had.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Difference {
@@ -79,27 +82,28 @@ impl Report {
         }
         let ending = recording.ending();
         let last_line = recording.lines.last().map_or(1, |line| line.number);
+        let end = recording.lines.last().map(|line| line.at).unwrap_or_default();
         let stop_line =
             recording.lines.iter().find(|line| matches!(line.entry, Entry::Stop { .. })).map(|line| line.number);
         // A leader that wakes up past its deadline runs on for a moment. Its fence refuses each write, off the record.
         let led = recording.lines.iter().any(|line| matches!(line.entry, Entry::Leading {}));
         let stop = recording.lines.iter().find(|line| Some(line.number) == stop_line);
-        let fenced_from = stop.filter(|_| led && ending == Some(Ending::Failed)).and_then(|stop| {
-            recording.lines.iter().find(|line| line.at + LAST_MOMENT >= stop.at).map(|line| line.number)
+        let fenced_from = stop.filter(|_| led && ending == Some(Ending::Deposed)).and_then(|stop| {
+            recording.lines.iter().find(|line| line.at + FENCED_TAIL >= stop.at).map(|line| line.number)
         });
         let stop_line = fenced_from.or(stop_line);
         // The recorded run may have been about to make these. Events are sent from a queue, outside any sync.
-        let was_cut_off = |Made { line, verdict }: &Made| match &verdict.sync {
+        let was_cut_off = |Made { line, at, verdict }: &Made| match &verdict.sync {
             _ if ending == Some(Ending::AtRest) => false,
             Some(sync) => {
                 unfinished.get(sync).is_some_and(|began| line >= began) || stop_line.is_some_and(|stop| *line >= stop)
             }
-            None => true,
+            None => end.saturating_sub(*at) < THROTTLED_TAIL,
         };
 
         let (mut differences, mut same, mut unanswered) = (Vec::<Difference>::new(), 0, BTreeSet::new());
         let mut extras = BTreeSet::new();
-        for request @ Made { line, verdict: Verdict { made, recorded: id, .. } } in made {
+        for request @ Made { line, verdict: Verdict { made, recorded: id, .. }, .. } in made {
             let (subject, now) = (made.subject(), content(made));
             match id.and_then(|id| recorded.remove(&id)) {
                 Some((_, then)) if content(then) == now => same += 1,
@@ -120,9 +124,15 @@ impl Report {
                 replayed: None,
             });
         }
-        if let Some(failure) = failure.as_ref().filter(|_| matches!(ending, Some(Ending::AtRest | Ending::Busy))) {
-            let (subject, replayed) = ("failure of the manager".into(), Some(format!("{failure}\n")));
-            differences.push(Difference { line: last_line, subject, recorded: None, replayed });
+        let recorded = (ending == Some(Ending::Failed)).then(|| "it stopped by itself\n".to_owned());
+        let replayed = failure.as_ref().map(|failure| format!("{failure}\n"));
+        if ending.is_some() && recorded.is_some() != replayed.is_some() {
+            differences.push(Difference {
+                line: last_line,
+                subject: "failure of the manager".into(),
+                recorded,
+                replayed,
+            });
         }
         differences.sort_by_key(|difference| difference.line);
         Self { differences, same, unanswered, cut_short: ending.is_none(), failure, moments }

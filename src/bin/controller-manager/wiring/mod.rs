@@ -79,6 +79,7 @@ pub struct Plan(Vec<(&'static str, Wiring)>);
 
 impl Plan {
     pub fn new(flags: &ControllerFlags) -> Result<Self, Exit> {
+        flags.node_ipam.check_for_credentials()?;
         let list: Vec<_> = flags.controllers.iter().map(|item| item.trim()).filter(|item| !item.is_empty()).collect();
         let known: Vec<_> = CONTROLLERS.iter().map(|&(name, _)| name).collect();
         if let Some(unknown) =

@@ -86,6 +86,11 @@ pub fn wire(all: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, Exi
 }
 
 impl Flags {
+    /// A recording keeps these flags even while node-ipam is off, so they must never hold a credential.
+    pub fn check_for_credentials(&self) -> Result<(), Exit> {
+        endpoint(&self.gce_endpoint).map(drop)
+    }
+
     /// The sizes that were given for IPv4 and for IPv6.
     fn mask_sizes(&self, cluster: &DualStack) -> Result<[Option<u8>; 2], Exit> {
         // As in kube-controller-manager, 0 stands for the default.
