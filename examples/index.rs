@@ -30,7 +30,7 @@ impl Object for Pod {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
-    let api = Client::infer()?.api_at::<Pod>(Resource::of::<core::Pod>());
+    let api = Client::infer().map_err(|error| error.to_string())?.api_at::<Pod>(Resource::of::<core::Pod>());
     let pods = SharedInformer::new(api, InformerOptions::default());
     let by_node = pods.add_index("node", |pod| Vec::from_iter(pod.spec.node_name.clone()))?;
 

@@ -32,6 +32,7 @@ async fn labeler(context: Context) -> Result<(), SyncError> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    tracing_subscriber::fmt().init();
-    Ok(Manager::new(Client::infer()?).controller("labeler", labeler).run(termination()).await?)
+    tracing_subscriber::fmt::init();
+    let client = Client::infer().map_err(|error| error.to_string())?;
+    Ok(Manager::new(client).controller("labeler", labeler).run(termination()).await?)
 }

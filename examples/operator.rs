@@ -90,8 +90,6 @@ impl Operator {
     fn deployment_for(&self, site: &Website) -> Patch {
         let labels = json!({"example.com/website": site.metadata.uid});
         let deployment = json!({
-            "apiVersion": "apps/v1",
-            "kind": "Deployment",
             "metadata": {"name": site.metadata.name, "ownerReferences": [owner_reference(self.api.resource(), site)]},
             "spec": {
                 "replicas": site.spec.replicas,
@@ -138,8 +136,8 @@ fn is_as_wanted(deployment: &Deployment, wanted: &Spec) -> bool {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    tracing_subscriber::fmt().init();
-    let client = Client::infer()?;
+    tracing_subscriber::fmt::init();
+    let client = Client::infer().map_err(|error| error.to_string())?;
     let election = LeaderElection::new(client.default_namespace(), NAME);
     Ok(Manager::new(client).leader_election(election).controller(NAME, run).run(termination()).await?)
 }

@@ -68,6 +68,13 @@ impl From<&str> for ObjectKey {
     }
 }
 
+/// Takes the text as a bare name.
+impl From<&String> for ObjectKey {
+    fn from(name: &String) -> Self {
+        Self::named(name)
+    }
+}
+
 impl From<&ObjectKey> for ObjectKey {
     fn from(key: &ObjectKey) -> Self {
         key.clone()

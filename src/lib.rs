@@ -16,6 +16,8 @@
 //! | record a run | [`recording`] |
 //! | test against a recording, a simulation or a real server | `testing`, behind the feature of that name |
 
+#![cfg_attr(not(feature = "testing"), expect(dead_code, reason = "some hooks are only used by a replay"))]
+
 pub mod client;
 pub mod controllers;
 pub mod events;
@@ -46,7 +48,7 @@ pub mod prelude {
         client::{Api, Client, Patch, Resource},
         controllers::{Context, Controller, SyncError},
         events::{EventRecorder, ObjectRef},
-        informer::Lister,
+        informer::{Index, Lister},
         manager::{LeaderElection, Manager, termination},
         workqueue::{RateLimitingQueue, default_controller_rate_limiter},
     };

@@ -15,6 +15,7 @@ use serde_json::Value;
 
 use super::{
     Client, Collection, DeleteOptions, Error, Patch, Request, Resource, WriteListener, Written,
+    patch::APPLY,
     resource::segment,
     wire::{self, Raw},
 };
@@ -43,7 +44,8 @@ impl<K: Object> Api<K> {
         Self { client, collection: Arc::new(collection), shape: PhantomData }
     }
 
-    /// Narrows it to one namespace. An empty name means all of them.
+    /// Narrows lists and watches to one namespace, in which bare names are then looked up too. A key or an object
+    /// that names another namespace still goes there. An empty name means all of them.
     pub fn namespace(mut self, namespace: &str) -> Self {
         let narrows = !namespace.is_empty() && self.resource().is_namespaced();
         Arc::make_mut(&mut self.collection).namespace = narrows.then(|| namespace.to_owned());
@@ -145,7 +147,9 @@ impl<K: Object> Api<K> {
     async fn send_patch(&self, key: &ObjectKey, patch: &Patch, subresource: &str) -> Result<K, Error> {
         let query = [("fieldManager", patch.field_manager.as_str()), ("force", if patch.force { "true" } else { "" })];
         let target = with_query(self.object_path(key)? + subresource, &query);
-        self.write(Self::request(Method::PATCH, target).with_json(patch.content_type, &patch.body)).await
+        let whole = (patch.content_type == APPLY).then(|| self.complete(&patch.body)).transpose()?;
+        let body = whole.as_ref().map_or(&patch.body, |(_, whole)| whole);
+        self.write(Self::request(Method::PATCH, target).with_json(patch.content_type, body)).await
     }
 
     async fn write(&self, request: Request) -> Result<K, Error> {
@@ -206,7 +210,10 @@ impl<K: Object> Api<K> {
     fn namespace_of<'a>(&'a self, key: &'a ObjectKey) -> Result<Option<&'a str>, Error> {
         match key.namespace().or(self.collection.namespace.as_deref()) {
             _ if !self.resource().is_namespaced() => Ok(None),
-            None => Err(Error::Invalid(format!("{} live in namespaces, and {key:?} has none", self.resource()))),
+            None => Err(Error::Invalid(format!(
+                "{} live in namespaces, and the bare name {key:?} has none; use `ObjectKey::new` or `Api::namespace`",
+                self.resource()
+            ))),
             namespace => Ok(namespace),
         }
     }

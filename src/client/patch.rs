@@ -1,8 +1,11 @@
 //! The four ways to describe a change.
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::Object;
+
+pub(super) const APPLY: &str = "application/apply-patch+yaml";
 
 /// A change to an object.
 ///
@@ -32,9 +35,12 @@ impl Patch {
         Self { content_type: "application/json-patch+json", ..Self::merge(operations) }
     }
 
-    /// Server-side apply: `body` is everything that `field_manager` wants of the object, with `apiVersion` and `kind`.
-    pub fn apply(field_manager: &str, body: Value) -> Self {
-        Self { content_type: "application/apply-patch+yaml", field_manager: field_manager.into(), ..Self::merge(body) }
+    /// Server-side apply: `object` is everything that `field_manager` wants of it, as a typed object or as JSON.
+    /// `apiVersion` and `kind` are filled in.
+    pub fn apply(field_manager: &str, object: impl Serialize) -> Self {
+        // What cannot be JSON becomes a body that is no object, which is refused when the patch is sent.
+        let body = serde_json::to_value(object).unwrap_or_default();
+        Self { content_type: APPLY, field_manager: field_manager.into(), ..Self::merge(body) }
     }
 
     /// Lets an [`apply`](Self::apply) take fields from other managers, as a controller usually should.
@@ -43,6 +49,7 @@ impl Patch {
     }
 
     /// Fails with a conflict if `object` has changed since it was read. Use it when the patch depends on what was read.
+    /// For the `Arc` that a lister gives, write `&*object`.
     pub fn if_unchanged(mut self, object: &impl Object) -> Self {
         let version = object.identity().resource_version;
         match &mut self.body {

@@ -23,6 +23,9 @@ pub struct Resource {
 }
 
 /// A type that knows its own [`Resource`], as those of k8s-openapi do.
+#[diagnostic::on_unimplemented(
+    note = "for a type of your own, name its resource: `client.api_at(Resource::namespaced(…))`"
+)]
 pub trait BuiltIn: k8s_openapi::Resource<Scope: 'static> {}
 
 impl<K: k8s_openapi::Resource<Scope: 'static>> BuiltIn for K {}

@@ -20,6 +20,8 @@ use crate::{
     workqueue::{Cause, Key, QueueBuilder, RateLimiter, RateLimitingQueue, Trigger, WorkQueue},
 };
 
+const STARTING: &str = "starting";
+
 /// What a manager provides to a controller.
 #[derive(Clone)]
 pub(crate) struct Host {
@@ -65,7 +67,7 @@ impl Context {
     pub const DEFAULT_RESYNC: Duration = Duration::from_secs(300);
 
     pub(crate) fn new(name: &str, host: Host) -> Self {
-        let standing = Arc::new(Standing { name: name.to_owned(), verdict: Mutex::new(Err("starting".into())) });
+        let standing = Arc::new(Standing { name: name.to_owned(), verdict: Mutex::new(Err(STARTING.into())) });
         host.client.env().add_probe(&standing);
         Self { host, resync: Self::DEFAULT_RESYNC, standing, needs: Arc::default() }
     }
@@ -169,7 +171,10 @@ impl Context {
         for informer in &informers {
             informer.wait_for_sync().await;
         }
-        self.standing.started();
+        // Whatever the controller itself has said stays.
+        if self.is_starting() {
+            self.set_readiness(Ok(()));
+        }
 
         let since = self.host.leading_since.wait_for(|since| *since).await;
         for current in make_current(since) {
@@ -238,6 +243,10 @@ impl Context {
         *self.standing.verdict.lock() = verdict;
     }
 
+    pub(crate) fn is_starting(&self) -> bool {
+        self.standing.verdict.lock().as_ref().is_err_and(|cause| cause == STARTING)
+    }
+
     /// Logs what a sync has done, in words that a replay can also use for its narration.
     pub fn note(&self, what: impl fmt::Display) {
         tracing::info!("{what}");
@@ -266,16 +275,6 @@ struct ShutDownOnDrop<K: Key>(WorkQueue<K>);
 impl<K: Key> Drop for ShutDownOnDrop<K> {
     fn drop(&mut self) {
         self.0.shut_down();
-    }
-}
-
-impl Standing {
-    /// Ends `starting`, but leaves alone whatever the controller itself has said.
-    fn started(&self) {
-        let mut verdict = self.verdict.lock();
-        if verdict.as_ref().is_err_and(|cause| cause == "starting") {
-            *verdict = Ok(());
-        }
     }
 }
 

@@ -7,6 +7,8 @@ use crate::client;
 type Cause = Box<dyn Error + Send + Sync>;
 
 /// A failed sync. `?` turns any error, or a string, into one that is retried with backoff.
+///
+/// A controller's set-up returns it too. There, any error stops the manager.
 pub struct SyncError {
     pub(super) severity: Severity,
     cause: Cause,
@@ -45,6 +47,12 @@ impl SyncError {
 impl<E: Into<Cause>> From<E> for SyncError {
     fn from(cause: E) -> Self {
         Self { severity: Severity::Transient, cause: cause.into() }
+    }
+}
+
+impl From<SyncError> for Box<dyn Error> {
+    fn from(error: SyncError) -> Self {
+        error.cause
     }
 }
 

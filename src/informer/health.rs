@@ -118,7 +118,8 @@ impl Health {
             Error::Decode { .. } => "bad reply",
             _ => "server error",
         };
-        self.problem(format!("{cause}: {error}"));
+        let hint = if error.is_not_found() { "; is its CustomResourceDefinition installed?" } else { "" };
+        self.problem(format!("{cause}: {error}{hint}"));
     }
 
     pub fn problem(&self, problem: String) {

@@ -81,6 +81,7 @@ impl<K: Object> Processor<K> {
         if first {
             listeners.iter().for_each(|listener| listener.tell(&Notice::Synced));
             self.health.condition.update(|condition| condition.synced = true);
+            tracing::info!(informer = self.health.name, objects = self.health.objects.load(Relaxed), "synced");
         }
         if current_at.is_some() {
             self.current_at.set(current_at);

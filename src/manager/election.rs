@@ -147,6 +147,7 @@ impl LeaderElection {
             }
             match timeout(elector.config.renew_deadline, elector.lock.release()).await {
                 Ok(Ok(())) => {}
+                Ok(Err(error)) if error.is_not_found() => {}
                 Ok(Err(error)) => tracing::warn!(%error, "could not release the lease; it will run out"),
                 Err(_) => tracing::warn!("could not release the lease in time; it will run out"),
             }

@@ -213,7 +213,13 @@ impl Manager {
             let run = async move {
                 // If the first try wins the lease, the informers' first snapshots are a leader's, and need no second.
                 tried.wait_until(|&tried| tried || !is_elected).await;
-                set_up(its_context).await.map_err(|error| error.to_string())
+                set_up(its_context.clone()).await.map_err(|error| error.to_string())?;
+                if its_context.is_starting() {
+                    tracing::warn!(
+                        "the set-up returned without calling `Context::run`, so this controller does nothing"
+                    );
+                }
+                Ok(())
             };
             controllers.spawn(&name, run.instrument(tracing::error_span!("controller", controller = name)));
             context

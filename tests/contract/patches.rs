@@ -71,7 +71,10 @@ pub async fn apply_owns_prunes_and_conflicts(scope: Scope) {
 
     merge(&maps, "a", json!({"data": {"d": "3"}})).await.unwrap();
     assert_eq!(refusal(maps.patch("a", &apply("one", json!({"d": "2"}))).await), "409 Conflict");
-    assert_eq!(refusal(maps.patch("a", &Patch::apply("one", json!({"data": {}}))).await), "400 BadRequest");
+    assert_eq!(
+        refusal(maps.patch("a", &Patch::apply("one", json!({"apiVersion": "", "kind": ""}))).await),
+        "400 BadRequest"
+    );
 }
 
 pub async fn apply_merges_conditions_by_type(scope: Scope) {

@@ -177,11 +177,14 @@ fn a_recording_reads_the_same_however_an_editor_saved_it() {
 }
 
 #[test]
-fn the_format_1_recording_opens_whole_and_replays() {
-    let recording = Recording::open(FORMAT_1).unwrap();
-    let entries = std::fs::read_to_string(FORMAT_1).unwrap().lines().count() - 1;
-    assert_eq!((recording.len(), recording.is_cut_short()), (entries, false));
-    assert_fixture_replays("format-1");
+fn the_format_1_recordings_open_whole_and_replay() {
+    for name in ["format-1", "format-1-five-controllers"] {
+        let path = format!("testdata/{name}.jsonl");
+        let (recording, lines) =
+            (Recording::open(&path).unwrap(), std::fs::read_to_string(&path).unwrap().lines().count());
+        assert_eq!((recording.len(), recording.is_cut_short()), (lines - 1, false));
+        assert_fixture_replays(name);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -142,7 +142,7 @@ async fn a_change_overtakes_the_initial_list_which_still_finishes_under_constant
             churn.patch(&nodes(), "n09999", json!({"metadata": {"labels": {"n": count.to_string()}}}));
         }
         async {
-            let _: () = settle().await;
+            settle().await;
             Ok(())
         }
     }))
@@ -166,7 +166,7 @@ async fn a_key_that_its_own_writes_keep_queueing_is_reported_and_one_that_others
                 if !own_writes {
                     other.patch(&nodes(), "a", json!({"metadata": {"labels": {"by": "someone"}}}));
                 }
-                let _: () = settle().await;
+                settle().await;
                 Ok(())
             }
         }))

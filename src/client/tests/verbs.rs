@@ -79,7 +79,8 @@ async fn no_namespace_means_all_for_a_list_and_is_refused_for_one_object() {
         maps.delete("a", &DeleteOptions::default()).await.unwrap_err(),
     ];
     for error in errors {
-        assert_eq!(error.to_string(), r#"invalid request: configmaps live in namespaces, and "a" has none"#);
+        let expected = r#"invalid request: configmaps live in namespaces, and the bare name "a" has none;"#;
+        assert!(error.to_string().starts_with(expected), "{error}");
     }
     script.list(1, &[]);
     maps.list(&ListOptions::default()).await.unwrap();
@@ -105,12 +106,13 @@ async fn each_kind_of_patch_has_its_content_type_and_can_carry_the_version_that_
     let (script, client) = Script::connect();
     let read: Widget = serde_json::from_value(widget("a", 7)).unwrap();
     let guarded = json!({"metadata": {"resourceVersion": "7"}});
+    let applied = json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"resourceVersion": "7"}});
     let operations = json!([{"op": "replace", "path": "/metadata/resourceVersion", "value": "7"}]);
     for (patch, content_type, query, sent) in [
         (Patch::merge(json!({})), "merge-patch+json", "", &guarded),
         (Patch::strategic(json!({"metadata": {}})), "strategic-merge-patch+json", "", &guarded),
         (Patch::json(json!([])), "json-patch+json", "", &operations),
-        (Patch::apply("a&b", json!({})).force(), "apply-patch+yaml", "?fieldManager=a%26b&force=true", &guarded),
+        (Patch::apply("a&b", json!({})).force(), "apply-patch+yaml", "?fieldManager=a%26b&force=true", &applied),
     ] {
         script.ok(&widget("a", 8));
         widgets(&client).patch_status("a", &patch.if_unchanged(&read)).await.unwrap();
