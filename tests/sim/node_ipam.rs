@@ -8,7 +8,7 @@ use kubeloop::{
     controllers::node_ipam::{self, Allocator, Config},
     k8s_openapi::api::core::v1::Node,
     manager::Manager,
-    testing::{Scenario, Simulation, World},
+    testing::{Fault, Scenario, Simulation, World},
 };
 use serde_json::{Value, json};
 
@@ -111,6 +111,14 @@ impl<const CLOUD: bool> Scenario for Blocks<CLOUD> {
                 blocks.create(world, &format!("resident-{n}"), &ranges[..families]);
             }
             blocks.names = 4;
+            // It takes a write that seems to have failed and a cache that is slow to show it. Left to chance, the
+            // two rarely meet.
+            world.delay_watches(Duration::from_secs(world.pick(&[0, 2, 6])));
+            let mut loses = [true, false, false].into_iter().cycle();
+            world.inject(move |request| {
+                let is_assignment = request.is_write() && request.path.starts_with("/api/v1/nodes/");
+                (is_assignment && loses.next()?).then_some(Fault::LoseReply)
+            });
         }
         for name in ["n0", "n1"].into_iter().take(world.below(3)) {
             blocks.create(world, name, &[]);
@@ -158,6 +166,8 @@ impl<const CLOUD: bool> Scenario for Blocks<CLOUD> {
 
     /// With a Node for every block, one that has leaked leaves a Node without.
     fn calm(&mut self, world: &World) {
+        world.delay_watches(Duration::ZERO);
+        world.inject(|_| None);
         for node in world.list(&nodes()).iter().filter(|node| is_terminating(node) && ranges(node).is_empty()) {
             self.delete(world, node);
         }

@@ -190,10 +190,10 @@ async fn converse(
         (&mut stderr).take(MAX_COMPLAINT_BYTES).read_to_end(&mut complaint).await?;
         tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await.map(drop)
     };
-    let (fed, read, heard) = tokio::join!(biased; feed, read, listen);
+    let (written, read, heard) = tokio::join!(biased; feed, read, listen);
     let status = child.wait().await?;
     if status.success() {
-        return fed.and(read).and(heard);
+        return written.and(read).and(heard);
     }
     let complaint = String::from_utf8_lossy(&complaint).split_whitespace().collect::<Vec<_>>().join(" ");
     Err(io::Error::other(format!("{complaint} ({status})")))
