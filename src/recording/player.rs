@@ -44,6 +44,8 @@ struct State {
 /// Both ends of one exchange. Whichever of the request and its answer comes first, the other finds it here.
 struct Slot {
     is_watch: bool,
+    /// Whether the replay has come to the line of the request.
+    is_due: bool,
     answer: Option<oneshot::Sender<Answer>>,
     unclaimed: Option<oneshot::Receiver<Answer>>,
     frames: Option<mpsc::UnboundedSender<Result<Bytes, TransportError>>>,
@@ -57,9 +59,10 @@ impl Player {
                 let Entry::Request(call) = &line.entry else { continue };
                 let (answer, unclaimed) = oneshot::channel();
                 let is_watch = call.parameter("watch").is_some();
-                state
-                    .slots
-                    .insert(call.id, Slot { is_watch, answer: Some(answer), unclaimed: Some(unclaimed), frames: None });
+                state.slots.insert(
+                    call.id,
+                    Slot { is_watch, is_due: false, answer: Some(answer), unclaimed: Some(unclaimed), frames: None },
+                );
                 state.awaited.entry(call.subject()).or_default().push_back(call.clone());
             }
         });
@@ -68,6 +71,7 @@ impl Player {
 
     /// Waits until the controllers have made the request with this id.
     pub async fn requested(&self, id: u64) {
+        self.state.update(|state| state.slots.get_mut(&id).into_iter().for_each(|slot| slot.is_due = true));
         self.state.wait_until(|state| state.slots.get(&id).is_none_or(|slot| slot.unclaimed.is_none())).await;
     }
 
@@ -114,6 +118,26 @@ impl Slot {
     }
 }
 
+/// A recorded request that one of the replay's stands for.
+struct Claim<'a> {
+    player: &'a Player,
+    call: Call,
+    answer: oneshot::Receiver<Answer>,
+}
+
+/// Backoff is random, so a replay can fit in a read that the recorded run had no time for, and give it up again.
+/// The recorded one that it took is then still to come.
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.player.state.update(|state| {
+            let slot = state.slots.get_mut(&self.call.id).filter(|slot| !slot.is_due && !self.call.is_write());
+            let Some(slot) = slot else { return };
+            slot.unclaimed = Some(std::mem::replace(&mut self.answer, oneshot::channel().1));
+            state.awaited.entry(self.call.subject()).or_default().push_front(self.call.clone());
+        });
+    }
+}
+
 impl Transport for Player {
     fn send(&self, request: Request) -> BoxFuture<'_, Answer> {
         let made = Call::of(0, &request);
@@ -122,13 +146,18 @@ impl Transport for Player {
             // Two informers can watch one collection. Each resumes from its own version.
             let version = made.parameter("resourceVersion");
             let place = awaited.iter().take(2).position(|call| call.parameter("resourceVersion") == version);
-            let id = awaited.remove(place.unwrap_or(0))?.id;
-            Some((id, state.slots.get_mut(&id)?.unclaimed.take()?))
+            let call = awaited.remove(place.unwrap_or(0))?;
+            let answer = state.slots.get_mut(&call.id)?.unclaimed.take()?;
+            Some(Claim { player: self, call, answer })
         });
-        (self.on_request)(Verdict { made, recorded: claimed.as_ref().map(|&(id, _)| id), sync: current_sync() });
+        (self.on_request)(Verdict {
+            made,
+            recorded: claimed.as_ref().map(|claim| claim.call.id),
+            sync: current_sync(),
+        });
         async move {
             match claimed {
-                Some((_, answer)) => match answer.await {
+                Some(mut claim) => match (&mut claim.answer).await {
                     Ok(answer) => answer,
                     Err(_) => pending().await,
                 },

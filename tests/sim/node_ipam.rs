@@ -16,6 +16,11 @@ use crate::{compute::Compute, ensure, items, name, simulate, text};
 
 mod range {
     super::simulate!(super::Simulation::<super::Blocks<false>>::new().restart_at_rest());
+
+    #[test]
+    fn a_watch_that_only_the_replay_has_time_to_open_takes_no_later_ones_frames() {
+        crate::assert_repeats_and_replays(&super::Simulation::<super::Blocks<false>>::new(), [22]);
+    }
 }
 
 mod cloud {
