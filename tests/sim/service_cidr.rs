@@ -13,6 +13,11 @@ use crate::{ensure, items, simulate, text};
 
 simulate!(Simulation::<Ranges>::new().quiet(Duration::from_secs(30)).restart_at_rest());
 
+#[test]
+fn a_restart_does_not_begin_while_a_request_still_hangs() {
+    Simulation::<Ranges>::new().quiet(Duration::from_secs(30)).restart_at_rest().run([414]);
+}
+
 const NAME: &str = "kubernetes";
 const A: &str = "10.16.0.0/16";
 const B: &str = "2001:db8::/64";

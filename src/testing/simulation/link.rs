@@ -9,7 +9,7 @@ use super::{
     Scenario,
     process::Process,
     run::Run,
-    trouble::{Cut, Mishap},
+    trouble::{Cut, LONGEST_HANG, Mishap},
 };
 use crate::{
     client::{Body, Failure, Request, Response, Transport, TransportError},
@@ -48,7 +48,15 @@ impl<S: Scenario> Link<S> {
         let Some(mishap) = mishap else { return cluster.send(request).await };
         run.note(format_args!("{process} {request:?} meets {mishap:?}"));
         match mishap {
-            Mishap::Fault(fault) => fault.spoil(&cluster, request).await,
+            Mishap::Fault(fault) => {
+                // A sync that waits for an answer writes nothing, but that is not yet calm.
+                match fault {
+                    Fault::Hang if !request.unrecorded => run.troubled_until(Instant::now() + LONGEST_HANG),
+                    Fault::Delay(time) | Fault::DelayReply(time) => run.troubled_until(Instant::now() + time),
+                    _ => {}
+                }
+                fault.spoil(&cluster, request).await
+            }
             Mishap::LandsLate(delay) => {
                 let lost = Fault::LoseRequest.spoil(&cluster, request.clone()).await;
                 // It is on the wire, so it belongs to no process, and ends with the run's runtime at the latest.

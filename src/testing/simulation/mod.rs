@@ -64,8 +64,8 @@ impl<S: Scenario> Simulation<S> {
         self
     }
 
-    /// How long the controllers then have to converge and to stop writing. The default is 240 s: enough for a request
-    /// that hangs and a long backoff, but too little for the default resync to cover up a lost event.
+    /// How long the controllers then have to converge and to stop writing. The default is 240 s: enough for a change
+    /// of leader and a long backoff, but too little for the default resync to cover up a lost event.
     pub fn settle(mut self, time: Duration) -> Self {
         self.settings.settle = time;
         self

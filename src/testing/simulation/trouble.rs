@@ -12,6 +12,8 @@ use crate::{client::Request, testing::Fault};
 /// The longest that a write stays on the wire after its sender has given up. It is well within the gap between the
 /// renew deadline and the lease duration, beyond which no election can keep two leaders' writes apart.
 const LATEST_WRITE: u64 = 1000;
+/// How long a client waits for an answer that does not come.
+pub const LONGEST_HANG: Duration = Duration::from_secs(70);
 
 /// What happens to one request.
 #[derive(Clone, Copy, Debug)]
@@ -115,7 +117,7 @@ impl Mix {
             9 if self.random.u8(..4) > 0 => return None,
             9 if to_api_server => Fault::Hang,
             // The client's time limit is for the API server. A real back end brings its own.
-            9 => Fault::Delay(Duration::from_secs(70)),
+            9 => Fault::Delay(LONGEST_HANG),
             10 if is_write && to_api_server => return Some(Mishap::LandsLate(self.time(LATEST_WRITE))),
             11 => return Some(Mishap::Crash { lands }),
             12 => return Some(Mishap::Freeze { lands, time: self.time(40_000) }),
