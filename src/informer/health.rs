@@ -156,6 +156,10 @@ impl Probe for Health {
         }
     }
 
+    fn is_busy(&self) -> bool {
+        self.backlog.load(Relaxed) > 0
+    }
+
     fn debug(&self) -> Option<(&'static str, Value)> {
         let (objects, backlog) = (self.objects.load(Relaxed), self.backlog.load(Relaxed));
         let state = self.condition.read(|Condition { synced, problem, .. }| {
