@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, future::BoxFuture, stream};
-use kubeloop::client::{Failure, HttpTransport, Request, Response, Transport, TransportError};
+use kubeloop::client::{Body, Failure, HttpTransport, Request, Response, Transport, TransportError};
 use tokio::sync::Notify;
 
 /// Passes everything on, but can make the open watch fail in a way that an informer answers with a new snapshot.
@@ -29,8 +29,16 @@ impl Transport for Breakable {
             let is_watch = request.is_watch();
             let mut response = self.server.send(request).await?;
             if is_watch {
-                let failure = stream::iter([Err(TransportError::new(Failure::Other, "broken on purpose"))]);
-                response.body = response.body.take_until(self.broken.clone().notified_owned()).chain(failure).boxed();
+                let next = |(mut body, broken): (Body, Arc<Notify>)| async move {
+                    // A watch that the server ends must still end normally, or it would cause a relist too.
+                    let chunk = tokio::select! {
+                        biased;
+                        chunk = body.next() => chunk?,
+                        () = broken.notified() => Err(TransportError::new(Failure::Other, "broken on purpose")),
+                    };
+                    Some((chunk, (body, broken)))
+                };
+                response.body = stream::unfold((response.body, self.broken.clone()), next).boxed();
             }
             Ok(response)
         })
