@@ -33,9 +33,15 @@ pub(super) struct IndexTable<K> {
     /// Its place in `Store::indexes`.
     position: usize,
     pub function: IndexFn<K>,
-    /// Sorted pairs rather than a set per value: a value's keys are a range, and a value without keys cannot linger.
-    pub entries: BTreeSet<(Box<str>, ObjectKey)>,
+    /// Where `Store::objects` are filed.
+    pub stored: Entries,
+    /// Where the overlay's objects are filed.
+    pub written: Entries,
 }
+
+/// Sorted pairs rather than a set per value: a value's keys are a range, and a value without keys cannot linger.
+#[derive(Default)]
+pub(super) struct Entries(BTreeSet<(Box<str>, ObjectKey)>);
 
 impl<K: Object> Indexer<K> {
     /// An empty store with no indexes.
@@ -55,10 +61,10 @@ impl<K: Object> Indexer<K> {
         if store.indexes.iter().any(|index| index.name == name) {
             return Err(InformerError::IndexExists(name.to_owned()));
         }
-        let position = store.indexes.len();
-        let mut index =
-            IndexTable { name: name.to_owned(), position, function: Arc::new(function), entries: BTreeSet::new() };
+        let (position, (stored, written)) = (store.indexes.len(), Default::default());
+        let mut index = IndexTable { name: name.to_owned(), position, function: Arc::new(function), stored, written };
         store.objects.iter().for_each(|(key, object)| index.update(key, None, Some(object)));
+        store.overlay.objects().for_each(|(key, object)| index.update_written(key, None, Some(object)));
         store.indexes.push(index);
         Ok(Index { lister: self.0.clone(), position })
     }
@@ -115,27 +121,41 @@ impl<K: Object> Store<K> {
 }
 
 impl<K: Object> IndexTable<K> {
-    pub fn values_of(&self, object: &Stored<K>) -> Vec<String> {
+    fn update(&mut self, key: &ObjectKey, old: Option<&Stored<K>>, new: Option<&Stored<K>>) {
+        self.stored.refile(key, self.values_of(old), self.values_of(new));
+    }
+
+    pub fn update_written(&mut self, key: &ObjectKey, old: Option<&Stored<K>>, new: Option<&Stored<K>>) {
+        self.written.refile(key, self.values_of(old), self.values_of(new));
+    }
+
+    fn values_of(&self, object: Option<&Stored<K>>) -> Vec<String> {
         match object {
-            Stored::Packed(packed) if self.position < packed.index_values.len() => {
+            Some(Stored::Packed(packed)) if self.position < packed.index_values.len() => {
                 packed.index_values[self.position].to_vec()
             }
-            _ => (self.function)(&object.get()),
+            Some(object) => (self.function)(&object.get()),
+            None => Vec::new(),
         }
+    }
+}
+
+impl Entries {
+    pub fn all(&self) -> impl Iterator<Item = (&str, &ObjectKey)> {
+        self.0.iter().map(|(value, key)| (&**value, key))
     }
 
     pub fn keys<'a>(&'a self, value: &'a str) -> impl Iterator<Item = &'a ObjectKey> {
-        let from_there = self.entries.range((Box::from(value), ObjectKey::first())..);
+        let from_there = self.0.range((Box::from(value), ObjectKey::first())..);
         from_there.take_while(move |(filed, _)| **filed == *value).map(|(_, key)| key)
     }
 
-    fn update(&mut self, key: &ObjectKey, old: Option<&Stored<K>>, new: Option<&Stored<K>>) {
-        let [old, new] = [old, new].map(|object| object.map(|object| self.values_of(object)).unwrap_or_default());
+    fn refile(&mut self, key: &ObjectKey, old: Vec<String>, new: Vec<String>) {
         if old != new {
             for value in old {
-                self.entries.remove(&(value.into(), key.clone()));
+                self.0.remove(&(value.into(), key.clone()));
             }
-            self.entries.extend(new.into_iter().map(|value| (value.into(), key.clone())));
+            self.0.extend(new.into_iter().map(|value| (value.into(), key.clone())));
         }
     }
 }

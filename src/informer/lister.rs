@@ -106,24 +106,17 @@ impl<K: Object> Index<K> {
     pub fn values(&self) -> Vec<String> {
         let store = self.lister.0.read();
         let index = &store.indexes[self.position];
-        let stored =
-            index.entries.iter().filter(|(_, key)| is_as_stored(&store, key)).map(|(value, _)| value.to_string());
-        let written = store.overlay.written_keys().filter_map(|key| store.visible(key));
-        let values: BTreeSet<_> = stored.chain(written.flat_map(|object| index.values_of(object))).collect();
-        values.into_iter().collect()
+        let stored = index.stored.all().filter(|(_, key)| !store.overlay.has_written(key));
+        let filed = stored.chain(index.written.all()).filter(|(_, key)| store.visible(key).is_some());
+        let values: BTreeSet<_> = filed.map(|(value, _)| value).collect();
+        values.into_iter().map(str::to_owned).collect()
     }
 
     fn filed_under<'a>(&self, store: &'a Store<K>, value: &'a str) -> impl Iterator<Item = ObjectKey> + use<'a, K> {
         let index = &store.indexes[self.position];
-        // Our own writes are not filed, since there are few of them and not for long.
-        let has_value = |object| index.values_of(object).iter().any(|its| its == &*value);
-        let written = store.overlay.written_keys().filter(move |key| store.visible(key).is_some_and(has_value));
-        index.keys(value).filter(|key| is_as_stored(store, key)).chain(written).cloned()
+        let stored = index.stored.keys(value).filter(|key| !store.overlay.has_written(key));
+        stored.chain(index.written.keys(value)).filter(|key| store.visible(key).is_some()).cloned()
     }
-}
-
-fn is_as_stored<K: Object>(store: &Store<K>, key: &ObjectKey) -> bool {
-    !store.overlay.has_written(key) && store.visible(key).is_some()
 }
 
 impl<K> Clone for Lister<K> {

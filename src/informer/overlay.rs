@@ -7,7 +7,7 @@
 //! version has reached that of a write, the store holds that write *or something later*, perhaps a deletion. Such a
 //! reply is ignored, which is why a late one can neither roll the cache back nor revive an object.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::{indexer::Store, stored::Stored};
 use crate::{Object, ObjectKey};
@@ -19,6 +19,8 @@ pub(super) struct Overlay<K> {
     /// Objects that we wrote, at versions that the store has not reached. `None` if the write took the object
     /// out of the informer's selection.
     written: BTreeMap<ObjectKey, (u64, Option<Stored<K>>)>,
+    /// The keys of `written`, in the order in which the store will catch up with them.
+    by_version: BTreeSet<(u64, ObjectKey)>,
     /// The UIDs of objects that we deleted and that the store or `written` still holds.
     deleted: BTreeMap<ObjectKey, String>,
     /// The UIDs of objects that we deleted before we saw them. The reply that created one may still be on its way.
@@ -27,7 +29,12 @@ pub(super) struct Overlay<K> {
 
 impl<K> Overlay<K> {
     pub fn new() -> Self {
-        Self { written: BTreeMap::new(), deleted: BTreeMap::new(), deleted_unseen: VecDeque::new() }
+        let (written, by_version, deleted, deleted_unseen) = Default::default();
+        Self { written, by_version, deleted, deleted_unseen }
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = (&ObjectKey, &Stored<K>)> {
+        self.written.iter().filter_map(|(key, (_, object))| Some((key, object.as_ref()?)))
     }
 
     /// The keys under which readers may see something other than what the store holds.
@@ -61,6 +68,9 @@ impl<K: Object> Store<K> {
             let is_deleted =
                 |object: &Stored<K>| self.overlay.deleted_unseen.iter().any(|uid| uid == object.identity().uid);
             let object = object.filter(|object| !is_deleted(object));
+            self.forget_write(key);
+            self.indexes.iter_mut().for_each(|index| index.update_written(key, None, object.as_ref()));
+            self.overlay.by_version.insert((version, key.clone()));
             self.overlay.written.insert(key.clone(), (version, object));
         }
     }
@@ -77,17 +87,27 @@ impl<K: Object> Store<K> {
     /// Drops what the store has caught up with. `before` is the store's version before the latest changes.
     pub fn trim_overlay(&mut self, before: Option<u64>) {
         // A version that went backwards means a cluster restored from a backup, in which our writes never happened.
-        let Some(reached) = self.version().filter(|&now| Some(now) >= before) else {
+        let reached = self.version().filter(|&now| Some(now) >= before);
+        let is_over = |&&(version, _): &&(u64, _)| reached.is_none_or(|reached| version <= reached);
+        while let Some((_, key)) = self.overlay.by_version.first().filter(is_over).cloned() {
+            self.forget_write(&key);
+        }
+        if reached.is_none() {
             self.overlay = Overlay::new();
-            return;
-        };
+        }
         let Overlay { written, deleted, .. } = &mut self.overlay;
-        written.retain(|_, &mut (version, _)| version > reached);
         deleted.retain(|key, uid| {
             let mut copies =
                 written.get(key).and_then(|(_, object)| object.as_ref()).into_iter().chain(self.objects.get(key));
             copies.any(|object| object.identity().uid == uid)
         });
+    }
+
+    fn forget_write(&mut self, key: &ObjectKey) {
+        if let Some((version, object)) = self.overlay.written.remove(key) {
+            self.overlay.by_version.remove(&(version, key.clone()));
+            self.indexes.iter_mut().for_each(|index| index.update_written(key, object.as_ref(), None));
+        }
     }
 
     pub fn version(&self) -> Option<u64> {

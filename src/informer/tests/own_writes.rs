@@ -53,6 +53,27 @@ async fn a_write_shows_at_once_through_every_way_of_reading_but_only_the_watch_t
 }
 
 #[tokio::test(start_paused = true)]
+async fn writes_are_filed_once_so_a_watch_that_lags_does_not_slow_every_look_up() {
+    let rig = Rig::new(plain());
+    let (watch, calls) = (rig.sync(&[colored("a", 1, &["red"])]).await, Arc::new(Mutex::new(0)));
+    rig.write(&colored("a", 11, &["green"])).await;
+    let counted = calls.clone();
+    let index = rig.informer.add_index("late", move |widget| {
+        *counted.lock() += 1;
+        widget.colors.clone()
+    });
+    let index = index.unwrap();
+    assert_eq!((index.values(), shown(index.get("green"))), (vec!["green".into()], vec!["a@11".into()]));
+    assert_eq!(*calls.lock(), 2);
+
+    rig.write(&colored("a", 12, &["blue"])).await;
+    assert_eq!(index.values(), ["blue"]);
+    watch.event("MODIFIED", &colored("a", 13, &["grey"]));
+    rig.heard.take().await;
+    assert_eq!(index.values(), ["grey"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_write_outlasts_older_news_however_long_and_gives_way_to_newer() {
     let rig = Rig::new(plain());
     let watch = rig.sync(&[widget("a", 1)]).await;
