@@ -22,7 +22,8 @@ impl Controller for Labeler {
     }
 }
 
-async fn labeler(context: Context) -> Result<(), SyncError> {
+/// Sets the controller up, and runs it.
+pub async fn labeler(context: Context) -> Result<(), SyncError> {
     let api = context.api::<Node>();
     let nodes = context.informer(&api);
     let queue = context.queue("labeler", default_controller_rate_limiter());

@@ -8,7 +8,6 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
-    testing: "docs/testing.md",
     list_and_watch: "docs/guide/2-list-and-watch.md",
     store_and_indexes: "docs/guide/3-store-and-indexes.md",
     tombstones_and_resync: "docs/guide/4-tombstones-and-resync.md",

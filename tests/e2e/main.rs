@@ -15,6 +15,7 @@ mod faults;
 mod harness;
 mod informer;
 mod kubeconfig;
+mod labeler;
 mod node_ipam;
 mod node_ipam_cloud;
 mod node_manager;

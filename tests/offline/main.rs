@@ -8,6 +8,7 @@ mod demo;
 mod election;
 mod events;
 mod harness;
+mod labeler;
 mod manual;
 mod memory_server;
 mod node_ipam;

@@ -52,6 +52,17 @@ fn the_output_that_is_shown_is_real() {
 }
 
 #[test]
+fn the_tests_that_are_shown_are_tests_that_run() {
+    let tests = [include_str!("labeler.rs"), include_str!("../e2e/labeler.rs")].concat();
+    let blocks: Vec<_> = include_str!("../../docs/testing.md").split("```rust\n").skip(1).collect();
+    assert!(!blocks.is_empty());
+    for block in blocks {
+        let code = block.split("```").next().unwrap();
+        assert!(tests.contains(code), "{code}");
+    }
+}
+
+#[test]
 fn every_link_leads_somewhere() {
     for (path, text) in pages() {
         for target in text.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next()) {
