@@ -1,6 +1,11 @@
 //! The name under which an object is cached and queued. Mirrors `tools/cache/object-names.go`.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{
+    fmt,
+    hash::{Hash, Hasher},
+    str::FromStr,
+    sync::Arc,
+};
 
 /// `namespace/name`, or just `name` for a cluster-scoped object. Cheap to clone.
 ///
@@ -12,7 +17,7 @@ use std::{fmt, str::FromStr, sync::Arc};
 /// assert_eq!(ObjectKey::new("default", "web").to_string(), "default/web");
 /// assert_eq!(ObjectKey::named("node-1").namespace(), None);
 /// ```
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Eq, PartialOrd, Ord)]
 pub struct ObjectKey(
     // Always holds the slash, so that a name with a slash in it can never pass for a namespace.
     Arc<str>,
@@ -46,6 +51,20 @@ impl ObjectKey {
 
     fn parts(&self) -> (&str, &str) {
         self.0.split_once('/').unwrap_or_default()
+    }
+}
+
+impl PartialEq for ObjectKey {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        // A queue mostly compares a key with its own clone.
+        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
+    }
+}
+
+impl Hash for ObjectKey {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.0.hash(hasher);
     }
 }
 

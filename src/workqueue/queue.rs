@@ -2,7 +2,7 @@
 
 use std::{fmt, pin::pin, sync::Arc};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::{
@@ -22,7 +22,7 @@ pub struct WorkQueue<K>(Arc<Shared<K>>);
 
 struct Shared<K> {
     inner: Mutex<Inner<K>>,
-    /// Wakes one caller of `get` for each key that becomes ready.
+    /// Wakes one sleeping caller of `get` for each key that becomes ready.
     key_ready: Notify,
     /// Wakes callers of `shut_down_with_drain`. Separate, so that they cannot swallow a wake-up meant for a worker.
     drained: Notify,
@@ -32,6 +32,9 @@ struct Shared<K> {
 
 struct Inner<K> {
     state: State<K>,
+    /// Callers of `get` that found nothing and have not been woken since. One that gave up is counted too, which costs
+    /// a needless wake-up and no more.
+    sleepers: usize,
     shutting_down: bool,
     draining: bool,
 }
@@ -51,7 +54,7 @@ impl<K: Key> WorkQueue<K> {
     }
 
     pub(super) fn build(fresh_first: bool, monitor: Option<Arc<Monitor<K>>>) -> Self {
-        let inner = Mutex::new(Inner { state: State::new(), shutting_down: false, draining: false });
+        let inner = Mutex::new(Inner { state: State::new(), sleepers: 0, shutting_down: false, draining: false });
         Self(Arc::new(Shared { inner, key_ready: Notify::new(), drained: Notify::new(), fresh_first, monitor }))
     }
 
@@ -76,8 +79,15 @@ impl<K: Key> WorkQueue<K> {
         if let Some((monitor, key)) = watched {
             monitor.added(key, added, cause);
         }
-        drop(inner);
         if added == Added::Queued {
+            self.wake_one(inner);
+        }
+    }
+
+    fn wake_one(&self, mut inner: MutexGuard<Inner<K>>) {
+        if inner.sleepers > 0 {
+            inner.sleepers -= 1;
+            drop(inner);
             self.0.key_ready.notify_one();
         }
     }
@@ -88,19 +98,20 @@ impl<K: Key> WorkQueue<K> {
     pub async fn get(&self) -> Option<WorkItem<K>> {
         // A worker whose syncs never wait would otherwise keep its thread until the queue is empty.
         tokio::task::coop::consume_budget().await;
-        if let Some(item) = self.try_get() {
-            return Some(item);
-        }
         loop {
-            // Enabled before looking, so that an add in between is not missed. If this future is dropped after it
-            // was woken, `Notify` passes the wake-up on.
+            if let Some(item) = self.try_get() {
+                return Some(item);
+            }
+            // Enabled before looking again, so that an add in between is not missed. If this future is dropped after
+            // it was woken, `Notify` passes the wake-up on.
             let mut key_ready = pin!(self.0.key_ready.notified());
             key_ready.as_mut().enable();
-            let shutting_down = self.is_shutting_down();
-            match self.try_get() {
-                None if !shutting_down => key_ready.await,
-                item => return item,
+            match &mut *self.0.inner.lock() {
+                inner if inner.state.ready() > 0 => continue,
+                inner if inner.shutting_down => return None,
+                inner => inner.sleepers += 1,
             }
+            key_ready.await;
         }
     }
 
@@ -128,13 +139,11 @@ impl<K: Key> WorkQueue<K> {
         if let Some(monitor) = self.monitor() {
             monitor.done(key);
         }
-        let drained = inner.draining && inner.state.processing() == 0;
-        drop(inner);
-        if ready {
-            self.0.key_ready.notify_one();
-        }
-        if drained {
+        if inner.draining && inner.state.processing() == 0 {
             self.0.drained.notify_waiters();
+        }
+        if ready {
+            self.wake_one(inner);
         }
     }
 

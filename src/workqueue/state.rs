@@ -5,7 +5,7 @@
 
 use std::collections::{VecDeque, hash_map::Entry};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::Key;
 
@@ -30,48 +30,64 @@ pub enum Added {
     Held,
 }
 
+/// Which of the two sets a key is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Sets {
+    dirty: Option<Lane>,
+    processing: bool,
+}
+
+impl Sets {
+    const fn ready(lane: Lane) -> Self {
+        Self { dirty: Some(lane), processing: false }
+    }
+}
+
 pub struct State<K> {
-    dirty: HashMap<K, Lane>,
-    processing: HashSet<K>,
+    /// Both sets in one table, so that each operation looks its key up once. A key that is in neither has no entry.
+    keys: HashMap<K, Sets>,
     fresh: VecDeque<K>,
     background: VecDeque<K>,
     /// How many places in `background` each key has left for the fresh lane. Taking a key out of the middle would
     /// cost a scan, so its old place stays and is skipped when it comes up.
     vacated: HashMap<K, usize>,
     ready: usize,
+    processing: usize,
     fresh_in_a_row: u32,
 }
 
 impl<K: Key> State<K> {
     pub fn new() -> Self {
-        let (dirty, processing, fresh, background, vacated) = Default::default();
-        Self { dirty, processing, fresh, background, vacated, ready: 0, fresh_in_a_row: 0 }
+        let (keys, fresh, background, vacated) = Default::default();
+        Self { keys, fresh, background, vacated, ready: 0, processing: 0, fresh_in_a_row: 0 }
     }
 
     pub fn add(&mut self, key: K, lane: Lane) -> Added {
-        let held = self.processing.contains(&key);
-        match self.dirty.entry(key) {
-            Entry::Occupied(mut dirty) => {
-                if (*dirty.get(), lane) == (Lane::Background, Lane::Fresh) {
-                    dirty.insert(Lane::Fresh);
-                    if !held {
-                        *self.vacated.entry(dirty.key().clone()).or_default() += 1;
-                        self.fresh.push_back(dirty.key().clone());
-                    }
+        let mut known = match self.keys.entry(key) {
+            Entry::Occupied(known) => known,
+            Entry::Vacant(new) => {
+                let key = new.key().clone();
+                new.insert(Sets::ready(lane));
+                self.push(key, lane);
+                return Added::Queued;
+            }
+        };
+        let Sets { dirty, processing } = *known.get();
+        match (dirty, lane) {
+            // A worker has it. Queueing it now would let a second worker run it too; `done` queues it instead.
+            (None, _) => {
+                known.get_mut().dirty = Some(lane);
+                Added::Held
+            }
+            (Some(Lane::Background), Lane::Fresh) => {
+                known.get_mut().dirty = Some(Lane::Fresh);
+                if !processing {
+                    *self.vacated.entry(known.key().clone()).or_default() += 1;
+                    self.fresh.push_back(known.key().clone());
                 }
                 Added::Merged
             }
-            // Queueing it now would let a second worker run it too; `done` queues it instead.
-            Entry::Vacant(clean) if held => {
-                clean.insert(lane);
-                Added::Held
-            }
-            Entry::Vacant(clean) => {
-                let key = clean.key().clone();
-                clean.insert(lane);
-                self.push(key, lane);
-                Added::Queued
-            }
+            (Some(_), _) => Added::Merged,
         }
     }
 
@@ -88,7 +104,7 @@ impl<K: Key> State<K> {
     /// Hands out a particular ready key, out of turn.
     pub fn take(&mut self, wanted: impl Fn(&K) -> bool) -> Option<K> {
         let key = self.ready_keys().find(|&key| wanted(key))?.clone();
-        if self.dirty[&key] == Lane::Fresh {
+        if self.keys[&key] == Sets::ready(Lane::Fresh) {
             self.fresh.remove(self.fresh.iter().position(|waiting| *waiting == key)?);
         } else {
             *self.vacated.entry(key.clone()).or_default() += 1;
@@ -101,9 +117,9 @@ impl<K: Key> State<K> {
 
     /// Ends the processing of `key`. True if that made it ready.
     pub fn done(&mut self, key: &K) -> bool {
-        self.processing.remove(key);
-        let Some(&lane) = self.dirty.get(key) else { return false };
-        self.push(key.clone(), lane);
+        self.processing -= 1;
+        let Some((key, Sets { dirty: Some(lane), .. })) = self.keys.remove_entry(key) else { return false };
+        self.add(key, lane);
         true
     }
 
@@ -112,12 +128,12 @@ impl<K: Key> State<K> {
     }
 
     pub fn processing(&self) -> usize {
-        self.processing.len()
+        self.processing
     }
 
     /// The ready keys, fresh ones first. One that has left a place in the background lane may come twice.
     pub fn ready_keys(&self) -> impl Iterator<Item = &K> {
-        let waits = |key: &&K| self.dirty.get(*key) == Some(&Lane::Background) && !self.processing.contains(*key);
+        let waits = |key: &&K| self.keys.get(*key) == Some(&Sets::ready(Lane::Background));
         self.fresh.iter().chain(self.background.iter().filter(waits))
     }
 
@@ -130,9 +146,10 @@ impl<K: Key> State<K> {
     }
 
     fn start(&mut self, key: K) -> K {
-        self.ready -= 1;
-        let dirty = self.dirty.remove_entry(&key).map_or_else(|| key.clone(), |(key, _)| key);
-        self.processing.insert(dirty);
+        (self.ready, self.processing) = (self.ready - 1, self.processing + 1);
+        if let Some(sets) = self.keys.get_mut(&key) {
+            *sets = Sets { dirty: None, processing: true };
+        }
         key
     }
 
