@@ -109,8 +109,7 @@ where
     }
 
     fn shrink_to_fit(&mut self) {
-        // JSON does not say how long a list is, so each `Vec` has room for at least four of these large structs.
-        // A clone has room only for those that are there.
+        // JSON does not say how long a list is, so each `Vec` has grown by doubling. A clone has no room to spare.
         *self = self.clone();
     }
 }

@@ -160,15 +160,15 @@ impl<K: Object> Api<K> {
     }
 
     fn announce(&self, request: &Request, raw: Raw) {
-        let Some(header) = raw.header() else { return };
-        let (key, deletion) = (header.key(), raw.deletion());
+        let Some(fate) = raw.fate() else { return };
+        let key = ObjectKey::new(&fate.namespace, &fate.name);
         // An object also ends when its last finalizer is taken off.
-        let gone = match deletion.deletion_timestamp {
-            Some(_) => deletion.finalizers.is_empty() && deletion.deletion_grace_period_seconds == Some(0),
+        let gone = match fate.deletion_timestamp {
+            Some(_) => fate.finalizers.is_empty() && fate.deletion_grace_period_seconds == Some(0),
             None => request.method == Method::DELETE,
         };
-        let written = match header.resource_version.parse() {
-            _ if gone => Written::Gone { key, uid: header.uid },
+        let written = match fate.resource_version.parse() {
+            _ if gone => Written::Gone { key, uid: fate.uid },
             Ok(version) => Written::Object { key, version, raw },
             Err(_) => return,
         };

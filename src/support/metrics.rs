@@ -71,7 +71,17 @@ pub fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &s
 
 /// Builds a label set. prometheus-client writes values as they are, so they are escaped here.
 pub fn labels(pairs: &[(&'static str, &str)]) -> Labels {
-    let escape = |value: &str| value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    let escape = |value: &str| {
+        let mut escaped = String::with_capacity(value.len());
+        for character in value.chars() {
+            match character {
+                '\\' | '"' => escaped.extend(['\\', character]),
+                '\n' => escaped.push_str(r"\n"),
+                _ => escaped.push(character),
+            }
+        }
+        escaped
+    };
     pairs.iter().map(|&(name, value)| (name, escape(value))).collect()
 }
 
@@ -79,4 +89,14 @@ pub fn labels(pairs: &[(&'static str, &str)]) -> Labels {
 #[expect(clippy::cast_precision_loss, reason = "no count comes near 2^53")]
 pub fn float(count: usize) -> f64 {
     count as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_value_cannot_end_its_quotes_or_its_line() {
+        assert_eq!(labels(&[("name", "é\\\"}\n")]), [("name", r#"é\\\"}\n"#.to_owned())]);
+    }
 }

@@ -17,11 +17,14 @@ pub(crate) struct Raw {
     protobuf_kind: Option<Bytes>,
 }
 
-/// The part of `metadata` that says whether an object is on its way out. Only read from the replies to writes.
+/// What the reply to a write says of the object: which it is, and whether it is on its way out.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[expect(clippy::struct_field_names, reason = "they are Kubernetes' names")]
-pub(crate) struct Deletion {
+pub(crate) struct Fate {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    pub resource_version: String,
     pub deletion_timestamp: Option<String>,
     pub deletion_grace_period_seconds: Option<i64>,
     #[serde(deserialize_with = "null_as_default")]
@@ -98,8 +101,8 @@ impl Raw {
         self.metadata()
     }
 
-    pub fn deletion(&self) -> Deletion {
-        self.json_metadata().unwrap_or_default()
+    pub fn fate(&self) -> Option<Fate> {
+        self.json_metadata()
     }
 
     pub fn labels(&self) -> BTreeMap<String, String> {

@@ -116,7 +116,7 @@ fn damaged_bodies_lose_objects_but_never_panic_and_what_decodes_is_json() {
                 damage(rng, body);
             }
             for raw in read_both(rng, media_type, &bodies).concat() {
-                drop((raw.status(), raw.labels(), raw.deletion(), raw.ends_initial_events()));
+                drop((raw.status(), raw.labels(), raw.fate(), raw.ends_initial_events()));
                 survived += usize::from(raw.header().is_some());
                 if raw.decode::<DynamicObject>(false).is_ok() {
                     assert!(serde_json::from_slice::<Value>(&raw.json_text(false)).is_ok(), "seed {seed}");
