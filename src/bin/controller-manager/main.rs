@@ -12,6 +12,10 @@ use std::{fmt, io::Write, process::ExitCode};
 use clap::{CommandFactory, FromArgMatches};
 use cli::{Cli, Command};
 
+/// The C library's allocator takes an eighth of a busy controller's CPU time. This is quicker, and costs about 1 MB.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Why the process ends with a status other than 0.
 #[derive(Debug)]
 enum Exit {
