@@ -18,6 +18,11 @@ fn a_restart_does_not_begin_while_a_request_still_hangs() {
     Simulation::<Ranges>::new().quiet(Duration::from_secs(30)).restart_at_rest().run([414]);
 }
 
+#[test]
+fn a_request_that_a_freeze_held_up_meets_no_fault_once_the_faults_have_stopped() {
+    Simulation::<Ranges>::new().quiet(Duration::from_secs(30)).restart_at_rest().run([1483]);
+}
+
 const NAME: &str = "kubernetes";
 const A: &str = "10.16.0.0/16";
 const B: &str = "2001:db8::/64";

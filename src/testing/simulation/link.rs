@@ -29,7 +29,8 @@ impl<S: Scenario> Transport for Link<S> {
         async move {
             let (mishap, [there, back]) = self.run.fate(&self.process, &request);
             travel(there).await;
-            let outcome = self.deliver(request, mishap).await;
+            // A freeze can hold a request up until the faults have stopped.
+            let outcome = self.deliver(request, mishap.filter(|_| !self.run.is_calm())).await;
             travel(back).await;
             outcome
         }

@@ -65,6 +65,8 @@ struct State {
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     Trouble,
+    /// No new trouble begins, but some is still under way.
+    Easing,
     Calm,
     Over,
 }
@@ -133,7 +135,7 @@ impl<S: Scenario> Run<S> {
             upset.into_iter().for_each(|upset| self.upset(upset));
             self.churn();
         }
-        self.state.lock().phase = Phase::Calm;
+        self.state.lock().phase = Phase::Easing;
         // Read again after each wait: a request that is still on the wire may yet meet its mishap.
         loop {
             let until = self.state.lock().troubled_until;
@@ -145,6 +147,7 @@ impl<S: Scenario> Run<S> {
     }
 
     async fn calm(&self) {
+        self.state.lock().phase = Phase::Calm;
         self.note("the faults have stopped");
         self.ask("calming", |scenario| {
             scenario.calm(&self.world);
@@ -241,6 +244,10 @@ impl<S: Scenario> Run<S> {
             self.world.compact();
         }
         self.check_invariant();
+    }
+
+    pub fn is_calm(&self) -> bool {
+        self.state.lock().phase == Phase::Calm
     }
 
     pub fn freeze(&self, process: &Process, time: Duration) {
