@@ -250,8 +250,8 @@ impl Context {
     /// Logs what a sync has done, in words that a replay can also use for its narration.
     pub fn note(&self, what: impl fmt::Display) {
         tracing::info!("{what}");
-        let (_, key) = current_sync().unwrap_or_default();
-        self.env().trace(Stage::Note, &self.standing.name, key, what);
+        let (queue, key) = current_sync().unwrap_or_default();
+        self.env().trace(Stage::Note, &queue, key, format_args!("{}: {what}", self.standing.name));
     }
 }
 

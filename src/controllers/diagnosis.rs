@@ -103,7 +103,7 @@ impl<K: Key + fmt::Display> Diagnosis<K> {
             self.hot_loops.inc();
             let warning = "hot loop: each sync writes, and that write causes the next sync; write only what differs";
             log_limited!(self.warnings, warn, syncs = streak, "{warning}");
-            self.env.trace(Stage::Note, &self.name, key, warning);
+            self.env.trace(Stage::Note, &self.name, key, format_args!("{}: {warning}", self.name));
         }
         self.echoes.lock().put(key.clone(), (written, streak));
     }

@@ -104,3 +104,19 @@ async fn the_page_follows_the_keyboard_keeps_text_as_text_and_copes_with_ten_tho
     has("/verdict", "1000 writes, all as recorded.");
     assert!(seen["steps"].as_u64().unwrap() > 10_000 && seen["images"] == 0 && seen["themed"] == true, "{seen:#}");
 }
+
+#[test]
+fn a_note_shows_with_its_own_sync_while_another_controller_has_the_same_key() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("demo.html");
+    let demo = Command::new(env!("CARGO_BIN_EXE_controller-manager")).args(["demo", "--html"]).arg(&path).output();
+    assert!(demo.unwrap().status.success());
+
+    let syncs_with_the_note = evaluate(
+        &std::fs::read_to_string(path).unwrap(),
+        "const panels = steps.map((_, index) => (go(index), text('#sync')));
+         return [...new Set(panels.filter((panel) => panel.includes(' gave ')).map((panel) => panel.split(' at ')[0]))];",
+        folder.path(),
+    );
+    assert_eq!(syncs_with_the_note, json!(["cidrallocator_node node-1"]));
+}

@@ -114,7 +114,7 @@ pub(super) fn describe(Step { stage, source, key, detail }: &Step, body_shown: u
         Stage::Backoff => ("backoff", format!("{subject}: {detail}")),
         Stage::Drop => ("drop", format!("{subject}: {detail}")),
         Stage::Done => ("done", subject.to_owned()),
-        Stage::Note => ("note", format!("{source}: {detail}")),
+        Stage::Note => ("note", detail.clone()),
         Stage::Standby => ("lease", "another process leads; standing by".into()),
         Stage::Leading => ("lease", "this process leads".into()),
         Stage::Stopped(_) => ("stop", "the manager stops".into()),

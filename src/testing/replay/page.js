@@ -26,14 +26,7 @@ const matches = (text) => text.toLowerCase().includes($("#filter").value.trim().
 const allLanes = new Map();
 const running = new Map();
 steps.forEach((step, index) => {
-  // A note names its controller rather than its queue, and follows the step of the sync that it is about.
-  if (step.stage === "note") {
-    const recent = steps.slice(Math.max(0, index - 200), index).reverse();
-    step.lane = recent.find(({ key, lane }) => key === step.key && running.has(lane))?.lane;
-    step.sync = running.get(step.lane);
-    step.sync?.steps.push(step);
-  }
-  if (!step.key || step.stage === "note") return;
+  if (!step.key) return;
   const name = `${step.source} ${step.key}`;
   const lane = (step.lane = entry(allLanes, name, () => ({ name, marks: [], bars: [], open: new Map() })));
   const open = (kind) => {
