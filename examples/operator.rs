@@ -66,7 +66,8 @@ impl Controller for Operator {
 
         if site.metadata.deletion_timestamp.is_some() {
             if let Some(deployment) = owned {
-                self.context.api::<Deployment>().delete(key, &DeleteOptions::default().if_same(deployment)).await?;
+                let this_one = DeleteOptions::default().if_same(deployment);
+                self.context.api::<Deployment>().delete_if_exists(key, &this_one).await?;
                 self.events.normal(&about, "TakenOffline", "deleted its Deployment");
             }
             return Ok(FINALIZER.remove(&self.api, &site.metadata).await?);
@@ -90,7 +91,7 @@ impl Operator {
     fn deployment_for(&self, site: &Website) -> Patch {
         let labels = json!({"example.com/website": site.metadata.uid});
         let deployment = json!({
-            "metadata": {"name": site.metadata.name, "ownerReferences": [owner_reference(self.api.resource(), site)]},
+            "metadata": {"name": site.name(), "ownerReferences": [owner_reference(self.api.resource(), site)]},
             "spec": {
                 "replicas": site.spec.replicas,
                 "selector": {"matchLabels": labels},

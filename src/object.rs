@@ -48,6 +48,11 @@ pub trait Object: DeserializeOwned + Send + Sync + 'static {
     /// Which object this is, and which version of it.
     fn identity(&self) -> Identity<'_>;
 
+    /// Its `metadata.name`.
+    fn name(&self) -> &str {
+        self.identity().name
+    }
+
     /// The key under which it is cached.
     fn key(&self) -> ObjectKey {
         let identity = self.identity();

@@ -139,6 +139,14 @@ impl<K: Object> Api<K> {
         Ok(())
     }
 
+    /// Like [`delete`](Self::delete), but an object that is gone already is no error. False in that case.
+    pub async fn delete_if_exists(&self, key: impl Into<ObjectKey>, options: &DeleteOptions) -> Result<bool, Error> {
+        match self.delete(key, options).await {
+            Err(error) if error.is_not_found() => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
     async fn put(&self, object: &impl Serialize, subresource: &str) -> Result<K, Error> {
         let (key, body) = self.complete(object)?;
         self.write(Self::request(Method::PUT, self.object_path(&key)? + subresource).with_json(JSON, &body)).await

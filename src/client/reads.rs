@@ -105,8 +105,7 @@ impl<K: Object> Api<K> {
     }
 
     pub(crate) fn decode_raw(&self, raw: &Raw) -> Result<K, Undecodable> {
-        let named =
-            |object: K| if object.identity().name.is_empty() { Err("it has no name".into()) } else { Ok(object) };
+        let named = |object: K| if object.name().is_empty() { Err("it has no name".into()) } else { Ok(object) };
         raw.decode(self.collection().managed_fields).and_then(named).map_err(|cause| Undecodable {
             key: raw.header().filter(|header| !header.name.is_empty()).map(|header| header.key()),
             cause,

@@ -14,7 +14,7 @@ use tokio_stream::{Stream, StreamExt};
 use super::{Scope, merge, named, refusal, widgets};
 
 fn names(list: &List<DynamicObject>) -> Vec<&str> {
-    list.items.iter().map(|item| item.identity().name).collect()
+    list.items.iter().map(|item| item.name()).collect()
 }
 
 async fn create_all(api: &Api<DynamicObject>, names: &[&str]) {
@@ -37,7 +37,7 @@ async fn next<K: Object>(watch: &mut (impl Stream<Item = Result<WatchEvent<K>, E
             Some(WatchEvent::Bookmark { .. }) => continue,
             Some(_) => panic!("an event does not decode"),
         };
-        return (format!("{verb} {}", object.identity().name), object.identity().resource_version.to_owned());
+        return (format!("{verb} {}", object.name()), object.identity().resource_version.to_owned());
     }
 }
 
@@ -123,7 +123,7 @@ pub async fn metadata_can_be_asked_for_alone(scope: Scope) {
     assert_eq!((&body["kind"], &body["data"]), (&json!("PartialObjectMetadata"), &json!(null)));
 
     let api = scope.client.api_at::<PartialObjectMetadata>(Resource::of::<ConfigMap>()).namespace(&scope.namespace);
-    assert_eq!(api.list(&ListOptions::default()).await.unwrap().items[0].identity().name, "a");
+    assert_eq!(api.list(&ListOptions::default()).await.unwrap().items[0].name(), "a");
     let mut watch = api.watch(&WatchOptions::default().initial_events()).await.unwrap();
     assert_eq!([next(&mut watch).await.0, next(&mut watch).await.0], ["added a", "synced"]);
 }

@@ -168,7 +168,7 @@ async fn lists_page_and_select(client: &Client) {
         let (mut pages, mut next) = (Vec::new(), Some(ListOptions::default().limit(2)));
         while let Some(options) = next {
             let page = api.list(&options).await.unwrap();
-            pages.push(page.items.iter().map(|item| item.identity().name).collect());
+            pages.push(page.items.iter().map(|item| item.name()).collect());
             next = page.continue_token.map(|token| options.continue_from(&token));
         }
         pages
@@ -195,9 +195,9 @@ async fn watches_see_changes<K: Object>(client: &Client, name: &str) {
 
     let watch = watched.watch(&WatchOptions::default().resource_version(&start).timeout(PATIENCE)).await.unwrap();
     let changes = watch.filter_map(|event| match event.unwrap() {
-        WatchEvent::Added(object) => Some(format!("added {}", object.identity().name)),
-        WatchEvent::Modified(object) => Some(format!("modified {}", object.identity().name)),
-        WatchEvent::Deleted(object) => Some(format!("deleted {}", object.identity().name)),
+        WatchEvent::Added(object) => Some(format!("added {}", object.name())),
+        WatchEvent::Modified(object) => Some(format!("modified {}", object.name())),
+        WatchEvent::Deleted(object) => Some(format!("deleted {}", object.name())),
         WatchEvent::Undecodable(error) => panic!("{error}"),
         _ => None,
     });

@@ -100,7 +100,7 @@ impl Audit {
             let mut watch = api.watch(&WatchOptions::default().resource_version(&version)).await.unwrap();
             while let Some(event) = watch.next().await {
                 let (node, exists) = match event.unwrap() {
-                    WatchEvent::Added(node) if node.identity().name == Self::END => return given,
+                    WatchEvent::Added(node) if node.name() == Self::END => return given,
                     WatchEvent::Added(node) | WatchEvent::Modified(node) => (node, true),
                     WatchEvent::Deleted(node) => (node, false),
                     _ => continue,
@@ -175,7 +175,7 @@ async fn it_gives_out_the_blocks_that_kube_controller_manager_does_and_each_take
     let mut outcomes = Vec::new();
     for start in both {
         for node in cluster.api(&nodes()).list(&ListOptions::default()).await.unwrap().items {
-            delete(&cluster, node.identity().name).await;
+            delete(&cluster, node.name()).await;
         }
         let odd = [&["10.0.0.128/25", "fd00:0:0:2::/64"][..], &["10.0.5.0/24", "fd00:0:0:8::/62"], &["10.0.1.7/32"]];
         for (n, ranges) in odd.iter().enumerate() {

@@ -143,6 +143,16 @@ async fn delete_options_travel_in_the_body() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn delete_if_exists_excuses_only_a_missing_object() {
+    let (script, client) = Script::connect();
+    script.ok(&widget("a", 7)).refuse(404, "NotFound").refuse(409, "Conflict");
+    let delete = async || widgets(&client).delete_if_exists("a", &DeleteOptions::default()).await;
+    assert!(delete().await.unwrap());
+    assert!(!delete().await.unwrap());
+    assert!(delete().await.unwrap_err().is_conflict());
+}
+
+#[tokio::test(start_paused = true)]
 async fn selectors_and_tokens_stay_one_parameter_each() {
     let (script, client) = Script::connect();
     let api = widgets(&client).labels("a in (x,y)".parse().unwrap()).fields(FieldSelector::name("n&watch=true"));
