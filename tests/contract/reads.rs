@@ -14,7 +14,7 @@ use tokio_stream::{Stream, StreamExt};
 use super::{Scope, merge, named, refusal, widgets};
 
 fn names(list: &List<DynamicObject>) -> Vec<&str> {
-    list.items.iter().map(|item| item.name()).collect()
+    list.items.iter().map(Object::name).collect()
 }
 
 async fn create_all(api: &Api<DynamicObject>, names: &[&str]) {

@@ -168,7 +168,7 @@ async fn lists_page_and_select(client: &Client) {
         let (mut pages, mut next) = (Vec::new(), Some(ListOptions::default().limit(2)));
         while let Some(options) = next {
             let page = api.list(&options).await.unwrap();
-            pages.push(page.items.iter().map(|item| item.name()).collect());
+            pages.push(page.items.iter().map(Object::name).collect());
             next = page.continue_token.map(|token| options.continue_from(&token));
         }
         pages
