@@ -7,7 +7,7 @@ use http::{
     Method, StatusCode,
     header::{RETRY_AFTER, WARNING},
 };
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     Api, Body, BuiltIn, Config, Error, Failure, Fence, HttpTransport, Request, Resource, Response, Status, Transport,
@@ -252,20 +252,14 @@ impl Client {
         if self.env.is_replay() || (request.is_watch() && watch_ends.is_none()) {
             return body;
         }
-        let fixed = watch_ends.or(deadline);
-        let timer = Box::pin(sleep_until(fixed.unwrap_or_else(Instant::now)));
-        stream::unfold(Some((body, timer)), move |state| async move {
-            let (mut body, mut timer) = state?;
-            if fixed.is_none() {
-                timer.as_mut().reset(deadline_after(SILENCE));
+        let next_chunk = move |body: Option<Body>| async move {
+            let mut body = body?;
+            match timeout_at(watch_ends.or(deadline).unwrap_or_else(|| deadline_after(SILENCE)), body.next()).await {
+                Ok(chunk) => Some((chunk?, Some(body))),
+                Err(_) => Some((Err(timed_out()), None)),
             }
-            tokio::select! {
-                biased;
-                chunk = body.next() => Some((chunk?, Some((body, timer)))),
-                () = &mut timer => Some((Err(timed_out()), None)),
-            }
-        })
-        .boxed()
+        };
+        stream::unfold(Some(body), next_chunk).boxed()
     }
 
     async fn within<T>(&self, deadline: Option<Instant>, future: impl Future<Output = T>) -> Result<T, TransportError> {
