@@ -116,15 +116,17 @@ impl Cluster {
             assert!(process.terminate().await.success(), "{}", process.log());
         }
         assert_replays(&path);
-        if std::env::var_os("KUBELOOP_FIXTURES").is_some() {
-            let recording = std::fs::read_to_string(path).unwrap();
-            let noted = recording.replacen(
-                r#""origin":"recorded""#,
-                &format!(r#""origin":"recorded","note":{}"#, json!(note)),
-                1,
-            );
-            std::fs::write(format!("testdata/{name}.jsonl"), noted).unwrap();
-        }
+        keep_as_fixture(&path, name, note);
+    }
+}
+
+/// Under `make fixtures`, puts a recording into `testdata/`, with `note` in its header.
+pub fn keep_as_fixture(path: &Path, name: &str, note: &str) {
+    if std::env::var_os("KUBELOOP_FIXTURES").is_some() {
+        let recording = std::fs::read_to_string(path).unwrap();
+        let noted =
+            recording.replacen(r#""origin":"recorded""#, &format!(r#""origin":"recorded","note":{}"#, json!(note)), 1);
+        std::fs::write(format!("testdata/{name}.jsonl"), noted).unwrap();
     }
 }
 

@@ -16,7 +16,7 @@ use kubeloop::{
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use crate::harness::{Cluster, nodes};
+use crate::harness::{Cluster, keep_as_fixture, nodes};
 
 #[tokio::test]
 async fn it_labels_a_real_node() -> Result<(), Box<dyn Error>> {
@@ -38,9 +38,8 @@ async fn it_labels_a_real_node() -> Result<(), Box<dyn Error>> {
 #[tokio::test]
 async fn fixture() {
     let (cluster, nodes) = (Cluster::start().await, nodes());
-    let (path, mut header) = (cluster.plane.dir().join("labeler.jsonl"), Header::new(Origin::Recorded));
-    header.note = "examples/labeler.rs labels a Node that was there, and one that joins".into();
-    let recorder = Recorder::create(&path, header).unwrap();
+    let path = cluster.plane.dir().join("labeler.jsonl");
+    let recorder = Recorder::create(&path, Header::new(Origin::Recorded)).unwrap();
     let manager = |client| Manager::new(client).controller("labeler", labeler);
     let labelled = |name| cluster.wait_for(&nodes, name, "/metadata/labels/example.com~1seen", json!("true"));
 
@@ -54,7 +53,5 @@ async fn fixture() {
     recorder.finish().unwrap();
 
     Replay::new(Recording::open(&path).unwrap()).run(manager).assert_same();
-    if std::env::var_os("KUBELOOP_FIXTURES").is_some() {
-        std::fs::write("testdata/labeler.jsonl", std::fs::read(path).unwrap()).unwrap();
-    }
+    keep_as_fixture(&path, "labeler", "examples/labeler.rs labels a Node that was there, and one that joins");
 }

@@ -11,16 +11,20 @@ use serde_json::{Value, json};
 
 use crate::{ensure, items, simulate, text};
 
-simulate!(Simulation::<Ranges>::new().quiet(Duration::from_secs(30)).restart_at_rest());
+fn simulation() -> Simulation<Ranges> {
+    Simulation::new().quiet(Duration::from_secs(30)).restart_at_rest()
+}
+
+simulate!(simulation());
 
 #[test]
 fn a_restart_does_not_begin_while_a_request_still_hangs() {
-    Simulation::<Ranges>::new().quiet(Duration::from_secs(30)).restart_at_rest().run([414]);
+    simulation().run([414]);
 }
 
 #[test]
 fn a_request_that_a_freeze_held_up_meets_no_fault_once_the_faults_have_stopped() {
-    Simulation::<Ranges>::new().quiet(Duration::from_secs(30)).restart_at_rest().run([1483]);
+    simulation().run([1483]);
 }
 
 const NAME: &str = "kubernetes";
