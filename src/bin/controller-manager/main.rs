@@ -12,7 +12,7 @@ use std::{fmt, io::Write, process::ExitCode};
 use clap::{CommandFactory, FromArgMatches};
 use cli::{Cli, Command};
 
-/// The C library's allocator takes an eighth of a busy controller's CPU time. This is quicker, and costs about 1 MB.
+/// The C library's allocator takes an eighth of a busy controller's CPU time. This is quicker, and costs 1 to 3 MB.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
