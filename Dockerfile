@@ -1,7 +1,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --locked --release --bin controller-manager
+RUN cargo build --locked --release --no-default-features --features binary,k8s-latest --bin controller-manager
 
 FROM debian:bookworm-slim
 # ovs-ofctl is for pod-route, and the certificates are for the cloud modes of node-ipam.

@@ -11,7 +11,9 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets --test e2e -- -D warnings
 	cargo clippy --locked --lib --no-default-features --features k8s-openapi/earliest -- -D warnings
+	cargo clippy --locked --no-default-features --features binary,k8s-latest -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --lib
+	hack/check-compatibility
 
 # Needs etcd and kube-apiserver, from KUBEBUILDER_ASSETS or fetched on first use, and Open vSwitch.
 e2e:

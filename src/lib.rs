@@ -13,15 +13,41 @@
 //! | cache only the fields that you read | [`Object`] |
 //! | own other objects, or use finalizers and conditions | [`operator`] |
 //! | tell users what happened | [`events`] |
-//! | record a run | [`recording`] |
-//! | test against a recording, a simulation or a real server | `testing`, behind the feature of that name |
+//! | add metrics of your own | [`metrics`] |
+//! | record a run, and play it again | [`recording`]; `replay`, behind the feature of that name |
+//! | test against a simulation or a real server | `testing`, behind the feature of that name |
+//!
+//! # Reading the source
+//!
+//! Four folders hold what client-go also has, under its names. They can be read on their own, in this order:
+//!
+//! | Folder | Start at | For |
+//! |---|---|---|
+//! | `workqueue` | `state.rs` | `Add`, `Get` and `Done`, with `dirty` and `processing` |
+//! | `informer` | `mod.rs` | `ListAndWatch`, `Replace`, `handleDeltas` and `distribute` |
+//! | `control_loop` | `worker.rs` | `processNextWorkItem` and `handleErr` |
+//! | `election` | `elector.rs` | `acquire`, `renew` and `release` |
+//!
+//! What kubeloop adds to them is in `instruments`, and `assembly` and `manager` plug it in.
+//! `docs/architecture.md` has the whole layout.
 
-#![cfg_attr(not(feature = "testing"), expect(dead_code, reason = "some hooks are only used by a replay"))]
+#![cfg_attr(
+    not(feature = "replay"),
+    expect(dead_code, unused_imports, reason = "parts of some seams are only used by a replay")
+)]
 
+// Lets the five controllers name this crate as a user's crate would.
+extern crate self as kubeloop;
+
+mod assembly;
 pub mod client;
+mod control_loop;
 pub mod controllers;
+mod election;
+mod env;
 pub mod events;
 pub mod informer;
+mod instruments;
 mod key;
 pub mod manager;
 #[cfg(all(doctest, feature = "testing"))]
@@ -29,16 +55,22 @@ mod manual;
 mod object;
 pub mod operator;
 pub mod recording;
+#[cfg(feature = "replay")]
+pub mod replay;
+mod runtime;
 pub mod selector;
-mod support;
+mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
 pub mod workqueue;
 
+pub use env::Env;
 pub use k8s_openapi;
 pub use key::{InvalidKey, ObjectKey};
-pub use object::{DynamicObject, Identity, Labeled, Meta, Object, PartialObjectMetadata, Protobuf};
-pub use support::{env::Env, tasks::TaskFailure};
+pub use object::{DynamicObject, Identity, Labeled, Meta, Object, PartialObjectMetadata, Protobuf, null_as_default};
+pub use runtime::tasks::TaskFailure;
+#[doc(inline)]
+pub use telemetry::metrics;
 
 /// What nearly every controller uses: `use kubeloop::prelude::*`.
 pub mod prelude {

@@ -87,6 +87,13 @@ impl Identity<'_> {
 #[derive(Debug)]
 pub struct Protobuf<K>(pub(crate) fn(&[u8]) -> Result<K, prost::DecodeError>);
 
+impl<K> Protobuf<K> {
+    /// Decodes with `decode`, which is given the object's message. Use it to decode one type and keep a smaller one.
+    pub const fn new(decode: fn(&[u8]) -> Result<K, prost::DecodeError>) -> Self {
+        Self(decode)
+    }
+}
+
 impl<K: prost::Message + Default> Protobuf<K> {
     /// Decodes with `K`'s own `prost::Message`.
     pub const fn prost() -> Self {
@@ -212,9 +219,8 @@ impl Labeled for PartialObjectMetadata {
     }
 }
 
-/// For `#[serde(deserialize_with)]`: Go writes an empty list or map as `null`.
-pub(crate) fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    from: D,
-) -> Result<T, D::Error> {
+/// For `#[serde(default, deserialize_with = "kubeloop::null_as_default")]` on a field of a projection. Go writes an
+/// empty list or map as `null`, which serde would otherwise refuse.
+pub fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
     Option::deserialize(from).map(Option::unwrap_or_default)
 }

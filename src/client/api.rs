@@ -1,10 +1,6 @@
 //! The verbs that concern one object. Mirrors `gentype/type.go`; list and watch are in `reads.rs`.
 
-use std::{
-    fmt,
-    marker::PhantomData,
-    sync::{Arc, Weak},
-};
+use std::{fmt, marker::PhantomData, sync::Arc};
 
 use http::{
     HeaderValue, Method,
@@ -14,7 +10,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    Client, Collection, DeleteOptions, Error, Patch, Request, Resource, WriteListener, Written,
+    BuiltIn, Client, Collection, DeleteOptions, Error, Patch, Request, Resource, Written,
     patch::APPLY,
     resource::segment,
     wire::{self, Raw},
@@ -37,9 +33,21 @@ pub struct Api<K> {
     shape: PhantomData<fn() -> K>,
 }
 
+impl Client {
+    /// The verbs for a k8s-openapi type, in all namespaces.
+    pub fn api<K: Object + BuiltIn>(&self) -> Api<K> {
+        self.api_at(Resource::of::<K>())
+    }
+
+    /// The verbs for `resource`, in all namespaces, with its objects decoded as `K`.
+    pub fn api_at<K: Object>(&self, resource: Resource) -> Api<K> {
+        Api::new(self.clone(), resource)
+    }
+}
+
 impl<K: Object> Api<K> {
-    pub(super) fn new(client: Client, resource: Resource) -> Self {
-        let (labels, fields) = Default::default();
+    fn new(client: Client, resource: Resource) -> Self {
+        let (labels, fields) = (LabelSelector::everything(), FieldSelector::everything());
         let collection = Collection { resource, namespace: None, labels, fields, managed_fields: false };
         Self { client, collection: Arc::new(collection), shape: PhantomData }
     }
@@ -82,10 +90,6 @@ impl<K: Object> Api<K> {
 
     pub(crate) fn collection(&self) -> &Collection {
         &self.collection
-    }
-
-    pub(crate) fn listen_for_writes(&self, listener: Weak<dyn WriteListener>) {
-        self.client.listeners.add(listener);
     }
 
     /// Reads an object from the server. A controller should rather read its cache.

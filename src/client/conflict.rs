@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Client, Error};
-use crate::support::backoff::Backoff;
+use crate::runtime::backoff::Backoff;
 
 /// How patient [`retry_on_conflict`] is. Each pause is up to a tenth longer than stated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub async fn retry_on_conflict<T, F: Future<Output = Result<T, Error>>>(
     let mut backoff = Backoff::new(Duration::from_millis(10), factor, Duration::MAX, 0.1);
     for _ in 1..attempts {
         match attempt().await {
-            Err(error) if error.is_conflict() => tokio::time::sleep(backoff.step(client.env())).await,
+            Err(error) if error.is_conflict() => tokio::time::sleep(backoff.step(&client.env().random)).await,
             outcome => return outcome,
         }
     }

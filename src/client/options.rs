@@ -36,7 +36,7 @@ impl ListOptions {
 pub struct WatchOptions {
     pub(super) resource_version: String,
     pub(super) timeout: Option<Duration>,
-    pub(super) initial_events: bool,
+    pub(crate) initial_events: bool,
 }
 
 impl WatchOptions {

@@ -69,4 +69,4 @@ impl Patch {
 }
 
 // Its body may be a Secret.
-crate::support::opaque_debug!(Patch);
+crate::runtime::opaque_debug!(Patch);

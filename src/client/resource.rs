@@ -129,7 +129,7 @@ pub(super) fn segment<'a>(what: &str, text: &'a str) -> Result<impl fmt::Display
     Ok(escape_segment(text))
 }
 
-pub(crate) fn escape_segment(text: &str) -> impl fmt::Display + '_ {
+fn escape_segment(text: &str) -> impl fmt::Display + '_ {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
     utf8_percent_encode(text, ESCAPED)
 }

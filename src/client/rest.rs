@@ -10,18 +10,15 @@ use http::{
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
-    Api, Body, BuiltIn, Config, Error, Failure, Fence, HttpTransport, Request, Resource, Response, Status, Transport,
-    TransportError,
+    Body, Config, Error, Failure, Fence, HttpTransport, Request, Response, Status, Transport, TransportError,
     fork::{ApiServerOnly, Fork},
     metrics::RestMetrics,
     warning, wire,
-    writes::WriteListeners,
+    writes::{WriteListener, WriteListeners},
 };
 use crate::{
-    Env, Object,
-    support::{
-        deadline_after,
-        metrics::labels,
+    Env,
+    runtime::{
         repeats::{Repeats, log_limited},
         token_bucket::TokenBucket,
     },
@@ -125,16 +122,6 @@ impl Client {
         Self { fence: Some(fence), ..self }
     }
 
-    /// The verbs for a k8s-openapi type, in all namespaces.
-    pub fn api<K: Object + BuiltIn>(&self) -> Api<K> {
-        self.api_at(Resource::of::<K>())
-    }
-
-    /// The verbs for `resource`, in all namespaces, with its objects decoded as `K`.
-    pub fn api_at<K: Object>(&self, resource: Resource) -> Api<K> {
-        Api::new(self.clone(), resource)
-    }
-
     /// The namespace of the kubeconfig's context, or the Pod's own.
     pub fn default_namespace(&self) -> &str {
         &self.namespace
@@ -143,6 +130,11 @@ impl Client {
     /// Its clock, jitter and metrics.
     pub fn env(&self) -> &Env {
         &self.env
+    }
+
+    /// Tells `listener` of each write of this client and its clones, for as long as `listener` lives.
+    pub(crate) fn listen_for_writes(&self, listener: &Arc<impl WriteListener + 'static>) {
+        self.listeners.add(Arc::downgrade(listener) as _);
     }
 
     pub(super) fn json_only(&self) -> bool {
@@ -164,12 +156,11 @@ impl Client {
         let deadline = self.timeout.filter(|_| !request.is_watch()).map(|timeout| {
             let separator = if request.path.contains('?') { '&' } else { '?' };
             request.path = format!("{}{separator}timeout={}ms", request.path, timeout.as_millis());
-            deadline_after(timeout)
+            self.env.clock.deadline(timeout)
         });
         let started = Instant::now();
-        let outcome = self.within(deadline, self.send_with_retries(&request)).await;
-        let by_verb = labels(&[("verb", request.method.as_str()), ("host", &self.host)]);
-        self.metrics().duration.get_or_create(&by_verb).observe(started.elapsed().as_secs_f64());
+        let outcome = within(deadline, self.send_with_retries(&request)).await;
+        self.metrics(&request).answered_after(started.elapsed());
 
         let mut response = outcome.map_err(|cause| request.broke(cause))??;
         response.body = self.limit_body(&request, deadline, response.body);
@@ -186,7 +177,7 @@ impl Client {
     async fn send_with_retries(&self, request: &Request) -> Result<Response, Error> {
         let mut retries = 0;
         loop {
-            let outcome = self.within(Some(deadline_after(SILENCE)), self.send_once(request)).await;
+            let outcome = within(Some(self.env.clock.deadline(SILENCE)), self.send_once(request)).await;
             let outcome = outcome.unwrap_or_else(|cause| Err(request.broke(cause)));
             self.account(request, &outcome, retries > 0);
             match retry_after(request, &outcome) {
@@ -220,8 +211,7 @@ impl Client {
     async fn wait_for_turn(&self, request: &Request) {
         let Some(throttle) = &self.throttle else { return };
         let wait = throttle.reserve();
-        let by_verb = labels(&[("verb", request.method.as_str()), ("host", &self.host)]);
-        self.metrics().throttled.get_or_create(&by_verb).observe(wait.as_secs_f64());
+        self.metrics(request).throttled_for(wait);
         if wait > Duration::from_secs(1) {
             log_limited!(self.noise, info, ?wait, request = request.name(), "waiting for the client's own QPS limit");
         } else if wait > Duration::from_millis(50) {
@@ -234,11 +224,7 @@ impl Client {
 
     fn account(&self, request: &Request, outcome: &Result<Response, Error>, is_retry: bool) {
         let code = outcome.as_ref().map_or("<error>", |response| response.status.as_str());
-        let (metrics, method) = (self.metrics(), request.method.as_str());
-        metrics.requests.get_or_create(&labels(&[("code", code), ("method", method), ("host", &self.host)])).inc();
-        if is_retry {
-            metrics.retries.get_or_create(&labels(&[("code", code), ("verb", method), ("host", &self.host)])).inc();
-        }
+        self.metrics(request).attempted(code, is_retry);
         let headers = outcome.iter().flat_map(|response| response.headers.get_all(WARNING));
         for warning in headers.flat_map(|header| warning::parse(&String::from_utf8_lossy(header.as_bytes()))) {
             log_limited!(self.noise, warn, warning, request = request.name(), "the server warns");
@@ -247,30 +233,34 @@ impl Client {
 
     /// Makes a body fail rather than hang. HTTP/2 pings notice a dead connection sooner; HTTP/1.1 has only this.
     fn limit_body(&self, request: &Request, deadline: Option<Instant>, body: Body) -> Body {
+        let clock = self.env.clock.clone();
         let watch_ends = request.query("timeoutSeconds").and_then(|seconds| seconds.parse().ok());
-        let watch_ends = watch_ends.map(|seconds| deadline_after(Duration::from_secs(seconds)) + WATCH_GRACE);
-        if self.env.is_replay() || (request.is_watch() && watch_ends.is_none()) {
+        let watch_ends = watch_ends.map(|seconds| clock.deadline(Duration::from_secs(seconds)) + WATCH_GRACE);
+        if request.is_watch() && watch_ends.is_none() {
             return body;
         }
-        let next_chunk = move |body: Option<Body>| async move {
-            let mut body = body?;
-            match timeout_at(watch_ends.or(deadline).unwrap_or_else(|| deadline_after(SILENCE)), body.next()).await {
-                Ok(chunk) => Some((chunk?, Some(body))),
-                Err(_) => Some((Err(timed_out()), None)),
+        let next_chunk = move |body: Option<Body>| {
+            let deadline = watch_ends.or(deadline).unwrap_or_else(|| clock.deadline(SILENCE));
+            async move {
+                let mut body = body?;
+                match timeout_at(deadline, body.next()).await {
+                    Ok(chunk) => Some((chunk?, Some(body))),
+                    Err(_) => Some((Err(timed_out()), None)),
+                }
             }
         };
         stream::unfold(Some(body), next_chunk).boxed()
     }
 
-    async fn within<T>(&self, deadline: Option<Instant>, future: impl Future<Output = T>) -> Result<T, TransportError> {
-        match deadline.filter(|_| !self.env.is_replay()) {
-            Some(deadline) => timeout_at(deadline, future).await.map_err(|_| timed_out()),
-            None => Ok(future.await),
-        }
+    fn metrics<'a>(&'a self, request: &'a Request) -> RestMetrics<'a> {
+        RestMetrics { metrics: self.env.metrics(), method: request.method.as_str(), host: &self.host }
     }
+}
 
-    fn metrics(&self) -> Arc<RestMetrics> {
-        self.env.metrics().get()
+async fn within<T>(deadline: Option<Instant>, future: impl Future<Output = T>) -> Result<T, TransportError> {
+    match deadline {
+        Some(deadline) => timeout_at(deadline, future).await.map_err(|_| timed_out()),
+        None => Ok(future.await),
     }
 }
 

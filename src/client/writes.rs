@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::{Resource, wire::Raw};
-use crate::{ObjectKey, support::trace::CURRENT_SYNC};
+use crate::ObjectKey;
 
 /// What a successful write left behind.
 pub(crate) enum Written {
@@ -30,9 +30,6 @@ impl WriteListeners {
     }
 
     pub fn notify(&self, resource: &Resource, write: &Written) {
-        if let Written::Object { version, .. } = write {
-            _ = CURRENT_SYNC.try_with(|sync| sync.written.lock().push(*version));
-        }
         let listeners: Vec<Arc<_>> = self.0.lock().iter().filter_map(Weak::upgrade).collect();
         for listener in listeners {
             listener.written(resource, write);

@@ -10,11 +10,14 @@ use lru::LruCache;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{ObjectRef, Occurrence, Source};
+use super::{
+    ObjectRef,
+    occurrence::{Occurrence, Reporter},
+};
 use crate::{
-    Env, ObjectKey,
+    ObjectKey,
+    runtime::{lazy_lru, random::Random, token_bucket::TokenBucket},
     selector::is_dns_subdomain,
-    support::{lazy_lru, token_bucket::TokenBucket},
 };
 
 const REMEMBERED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -24,20 +27,20 @@ const SPAM_BURST: u32 = 25;
 const SPAM_PER_SECOND: f64 = 1.0 / 300.0;
 
 /// The source, the object and the type.
-type Subject = (Source, ObjectRef, &'static str);
+type Subject = (Reporter, ObjectRef, &'static str);
 /// What similar occurrences share: those, and the reason.
 type Similar = (Subject, String);
 /// What identical ones share: that, the field path and the message. An aggregate has neither of the last two.
 type Identical = (Similar, Option<(String, String)>);
 
 pub(super) struct Correlator {
-    groups: LruCache<Similar, Group>,
+    groups: LruCache<Similar, SimilarEvents>,
     tallies: LruCache<Identical, Tally>,
     budgets: LruCache<Subject, TokenBucket>,
     last_suffix: i128,
 }
 
-struct Group {
+struct SimilarEvents {
     messages: BTreeSet<String>,
     last_seen: Instant,
 }
@@ -67,7 +70,7 @@ impl Correlator {
     }
 
     /// `None` if it is spam. It is counted even so, and the next write reports the true count.
-    pub fn correlate(&mut self, occurrence: Occurrence, env: &Env) -> Option<Write> {
+    pub fn correlate(&mut self, occurrence: Occurrence, random: &Random) -> Option<Write> {
         let Occurrence { source, object, kind, reason, mut message, at } = occurrence;
         let whole_object = ObjectRef { resource_version: String::new(), field_path: String::new(), ..object.clone() };
         let subject = (source.clone(), whole_object, kind);
@@ -81,7 +84,7 @@ impl Correlator {
         };
 
         let new_tally =
-            || Tally { name: event_name(&object.name, at, &mut self.last_suffix, env), first_at: at, count: 0 };
+            || Tally { name: event_name(&object.name, at, &mut self.last_suffix, random), first_at: at, count: 0 };
         let tally = self.tallies.get_or_insert_mut(identical, new_tally);
         tally.count = tally.count.saturating_add(1);
 
@@ -104,7 +107,7 @@ impl Correlator {
     }
 
     fn aggregates(&mut self, similar: &Similar, message: &str) -> bool {
-        let new_group = || Group { messages: BTreeSet::new(), last_seen: Instant::now() };
+        let new_group = || SimilarEvents { messages: BTreeSet::new(), last_seen: Instant::now() };
         let group = self.groups.get_or_insert_mut(similar.clone(), new_group);
         if group.last_seen.elapsed() > AGGREGATE_WITHIN {
             group.messages.clear();
@@ -116,8 +119,8 @@ impl Correlator {
     }
 }
 
-fn event_name(object: &str, at: Timestamp, last_suffix: &mut i128, env: &Env) -> String {
+fn event_name(object: &str, at: Timestamp, last_suffix: &mut i128, random: &Random) -> String {
     // A coarse or paused clock gives two events the same time, and the server would refuse the second.
     *last_suffix = at.as_nanosecond().max(*last_suffix + 1);
-    Some(format!("{object}.{last_suffix:x}")).filter(|name| is_dns_subdomain(name)).unwrap_or_else(|| env.uuid())
+    Some(format!("{object}.{last_suffix:x}")).filter(|name| is_dns_subdomain(name)).unwrap_or_else(|| random.uuid())
 }

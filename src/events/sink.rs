@@ -5,17 +5,17 @@ use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration}
 use tokio::time::sleep;
 
 use super::{
-    EventRecorder, Occurrence, Source,
     correlator::{Correlator, Write},
+    occurrence::Occurrence,
 };
 use crate::{
     DynamicObject, Env, ObjectKey,
     client::{Client, Error, Patch, Resource},
-    support::{
-        env::Probe,
+    runtime::{
         repeats::{Repeats, log_limited},
         signal::Signal,
     },
+    telemetry::probe::Probe,
 };
 
 const CAPACITY: usize = 1000;
@@ -24,9 +24,9 @@ const PAUSE: Duration = Duration::from_secs(10);
 
 /// The queue between recorders and the server. A [`Manager`](crate::manager::Manager) has its own.
 #[derive(Clone)]
-pub struct EventSink(Arc<Shared>);
+pub struct EventSink(Arc<Backlog>);
 
-struct Shared {
+struct Backlog {
     /// The first one is being sent. Each goes out through its recorder's client, so that a leader's fence applies.
     queue: Signal<VecDeque<(Client, Occurrence)>>,
     logged: Repeats,
@@ -36,16 +36,11 @@ struct Shared {
 impl EventSink {
     /// A sink that holds up to 1000 events, and drops new ones beyond that.
     pub fn new(env: &Env) -> Self {
-        let shared = Shared { queue: Signal::default(), logged: Repeats::per_minute(60), lost: Repeats::per_minute(6) };
-        let shared = Arc::new(shared);
-        env.add_probe(&shared);
-        Self(shared)
-    }
-
-    /// A recorder whose events name `component` as their source, and are written through `client`.
-    pub fn recorder(&self, client: &Client, component: &str) -> EventRecorder {
-        let source = Source { component: component.into(), host: String::new() };
-        EventRecorder { sink: self.clone(), client: client.clone(), source }
+        let backlog =
+            Backlog { queue: Signal::default(), logged: Repeats::per_minute(60), lost: Repeats::per_minute(6) };
+        let backlog = Arc::new(backlog);
+        env.probes.add(&backlog);
+        Self(backlog)
     }
 
     /// Sends events until this future is dropped. Those that still wait then are not sent. Run it once.
@@ -53,7 +48,7 @@ impl EventSink {
         let mut correlator = Correlator::new();
         loop {
             let (client, occurrence) = self.0.queue.wait_for(|queue| queue.front().cloned()).await;
-            if let Some(write) = correlator.correlate(occurrence, client.env()) {
+            if let Some(write) = correlator.correlate(occurrence, &client.env().random) {
                 self.deliver(&client, &write).await;
             }
             self.0.queue.update(VecDeque::pop_front);
@@ -112,10 +107,10 @@ fn is_routine(error: &Error) -> bool {
     error.is_already_exists() || matches!(error, Error::NotLeader { .. }) || error.status().is_some_and(terminating)
 }
 
-impl Probe for Shared {
+impl Probe for Backlog {
     fn is_busy(&self) -> bool {
         self.queue.read(|queue| !queue.is_empty())
     }
 }
 
-crate::support::opaque_debug!(EventSink);
+crate::runtime::opaque_debug!(EventSink);

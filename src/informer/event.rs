@@ -7,7 +7,7 @@ use crate::{Object, ObjectKey};
 /// A change to the cache. When a handler sees it, the cache holds that change or a later one.
 #[derive(Debug)]
 #[non_exhaustive]
-pub enum Event<K> {
+pub enum Event<K: ?Sized> {
     /// The cache had nothing under this key.
     Added {
         /// The object.
@@ -31,7 +31,7 @@ pub enum Event<K> {
 
 /// What is known about a deleted object.
 #[derive(Debug)]
-pub enum Deleted<K> {
+pub enum Deleted<K: ?Sized> {
     /// The watch reported the deletion, with the object's final state.
     Final(Arc<K>),
     /// The object was missing from a new snapshot. This is the last copy that was cached, which may be stale.
@@ -39,7 +39,7 @@ pub enum Deleted<K> {
     Tombstone(Arc<K>),
 }
 
-impl<K> Deleted<K> {
+impl<K: ?Sized> Deleted<K> {
     /// The last known state, whichever way it is known.
     pub fn object(&self) -> &Arc<K> {
         let (Self::Final(object) | Self::Tombstone(object)) = self;
@@ -58,7 +58,10 @@ impl<K: Object> Event<K> {
 
     /// Every state in this event, the older first. Use it where a change may concern two keys, such as a new owner.
     pub fn objects(&self) -> impl Iterator<Item = &Arc<K>> {
-        let old = if let Self::Updated { old, .. } = self { Some(old) } else { None };
+        let old = match self {
+            Self::Updated { old, .. } => Some(old),
+            _ => None,
+        };
         old.into_iter().chain([self.object()])
     }
 
@@ -85,16 +88,17 @@ impl<K: Object> Event<K> {
             other => keep(other.object()).then_some(other),
         }
     }
+}
 
-    /// One word for what happened.
-    pub(crate) fn verb(&self) -> &'static str {
+impl<K: ?Sized> Event<K> {
+    /// The same event, with each of its objects converted.
+    pub(crate) fn map<T: ?Sized>(&self, convert: impl Fn(Arc<K>) -> Arc<T>) -> Event<T> {
+        let convert = |object: &Arc<K>| convert(object.clone());
         match self {
-            Self::Added { initial: true, .. } => "listed",
-            Self::Added { .. } => "added",
-            Self::Updated { .. } if self.is_resync() => "resynced",
-            Self::Updated { .. } => "updated",
-            Self::Deleted(Deleted::Final(_)) => "deleted",
-            Self::Deleted(Deleted::Tombstone(_)) => "vanished",
+            Self::Added { object, initial } => Event::Added { object: convert(object), initial: *initial },
+            Self::Updated { old, new } => Event::Updated { old: convert(old), new: convert(new) },
+            Self::Deleted(Deleted::Final(object)) => Event::Deleted(Deleted::Final(convert(object))),
+            Self::Deleted(Deleted::Tombstone(object)) => Event::Deleted(Deleted::Tombstone(convert(object))),
         }
     }
 }

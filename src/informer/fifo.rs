@@ -2,39 +2,77 @@
 //!
 //! Nothing is merged and nothing is reordered, across keys too, so the store passes only through states that the
 //! server was really in.
+//!
+//! client-go's FIFO has a `Replace` method that turns a list into one delta for each object. Here a list stays one
+//! delta, and `replace` in `shared_informer.rs` works out what it changes.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use tokio::time::Instant;
 
-use super::{snapshot::Snapshot, stored::Stored};
-use crate::{ObjectKey, support::signal::Signal};
+use super::{Objects, Stored};
+use crate::{ObjectKey, client::wire::EventType, runtime::signal::Signal};
 
 /// At most this many deltas are applied under one lock of the store.
 const BATCH: usize = 1000;
 /// The reflector stops reading while this many wait, and the backlog stays on the server's side of the connection.
 const BACKLOG: usize = 2000;
 
-pub(super) enum Delta<K> {
-    /// `ADDED` or `MODIFIED`. The store's content decides which of the two the handlers hear.
-    Upsert(ObjectKey, Stored<K>),
-    /// `DELETED`, with the final state if that could be decoded, and the version.
-    Delete(ObjectKey, Option<Stored<K>>, String),
-    /// A whole new content.
+/// One piece of news for the store.
+pub enum Delta<K> {
+    /// A watch reported that an object was added, modified or deleted.
+    Changed(Change<K>),
+    /// A watch reported that nothing has changed up to this version.
+    Bookmark { resource_version: String, ends_initial_events: bool },
+    /// A list brought a whole new content.
     Replace(Snapshot<K>),
-    /// Time to remind handlers of everything in the store, and when that time came.
+    /// It is time to remind handlers of everything in the store. Holds the moment at which that time came.
     Resync(Instant),
-    /// Only the version has moved.
-    Bookmark(String),
 }
 
-impl<K> Delta<K> {
-    fn key(&self) -> Option<&ObjectKey> {
-        if let Self::Upsert(key, _) | Self::Delete(key, ..) = self { Some(key) } else { None }
+pub struct Change<K> {
+    pub kind: EventType,
+    pub key: ObjectKey,
+    pub resource_version: String,
+    /// `None` if it does not decode.
+    pub object: Option<Stored<K>>,
+}
+
+/// The whole content of a collection at one version. It is gathered aside, and queued once it is complete.
+pub struct Snapshot<K> {
+    pub objects: Objects<K>,
+    /// Objects that exist but do not decode.
+    pub undecodable: BTreeSet<ObjectKey>,
+    pub resource_version: String,
+    /// If set, the snapshot holds every write that the server had accepted by then.
+    pub current_at: Option<Instant>,
+}
+
+impl<K> Snapshot<K> {
+    pub fn new() -> Self {
+        Self {
+            objects: Objects::new(),
+            undecodable: BTreeSet::new(),
+            resource_version: String::new(),
+            current_at: None,
+        }
+    }
+
+    /// `object` is `None` if it does not decode.
+    pub fn insert(&mut self, key: ObjectKey, object: Option<Stored<K>>) {
+        match object {
+            Some(object) => _ = self.objects.insert(key, object),
+            None => _ = self.undecodable.insert(key),
+        }
+    }
+
+    pub fn remove(&mut self, key: &ObjectKey) {
+        self.objects.remove(key);
+        self.undecodable.remove(key);
     }
 }
 
-pub(super) struct Fifo<K>(Signal<VecDeque<Delta<K>>>);
+pub struct Fifo<K>(Signal<VecDeque<Delta<K>>>);
 
 impl<K> Fifo<K> {
     pub fn new() -> Self {
@@ -53,11 +91,21 @@ impl<K> Fifo<K> {
     pub async fn pop_batch(&self) -> Vec<Delta<K>> {
         self.0.wait_until(|deltas| !deltas.is_empty()).await;
         self.0.update(|deltas| {
-            let mut seen = foldhash::HashSet::default();
-            let run = deltas.iter().take(BATCH).map_while(Delta::key).take_while(|&key| seen.insert(key)).count();
-            deltas.drain(..run.max(1)).collect()
+            let length = batch_length(deltas);
+            deltas.drain(..length).collect()
         })
     }
+}
+
+fn batch_length<K>(deltas: &VecDeque<Delta<K>>) -> usize {
+    let mut keys = foldhash::HashSet::default();
+    for delta in deltas.iter().take(BATCH) {
+        let Delta::Changed(change) = delta else { break };
+        if !keys.insert(&change.key) {
+            break;
+        }
+    }
+    keys.len().max(1)
 }
 
 #[cfg(test)]
@@ -67,13 +115,18 @@ mod tests {
     use super::*;
 
     fn delete(name: &str) -> Delta<()> {
-        Delta::Delete(name.into(), None, String::new())
+        Delta::Changed(Change {
+            kind: EventType::Deleted,
+            key: name.into(),
+            resource_version: String::new(),
+            object: None,
+        })
     }
 
     fn batches(fifo: &Fifo<()>) -> Vec<Vec<String>> {
-        let names = |batch: Vec<Delta<()>>| {
-            batch.iter().map(|delta| delta.key().map_or("*".into(), ToString::to_string)).collect()
-        };
+        let name =
+            |delta: &Delta<()>| if let Delta::Changed(change) = delta { change.key.to_string() } else { "*".into() };
+        let names = |batch: Vec<Delta<()>>| batch.iter().map(name).collect();
         std::iter::from_fn(|| fifo.pop_batch().now_or_never()).map(names).collect()
     }
 
@@ -85,7 +138,7 @@ mod tests {
             delete("b"),
             delete("a"),
             Delta::Resync(Instant::now()),
-            Delta::Bookmark("1".into()),
+            Delta::Bookmark { resource_version: "1".into(), ends_initial_events: false },
             delete("c"),
         ] {
             fifo.push(delta);

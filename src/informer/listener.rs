@@ -1,133 +1,125 @@
 //! One handler's buffer, task and resync timer. Mirrors `processorListener` in `tools/cache/shared_informer.go`.
 
-use std::{
-    future::ready,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, future::BoxFuture};
-use tokio::{sync::mpsc, time::Instant};
+use futures_util::future::BoxFuture;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{Deleted, Event, InformerError, SharedInformer, health::Health, stored::Stored};
+use super::{Event, InformerObserver, StoredEvent, StoredObject};
 use crate::{
-    Env, Object,
-    support::{signal::Signal, tasks::unless, trace::Stage},
+    Object,
+    runtime::{signal::Signal, tasks::unless},
 };
 
-/// An [`Event`] whose objects are still as the store holds them.
-pub(super) enum Notice<K> {
-    Added(Stored<K>, bool),
-    Updated(Stored<K>, Stored<K>),
-    Deleted(Stored<K>),
-    Vanished(Stored<K>),
+/// An empty buffer keeps room for this many events, and gives back what a burst made it take.
+const SPARE_ROOM: usize = 64;
+
+/// The informer's end of one handler.
+pub struct Listener<K> {
+    buffer: Buffer<K>,
+    pub registration: Registration,
+    resync_period: Duration,
+    last_resync: Instant,
+    /// Whether it was due for a resync at the last check. Only then does it hear of objects that have not changed.
+    pub is_syncing: bool,
+}
+
+/// It has no bound, so a slow handler delays nobody and loses nothing. client-go's `pendingNotifications`.
+type Buffer<K> = Arc<Signal<VecDeque<Notification<K>>>>;
+
+enum Notification<K> {
+    Event(StoredEvent<K>),
     /// Comes after the last of the initial objects.
     Synced,
 }
 
-/// The sending end of a handler's buffer. It has no bound, so a slow handler delays nobody and loses nothing.
-pub(super) struct Listener<K> {
-    buffer: mpsc::UnboundedSender<Notice<K>>,
-    health: Arc<Health>,
-    resync_period: Duration,
-    last_resync: Instant,
-    /// Whether it was due at the last check. Only then does it hear of objects that have not changed.
-    resyncing: bool,
-}
-
 impl<K: Object> Listener<K> {
-    /// Also returns the handler's task, which runs until `stop` or the registration ends it.
-    pub fn new<F: Future<Output = ()> + Send>(
+    pub fn new(resync_period: Duration, stop: CancellationToken) -> Self {
+        Self {
+            buffer: Buffer::default(),
+            registration: Registration { progress: Arc::default(), stop },
+            resync_period,
+            last_resync: Instant::now(),
+            is_syncing: true,
+        }
+    }
+
+    pub fn add(&self, event: StoredEvent<K>) {
+        self.buffer.update(|buffer| buffer.push_back(Notification::Event(event)));
+    }
+
+    /// Marks the end of the initial objects.
+    pub fn add_synced_mark(&self) {
+        self.buffer.update(|buffer| buffer.push_back(Notification::Synced));
+    }
+
+    /// The handler's task: it takes one event after another from the buffer, until the registration is removed.
+    pub fn run<F: Future<Output = ()> + Send>(
+        &self,
         mut handler: impl FnMut(Event<K>) -> F + Send + 'static,
-        resync_period: Duration,
-        (health, env): (&Arc<Health>, &Env),
-        stop: CancellationToken,
-    ) -> (Self, Registration, BoxFuture<'static, ()>) {
-        let (buffer, notices) = mpsc::unbounded_channel();
-        let registration = Registration { progress: Arc::default(), stop };
-        let mut inbox = Inbox { notices, health: health.clone(), registration: registration.clone() };
-        let env = env.clone();
-        let task = async move {
-            while let Some(notice) = inbox.next().await {
-                match notice.into_event() {
-                    Some(event) => {
-                        let key = std::fmt::from_fn(|f| write!(f, "{}", event.key()));
-                        env.trace(Stage::Handler, &inbox.health.name, key, event.verb());
+        observer: Arc<dyn InformerObserver<K>>,
+    ) -> BoxFuture<'static, ()> {
+        let inbox = Inbox { buffer: self.buffer.clone(), registration: self.registration.clone() };
+        Box::pin(async move {
+            while let Some(notification) = inbox.pop().await {
+                match notification {
+                    Notification::Event(stored) => {
+                        let event = stored.map(StoredObject::object);
+                        observer.handling(&event);
                         handler(event).await;
                     }
-                    None => inbox.registration.progress.update(|progress| progress.synced = true),
+                    Notification::Synced => inbox.registration.progress.update(|progress| progress.synced = true),
                 }
             }
-        };
-        (
-            Self { buffer, health: health.clone(), resync_period, last_resync: Instant::now(), resyncing: true },
-            registration,
-            task.boxed(),
-        )
-    }
-
-    pub fn tell(&self, notice: &Notice<K>) {
-        let notice = match notice {
-            Notice::Updated(old, new) if !self.resyncing && old.identity() == new.identity() => return,
-            Notice::Updated(old, new) => Notice::Updated(old.clone(), new.clone()),
-            Notice::Added(object, initial) => Notice::Added(object.clone(), *initial),
-            Notice::Deleted(object) => Notice::Deleted(object.clone()),
-            Notice::Vanished(object) => Notice::Vanished(object.clone()),
-            Notice::Synced => Notice::Synced,
-        };
-        self.health.backlog.fetch_add(1, Relaxed);
-        if self.buffer.send(notice).is_err() {
-            self.health.backlog.fetch_sub(1, Relaxed);
-        }
-    }
-
-    /// Whether its period had passed at `tick`. If so, starts the next one from there. Counted from now, it would end
-    /// just after a tick, and so last a whole tick longer.
-    pub fn check_resync(&mut self, tick: Instant) -> bool {
-        self.resyncing = !self.resync_period.is_zero() && tick.duration_since(self.last_resync) >= self.resync_period;
-        if self.resyncing {
-            self.last_resync = tick;
-        }
-        self.resyncing
-    }
-
-    pub fn is_removed(&self) -> bool {
-        self.buffer.is_closed()
-    }
-}
-
-impl<K: Object> Notice<K> {
-    fn into_event(self) -> Option<Event<K>> {
-        Some(match self {
-            Self::Added(object, initial) => Event::Added { object: object.get(), initial },
-            Self::Updated(old, new) => Event::Updated { old: old.get(), new: new.get() },
-            Self::Deleted(object) => Event::Deleted(Deleted::Final(object.get())),
-            Self::Vanished(object) => Event::Deleted(Deleted::Tombstone(object.get())),
-            Self::Synced => return None,
         })
     }
+
+    /// Whether its period had passed at `tick`. If so, the next period starts at `tick`. If it started now, it would
+    /// end just after a later tick, and so last a whole tick too long.
+    pub fn should_resync(&mut self, tick: Instant) -> bool {
+        self.is_syncing = !self.resync_period.is_zero() && tick.duration_since(self.last_resync) >= self.resync_period;
+        if self.is_syncing {
+            self.last_resync = tick;
+        }
+        self.is_syncing
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.registration.progress.read(|progress| progress.ended)
+    }
+
+    /// How many events wait for the handler.
+    pub fn backlog(&self) -> usize {
+        if self.has_ended() { 0 } else { self.buffer.read(VecDeque::len) }
+    }
 }
 
-/// The receiving end. However the task ends, dropping this settles the books.
+/// The task's end of the buffer. However the task ends, dropping this tells those who wait for it.
 struct Inbox<K> {
-    notices: mpsc::UnboundedReceiver<Notice<K>>,
-    health: Arc<Health>,
+    buffer: Buffer<K>,
     registration: Registration,
 }
 
 impl<K> Inbox<K> {
-    async fn next(&mut self) -> Option<Notice<K>> {
-        let notice = unless(&self.registration.stop, self.notices.recv()).await??;
-        self.health.backlog.fetch_sub(1, Relaxed);
-        Some(notice)
+    /// `None` once the registration is removed.
+    async fn pop(&self) -> Option<Notification<K>> {
+        // A handler that never waits would otherwise keep its thread until the buffer is empty.
+        tokio::task::coop::consume_budget().await;
+        unless(&self.registration.stop, self.buffer.wait_until(|buffer| !buffer.is_empty())).await?;
+        self.buffer.update(|buffer| {
+            let next = buffer.pop_front();
+            if buffer.is_empty() {
+                buffer.shrink_to(SPARE_ROOM);
+            }
+            next
+        })
     }
 }
 
 impl<K> Drop for Inbox<K> {
     fn drop(&mut self) {
-        self.notices.close();
-        self.health.backlog.fetch_sub(self.notices.len(), Relaxed);
+        self.buffer.set(VecDeque::new());
         self.registration.progress.update(|progress| progress.ended = true);
     }
 }
@@ -153,7 +145,8 @@ impl Registration {
 
     /// Waits for [`has_synced`](Self::has_synced). False if the handler ended first.
     pub async fn wait_for_sync(&self) -> bool {
-        self.progress.wait_for(|progress| (progress.synced || progress.ended).then_some(progress.synced)).await
+        self.progress.wait_until(|progress| progress.synced || progress.ended).await;
+        self.has_synced()
     }
 
     /// Removes the handler, and discards the events that wait for it. A call that is under way goes on.
@@ -167,38 +160,3 @@ impl Registration {
         self.progress.wait_until(|progress| progress.ended).await;
     }
 }
-
-/// Adds a handler that has a resync period of its own, or that needs to wait for something.
-#[must_use = "nothing is added until `on_event` or `on_event_async` is called"]
-pub struct HandlerBuilder<'a, K> {
-    pub(super) informer: &'a SharedInformer<K>,
-    pub(super) resync: Option<Duration>,
-}
-
-impl<K: Object> HandlerBuilder<'_, K> {
-    /// How often to remind this handler of every object. Zero means never, and the least is one second.
-    ///
-    /// It has no effect on an informer whose own period is zero. Once the informer runs, a period shorter than any
-    /// that it had until then is raised to that.
-    pub fn resync(self, period: Duration) -> Self {
-        Self { resync: Some(period), ..self }
-    }
-
-    /// Adds a handler that returns quickly and never blocks.
-    pub fn on_event(self, mut handler: impl FnMut(Event<K>) + Send + 'static) -> Result<Registration, InformerError> {
-        self.on_event_async(move |event| {
-            handler(event);
-            ready(())
-        })
-    }
-
-    /// Adds a handler that may take its time. Its events pile up meanwhile, and other handlers are not held up.
-    pub fn on_event_async<F: Future<Output = ()> + Send>(
-        self,
-        handler: impl FnMut(Event<K>) -> F + Send + 'static,
-    ) -> Result<Registration, InformerError> {
-        self.informer.register(handler, self.resync)
-    }
-}
-
-crate::support::opaque_debug!(HandlerBuilder<'a, K>);

@@ -2,67 +2,54 @@
 //! Mirrors client-go's `tools/cache`.
 //!
 //! ```text
-//! API server ──list, watch──▶ reflector ──▶ FIFO ──▶ indexer ──▶ handlers ──keys──▶ work queue
-//!                                                       ▲
-//!                                             Lister ───┘ reads
+//! API server ──list, watch──▶ reflector ──▶ FIFO ──▶ store ──▶ handlers ──keys──▶ work queue
+//!                                                      ▲
+//!                                            Lister ───┘ reads
 //! ```
 //!
-//! | File | Job |
-//! |---|---|
-//! | `reflector.rs` | Takes a snapshot, follows the watch, and recovers from every way in which that can fail. |
-//! | `fifo.rs` | Holds the changes, in order, until they are applied. |
-//! | `indexer.rs` | The store and its indexes, under one lock. |
-//! | `overlay.rs` | This process's own writes, until the watch echoes them. |
-//! | `processor.rs` | Applies each change to the store, then tells the handlers. |
-//! | `listener.rs` | One handler: its buffer, its task and its resync timer. |
-//! | `shared.rs` | [`SharedInformer`], which wires these together. |
-//! | `factory.rs` | [`InformerFactory`]: one informer per collection, however many controllers want it. |
+//! One change passes through these files, in this order. It is a `Delta` until the store has it, and an [`Event`]
+//! from there on.
+//!
+//! | File | Job | In client-go |
+//! |---|---|---|
+//! | `list_watch.rs` | Asks the server, and decodes each object. | `ListWatch`, `pager` |
+//! | `reflector.rs` | Lists, then watches, and recovers from each way in which that fails. | `ListAndWatch` |
+//! | `fifo.rs` | Holds the deltas, in order, until they are applied. | `RealFIFO` |
+//! | `shared_informer.rs` | Applies each delta to the store, then tells the listeners. | `handleDeltas`, `distribute` |
+//! | `store.rs` | The objects and their indexes. | `threadSafeMap`, `Replace` |
+//! | `listener.rs` | One handler's buffer, task and resync timer. | `processorListener` |
 
+mod error;
 mod event;
-mod factory;
 mod fifo;
-mod health;
+mod handler;
+mod handler_tasks;
 mod indexer;
-mod intake;
+mod list_watch;
 mod listener;
 mod lister;
-mod options;
-mod overlay;
-mod packed;
-mod processor;
+mod observer;
 mod reflector;
-mod shared;
-mod snapshot;
+mod shared_informer;
+mod store;
 mod stored;
 #[cfg(test)]
 mod tests;
 
+pub use error::InformerError;
 pub use event::{Deleted, Event};
-pub use factory::InformerFactory;
+pub(crate) use fifo::Delta;
+pub use handler::HandlerBuilder;
 pub use indexer::Indexer;
-pub use listener::{HandlerBuilder, Registration};
+pub(crate) use list_watch::{Intake, KeepDecoded, ListWatch, TakenIn, Transform, decode};
+pub use listener::Registration;
 pub use lister::{Index, Lister};
-pub use options::InformerOptions;
-pub(crate) use shared::AnyInformer;
-pub use shared::SharedInformer;
+pub(crate) use observer::InformerObserver;
+pub(crate) use reflector::ReflectorConfig;
+pub use shared_informer::SharedInformer;
+pub(crate) use shared_informer::{InformerState, Phase};
+pub(crate) use store::{IndexedMap, Objects, Store};
+pub(crate) use stored::{IndexFn, Stored, StoredEvent, StoredObject};
 
-/// A call that an informer or an indexer cannot honour.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum InformerError {
-    /// It can only be done before the informer runs.
-    #[error("the informer has already started")]
-    Started,
-    /// It cannot be done after the informer has stopped. A stopped informer never runs again.
-    #[error("the informer has stopped")]
-    Stopped,
-    /// There is an index of that name already.
-    #[error("there is already an index named {0:?}")]
-    IndexExists(String),
-    /// There is no index of that name.
-    #[error("there is no index named {0:?}")]
-    NoSuchIndex(String),
-    /// A handler, transform or index function panicked, which stopped the informer.
-    #[error("{0}")]
-    Panicked(String),
-}
+// These build informers with metrics, own writes and packing. They are offered here, but are no part of this module.
+pub use crate::assembly::{InformerFactory, InformerOptions};

@@ -1,151 +1,363 @@
 //! List, then watch, for ever. Mirrors `tools/cache/reflector.go`.
 //!
 //! A watch says what changed after a given resourceVersion, and the server remembers only a few minutes of that.
-//! So each *cycle* takes a snapshot and then watches from the snapshot's version, reopening the watch from the last
-//! version seen for as long as the server allows. When it does not, the next cycle takes a new snapshot.
-//!
-//! This file is the cycle. `stream.rs` and `list.rs` are the two ways to take a snapshot; `watch.rs` is the rest.
+//! So `list_and_watch` takes a snapshot and then watches from the snapshot's version. It reopens the watch from the
+//! last version seen for as long as the server allows. When the server does not, `run` calls it again.
 
-mod list;
-mod stream;
-mod watch;
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
-use std::{convert::Infallible, time::Duration};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use tokio::time::{Instant, sleep};
-
-use self::watch::Watch;
 use super::{
-    InformerOptions,
-    fifo::{Delta, Fifo},
-    intake::Intake,
-    snapshot::Snapshot,
+    Delta, InformerObserver, ListWatch,
+    fifo::{Fifo, Snapshot},
+    list_watch::Watch,
 };
 use crate::{
-    Env, Object,
-    client::{Error, Failure},
-    support::{backoff::Backoff, signal::Signal, trace::Stage},
+    Object,
+    client::{Error, Failure, WatchOptions, wire::EventType},
+    runtime::{backoff::Backoff, clock::Clock, random::Random, signal::Signal},
 };
 
-pub(super) type ErrorHandler = Box<dyn Fn(&Error) + Send + Sync>;
+const DEFAULT_PAGE_SIZE: u32 = 500;
+/// A watch that ends sooner than this with no event was not really open. Reopening it at once would be a tight loop.
+const VERY_SHORT: Duration = Duration::from_secs(1);
+/// A watch that takes longer than this to open is reported.
+const OVERDUE: Duration = Duration::from_secs(15);
+/// A streaming list that is silent this long before its end comes from a server that ignored the request for one.
+const SILENCE: Duration = Duration::from_secs(30);
+/// A proxy that limits the length of a request would cut off every streaming list. Pages are shorter.
+const MAX_INTERRUPTIONS: u32 = 5;
 
-pub(super) struct Reflector<'a, K> {
-    intake: &'a Intake<K>,
+pub type WatchErrorHandler = Box<dyn Fn(&Error) + Send + Sync>;
+
+/// client-go's `ReflectorOptions`.
+pub struct ReflectorConfig {
+    /// Whether to try a streaming list before a plain one.
+    pub use_watch_list: bool,
+    pub page_size: Option<u32>,
+    pub min_watch_timeout: Duration,
+    pub clock: Arc<dyn Clock>,
+    pub random: Random,
+}
+
+pub struct Reflector<'a, K> {
+    list_watch: &'a ListWatch<K>,
     fifo: &'a Fifo<K>,
-    options: &'a InformerOptions,
-    on_error: Option<ErrorHandler>,
-    env: Env,
+    config: &'a ReflectorConfig,
+    /// Zero means never.
+    resync_period: &'a Signal<Duration>,
+    watch_error_handler: Option<WatchErrorHandler>,
+    observer: &'a dyn InformerObserver<K>,
     backoff: Backoff,
-    /// The version of the last snapshot or event. Opaque here: it is sent back, never compared.
-    last_seen: String,
-    /// Whether the next snapshot must be the server's latest, because `last_seen` was refused or is not enough.
+    /// The version of the last snapshot or event. It is opaque here: it is sent back, and never compared.
+    last_sync_resource_version: String,
+    /// Whether the next snapshot must be the server's latest, because that version was refused or is not enough.
+    /// client-go's `isLastSyncResourceVersionUnavailable`.
     needs_latest: bool,
     /// Whether a list at version 0 came in pages. Then the server has no cache for this resource to answer from.
-    server_pages: bool,
+    paginated_result: bool,
+    /// The latest moment that [`Self::require_current_at`] was given.
+    current_at: Option<Instant>,
+}
+
+/// How one try at a streaming list ended, short of an error.
+enum Streamed<'a, K> {
+    Complete(Snapshot<K>, Box<Watch<'a, K>>),
+    /// It worked for a while, so another try may succeed.
+    Interrupted,
+    /// The server hung up at once or fell silent, as it would again.
+    Unsupported,
+}
+
+/// How a watch ended, short of an error from the server.
+enum Closed {
+    Normally,
+    /// client-go's `VeryShortWatchError`.
+    AtOnce,
 }
 
 impl<'a, K: Object> Reflector<'a, K> {
     pub fn new(
-        intake: &'a Intake<K>,
+        list_watch: &'a ListWatch<K>,
         fifo: &'a Fifo<K>,
-        options: &'a InformerOptions,
-        on_error: Option<ErrorHandler>,
+        config: &'a ReflectorConfig,
+        resync_period: &'a Signal<Duration>,
+        watch_error_handler: Option<WatchErrorHandler>,
     ) -> Self {
         // Success does not reset it, or a server that fails every other request would be hammered.
         let backoff = Backoff::new(Duration::from_millis(800), 2, Duration::from_secs(30), 1.0)
             .reset_every(Duration::from_secs(120));
-        let env = intake.api.client().env().clone();
         Self {
-            intake,
+            list_watch,
             fifo,
-            options,
-            on_error,
-            env,
+            config,
+            resync_period,
+            watch_error_handler,
+            observer: &*list_watch.observer,
             backoff,
-            last_seen: String::new(),
+            last_sync_resource_version: String::new(),
             needs_latest: false,
-            server_pages: false,
+            paginated_result: false,
+            current_at: None,
         }
     }
 
-    /// `resync_period` is read at each tick. Whenever `wanted` rises, the cycle starts over with the latest snapshot.
-    pub async fn run(mut self, resync_period: &Signal<Duration>, wanted: &Signal<Option<Instant>>) -> Infallible {
-        let mut current_at = None;
+    /// Keeps the FIFO filled until this future is dropped. It may then be called again, and goes on with a snapshot.
+    pub async fn run(&mut self) -> Infallible {
         loop {
-            let asked = wanted.get();
-            self.needs_latest |= asked > current_at;
-            let cycle = async {
-                match self.take_snapshot(asked).await {
-                    Ok(watch) => {
-                        current_at = asked;
-                        tokio::select! {
-                            biased;
-                            never = resync(self.fifo, resync_period) => match never {},
-                            () = self.follow(watch) => {}
-                        }
-                    }
-                    Err(error) => self.report(&error),
+            if let Err(error) = self.list_and_watch().await {
+                self.observer.failed(&error);
+                if let Some(handler) = &self.watch_error_handler {
+                    handler(&error);
                 }
-                self.back_off().await;
+            }
+            self.back_off().await;
+        }
+    }
+
+    /// Takes a snapshot, then watches until a new snapshot is needed.
+    async fn list_and_watch(&mut self) -> Result<(), Error> {
+        let open_watch = if self.config.use_watch_list { self.watch_list().await } else { None };
+        if open_watch.is_none() {
+            self.list().await?;
+        }
+        tokio::select! {
+            biased;
+            never = start_resync(self.fifo, self.resync_period) => match never {},
+            outcome = self.watch(open_watch) => outcome,
+        }
+    }
+
+    /// Takes a snapshot with a plain list.
+    async fn list(&mut self) -> Result<(), Error> {
+        let version = self.relist_resource_version().to_owned();
+        // Only etcd can page a given version, so asking for pages would take the list away from the server's cache.
+        let is_from_cache = !is_unset_or_zero(&version) && !self.paginated_result;
+        let limit = self.config.page_size.unwrap_or(if is_from_cache { 0 } else { DEFAULT_PAGE_SIZE });
+        let listed = match self.list_watch.list(&version, limit).await {
+            Err(error) if is_version_unavailable(&error) => {
+                self.needs_latest = true;
+                self.list_watch.list("", limit).await?
+            }
+            outcome => outcome?,
+        };
+        if listed.paginated && version == "0" {
+            self.paginated_result = true;
+        }
+        self.sync_with(listed.snapshot, "list");
+        Ok(())
+    }
+
+    /// Takes a snapshot with a *streaming list*: a watch that begins with every present object, marks the end of those
+    /// with a bookmark, and then goes on as an ordinary watch. The server never has to hold a whole list in memory.
+    ///
+    /// Returns that watch, or `None` if a plain list should be tried this time.
+    async fn watch_list(&mut self) -> Option<Watch<'a, K>> {
+        let mut interruptions = 0;
+        while interruptions < MAX_INTERRUPTIONS {
+            match self.handle_list_watch().await {
+                Ok(Streamed::Complete(snapshot, watch)) => {
+                    self.sync_with(snapshot, "stream");
+                    return Some(*watch);
+                }
+                Ok(Streamed::Interrupted) => {
+                    self.observer.stalled("watch closed: the streaming list ends before it is complete");
+                    interruptions += 1;
+                }
+                Ok(Streamed::Unsupported) => return None,
+                Err(error) if is_watch_error_retriable(&error) => {
+                    self.observer.failed(&error);
+                    self.back_off().await;
+                }
+                // Only once: a server that refuses even its latest version would otherwise be asked in a tight loop.
+                Err(error) if is_version_unavailable(&error) && !self.rewatch_resource_version().is_empty() => {
+                    self.needs_latest = true;
+                }
+                Err(error) => {
+                    let informer = self.list_watch.api.collection();
+                    tracing::debug!(%informer, %error, "no streaming list; trying a plain one");
+                    return None;
+                }
+            }
+        }
+        None
+    }
+
+    /// One try at a streaming list, up to the bookmark that ends its initial events.
+    async fn handle_list_watch(&self) -> Result<Streamed<'a, K>, Error> {
+        let mut watch = self.open(self.watch_options(self.rewatch_resource_version()).initial_events()).await?;
+        let mut snapshot = Snapshot::new();
+        loop {
+            let Ok(next) = timeout_at(self.config.clock.deadline(SILENCE), watch.next()).await else {
+                return Ok(Streamed::Unsupported);
             };
-            tokio::select! {
-                biased;
-                () = wanted.wait_until(|now| *now != asked) => {}
-                () = cycle => {}
+            let delta = match next {
+                Ok(Some(delta)) => delta,
+                Err(error) if error.failure() != Some(Failure::Lost) => return Err(error),
+                // What is left is a stream that was closed, or whose connection was lost.
+                _ if watch.started.elapsed() < VERY_SHORT => return Ok(Streamed::Unsupported),
+                _ => return Ok(Streamed::Interrupted),
+            };
+            match delta {
+                Delta::Changed(change) if change.kind == EventType::Deleted => snapshot.remove(&change.key),
+                Delta::Changed(change) => snapshot.insert(change.key, change.object),
+                Delta::Bookmark { resource_version, ends_initial_events: true } => {
+                    snapshot.resource_version = resource_version;
+                    return Ok(Streamed::Complete(snapshot, Box::new(watch)));
+                }
+                _ => {}
             }
         }
     }
 
-    /// Queues a snapshot. A streaming list also leaves a watch open that goes on from there.
-    async fn take_snapshot(&mut self, current_at: Option<Instant>) -> Result<Option<Watch>, Error> {
-        let streamed = if self.options.streaming { self.stream().await } else { None };
-        let (snapshot, watch) = match streamed {
-            Some((snapshot, watch)) => (snapshot, Some(watch)),
-            None => (self.list().await?, None),
-        };
-        let method = if watch.is_some() { "stream" } else { "list" };
-        self.intake.health.snapshot_taken(method);
-        let (count, version) = (snapshot.objects.len(), &snapshot.resource_version);
-        self.trace("", format_args!("{method} of {count} at version {version}"));
+    /// Queues a snapshot, to replace everything that the store holds.
+    fn sync_with(&mut self, mut snapshot: Snapshot<K>, method: &str) {
+        self.observer.listed(method, snapshot.objects.len(), &snapshot.resource_version);
+        self.last_sync_resource_version.clone_from(&snapshot.resource_version);
         self.needs_latest = false;
-        self.last_seen.clone_from(version);
-        self.fifo.push(Delta::Replace(Snapshot { current_at, ..snapshot }));
-        Ok(watch)
+        snapshot.current_at = self.current_at;
+        self.fifo.push(Delta::Replace(snapshot));
     }
 
-    /// Asking for nothing older than what we have seen keeps a lagging server from taking the cache back in time.
-    fn snapshot_version(&self) -> &str {
-        if self.needs_latest { "" } else { &self.last_seen }
-    }
-
-    async fn back_off(&mut self) {
-        sleep(self.backoff.step(&self.env)).await;
-    }
-
-    fn report(&self, error: &Error) {
-        self.intake.health.failed(error);
-        if let Some(on_error) = &self.on_error {
-            on_error(error);
+    /// Opens one watch after another, each from where the last one ended. Returns when a new snapshot is needed.
+    async fn watch(&mut self, mut open_watch: Option<Watch<'a, K>>) -> Result<(), Error> {
+        loop {
+            let watch = match open_watch.take() {
+                Some(watch) => watch,
+                None => match self.open(self.watch_options(&self.last_sync_resource_version)).await {
+                    Ok(watch) => watch,
+                    // The server is down or busy, and nothing is wrong with our version. A list would only add load.
+                    Err(error) if is_watch_error_retriable(&error) => {
+                        self.observer.failed(&error);
+                        self.back_off().await;
+                        continue;
+                    }
+                    Err(error) => return Err(error),
+                },
+            };
+            match self.handle_watch(watch).await {
+                Ok(Closed::Normally) => {}
+                Ok(Closed::AtOnce) => {
+                    self.observer.stalled("watch closed: the server ends each watch at once");
+                    return Ok(());
+                }
+                Err(error) if is_watch_error_retriable(&error) => {
+                    self.observer.failed(&error);
+                    self.back_off().await;
+                }
+                // "410 Gone": the server has forgotten our version. That is routine, and a new list mends it.
+                Err(error) if is_version_unavailable(&error) => {
+                    let informer = self.list_watch.api.collection();
+                    tracing::debug!(%informer, %error, "the watch fell behind; listing again");
+                    return Ok(());
+                }
+                Err(error) => {
+                    self.observer.failed(&error);
+                    return Ok(());
+                }
+            }
         }
     }
 
-    fn trace(&self, key: impl std::fmt::Display, detail: impl std::fmt::Display) {
-        self.env.trace(Stage::Frame, &self.intake.health.name, key, detail);
+    /// Moves the deltas of one watch to the FIFO, and remembers how far it got.
+    async fn handle_watch(&mut self, mut watch: Watch<'a, K>) -> Result<Closed, Error> {
+        self.observer.watching();
+        // A watch from no version begins with the present objects in no order, so their versions are no place to resume.
+        let mut is_in_order = !is_unset_or_zero(&self.last_sync_resource_version);
+        let mut had_events = false;
+        loop {
+            self.fifo.wait_for_room().await;
+            let delta = match watch.next().await {
+                Ok(Some(delta)) => delta,
+                Ok(None) => break,
+                // A broken connection loses nothing: the next watch starts after the last delta that we have.
+                Err(error) if matches!(error.failure(), Some(Failure::Lost | Failure::Timeout)) => {
+                    self.observer.failed(&error);
+                    break;
+                }
+                Err(error) => return Err(error),
+            };
+            self.observer.received(&delta);
+            had_events = true;
+            let (kind, resource_version) = match &delta {
+                Delta::Changed(change) => (change.kind, &change.resource_version),
+                Delta::Bookmark { resource_version, .. } => (EventType::Bookmark, resource_version),
+                Delta::Replace(_) | Delta::Resync(_) => unreachable!("only the reflector makes these"),
+            };
+            if kind != EventType::Added {
+                is_in_order = true;
+            }
+            if is_in_order {
+                self.last_sync_resource_version.clone_from(resource_version);
+            }
+            self.fifo.push(delta);
+        }
+        if had_events || watch.started.elapsed() >= VERY_SHORT { Ok(Closed::Normally) } else { Ok(Closed::AtOnce) }
+    }
+
+    async fn open(&self, options: WatchOptions) -> Result<Watch<'a, K>, Error> {
+        let mut opening = pin!(self.list_watch.watch(&options));
+        if let Ok(outcome) = timeout(OVERDUE, &mut opening).await {
+            return outcome;
+        }
+        // The client may spend many minutes on its retries, and the cache stands still all that time.
+        self.observer.stalled(&format!("unreachable: the server has not opened the watch within {OVERDUE:?}"));
+        opening.await
+    }
+
+    fn watch_options(&self, resource_version: &str) -> WatchOptions {
+        // A random length keeps clients that started together from reconnecting together.
+        let length = self.config.random.jitter(self.config.min_watch_timeout, 1.0);
+        WatchOptions::default().resource_version(resource_version).timeout(length)
+    }
+
+    /// The version for a plain list. The first accepts whatever the server has cached, which spares etcd when a
+    /// thousand clients start at once.
+    fn relist_resource_version(&self) -> &str {
+        if self.last_sync_resource_version.is_empty() && !self.needs_latest {
+            return "0";
+        }
+        self.rewatch_resource_version()
+    }
+
+    /// The version for a streaming list; empty means the latest. Asking for nothing older than what we have seen keeps
+    /// a lagging server from taking the cache back in time.
+    fn rewatch_resource_version(&self) -> &str {
+        if self.needs_latest { "" } else { &self.last_sync_resource_version }
+    }
+
+    /// Makes the next snapshot one that holds every write which the server had accepted by `moment`.
+    pub fn require_current_at(&mut self, moment: Option<Instant>) {
+        if moment > self.current_at {
+            self.current_at = moment;
+            self.needs_latest = true;
+        }
+    }
+
+    async fn back_off(&mut self) {
+        sleep(self.backoff.step(&self.config.random)).await;
     }
 }
 
-async fn resync<K>(fifo: &Fifo<K>, period: &Signal<Duration>) -> Infallible {
+async fn start_resync<K>(fifo: &Fifo<K>, period: &Signal<Duration>) -> Infallible {
     loop {
-        sleep(period.wait_for(|period| (!period.is_zero()).then_some(*period)).await).await;
+        period.wait_until(|period| !period.is_zero()).await;
+        sleep(period.get()).await;
         fifo.push(Delta::Resync(Instant::now()));
     }
 }
 
-fn is_overloaded(error: &Error) -> bool {
+fn is_unset_or_zero(resource_version: &str) -> bool {
+    matches!(resource_version, "" | "0")
+}
+
+/// Whether the server is down or busy.
+fn is_watch_error_retriable(error: &Error) -> bool {
     error.failure() == Some(Failure::Refused) || error.is_too_many_requests()
 }
 
 /// Whether the server cannot serve the version that was asked for: it is too old, or from the server's future.
-fn is_unavailable(error: &Error) -> bool {
+fn is_version_unavailable(error: &Error) -> bool {
     error.is_resource_expired() || error.is_gone() || error.is_too_large_resource_version()
 }

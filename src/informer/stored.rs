@@ -1,42 +1,40 @@
-//! How the cache holds an object. Readers always get an `Arc<K>` and never see the difference.
+//! One object, as the store holds it. Read `Stored<K>` as `Arc<K>`: in the plain case it is exactly that.
 
 use std::sync::Arc;
 
-use super::packed::Packed;
+use super::Event;
 use crate::{Identity, Object};
 
-pub(super) enum Stored<K> {
-    Decoded(Arc<K>),
-    Packed(Arc<Packed<K>>),
+/// A shared pointer to an object. The indirection lets something else stand in for it, such as a compressed copy.
+pub type Stored<K> = Arc<dyn StoredObject<K>>;
+
+/// An event whose objects are still as the store holds them.
+pub type StoredEvent<K> = Event<dyn StoredObject<K>>;
+
+/// Gives the values under which an index files an object. client-go's `IndexFunc`.
+pub type IndexFn<K> = Arc<dyn Fn(&K) -> Vec<String> + Send + Sync>;
+
+pub trait StoredObject<K>: Send + Sync {
+    fn identity(&self) -> Identity<'_>;
+
+    /// The object itself, for a reader or a handler.
+    fn object(self: Arc<Self>) -> Arc<K>;
+
+    /// What `function`, that of the index at `position`, gives for the object.
+    fn index_values(&self, position: usize, function: &IndexFn<K>) -> Vec<String>;
 }
 
-impl<K: Object> Stored<K> {
-    pub fn get(&self) -> Arc<K> {
-        match self {
-            Self::Decoded(object) => object.clone(),
-            Self::Packed(packed) => Arc::new(packed.unpack()),
-        }
+/// The plain case: an object stands for itself.
+impl<K: Object> StoredObject<K> for K {
+    fn identity(&self) -> Identity<'_> {
+        Object::identity(self)
     }
 
-    pub fn identity(&self) -> Identity<'_> {
-        match self {
-            Self::Decoded(object) => object.identity(),
-            Self::Packed(packed) => packed.identity(),
-        }
+    fn object(self: Arc<Self>) -> Arc<K> {
+        self
     }
-}
 
-impl<K> From<K> for Stored<K> {
-    fn from(object: K) -> Self {
-        Self::Decoded(Arc::new(object))
-    }
-}
-
-impl<K> Clone for Stored<K> {
-    fn clone(&self) -> Self {
-        match self {
-            Self::Decoded(object) => Self::Decoded(object.clone()),
-            Self::Packed(packed) => Self::Packed(packed.clone()),
-        }
+    fn index_values(&self, _: usize, function: &IndexFn<K>) -> Vec<String> {
+        function(self)
     }
 }

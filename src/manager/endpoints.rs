@@ -5,15 +5,12 @@ use std::{collections::BTreeMap, convert::Infallible, future::ready, time::Durat
 use http::{Method, Request, Response, StatusCode, header::CONTENT_TYPE};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use prometheus_client::registry::Registry;
 use tokio::{net::TcpListener, task::JoinSet, time::timeout};
 
 use crate::{
     Env,
-    support::{
-        metrics::{Gauge, MetricSet, float, register},
-        tasks::Tasks,
-    },
+    runtime::tasks::Tasks,
+    telemetry::{metrics::float, probe::Check},
 };
 
 const MAX_CONNECTIONS: usize = 256;
@@ -47,25 +44,24 @@ pub(super) async fn serve(listener: TcpListener, env: Env, tasks: Tasks, debug: 
 fn answer<B>(request: &Request<B>, env: &Env, tasks: &Tasks, debug: bool) -> Response<String> {
     let verbose =
         form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()).any(|(key, _)| key == "verbose");
-    let alive = || ("tasks".to_owned(), tasks.failure().map_or(Ok(()), |failure| Err(failure.to_string())));
+    let alive =
+        || Check { name: "tasks".into(), verdict: tasks.failure().map_or(Ok(()), |failure| Err(failure.to_string())) };
     let (status, content_type, body) = match request.uri().path() {
         _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
             (StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n".into())
         }
         "/healthz" => checks([alive()], verbose),
         "/readyz" => {
-            checks([alive()].into_iter().chain(env.probes().iter().filter_map(|probe| probe.readiness())), verbose)
+            checks([alive()].into_iter().chain(env.probes.all().iter().filter_map(|probe| probe.readiness())), verbose)
         }
         "/metrics" => {
-            env.metrics()
-                .get::<TaskCount>()
-                .0
-                .set(float(tokio::runtime::Handle::current().metrics().num_alive_tasks()));
+            let alive = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+            env.metrics().gauge("kubeloop_tasks", "Live tokio tasks", &[]).set(float(alive));
             (StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", env.render_metrics())
         }
         "/debug" if debug => {
             let mut sections = BTreeMap::<_, Vec<_>>::new();
-            for (section, state) in env.probes().iter().filter_map(|probe| probe.debug()) {
+            for (section, state) in env.probes.all().iter().filter_map(|probe| probe.debug()) {
                 sections.entry(section).or_default().push(state);
             }
             (StatusCode::OK, "application/json", format!("{:#}\n", serde_json::json!(sections)))
@@ -78,12 +74,9 @@ fn answer<B>(request: &Request<B>, env: &Env, tasks: &Tasks, debug: bool) -> Res
 }
 
 /// In the form of the API server's own checks, but with the causes.
-fn checks(
-    all: impl IntoIterator<Item = (String, Result<(), String>)>,
-    verbose: bool,
-) -> (StatusCode, &'static str, String) {
+fn checks(all: impl IntoIterator<Item = Check>, verbose: bool) -> (StatusCode, &'static str, String) {
     let (mut lines, mut passed) = (Vec::new(), true);
-    for (name, verdict) in all {
+    for Check { name, verdict } in all {
         match verdict {
             Ok(()) => lines.extend(verbose.then(|| format!("[+]{name} ok"))),
             Err(cause) => {
@@ -94,12 +87,4 @@ fn checks(
     }
     lines.push(if passed { "ok\n" } else { "failed\n" }.into());
     (if passed { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, TEXT, lines.join("\n"))
-}
-
-struct TaskCount(Gauge);
-
-impl MetricSet for TaskCount {
-    fn register(to: &mut Registry) -> Self {
-        Self(register(to, "kubeloop_tasks", "Live tokio tasks", Gauge::default()))
-    }
 }

@@ -6,33 +6,34 @@
 //! 2. The lease is released, so that a standby need not wait for it to expire.
 //! 3. Informers stop.
 
-mod election;
+pub(crate) mod context;
 mod endpoints;
-mod lease;
+mod leadership;
+mod termination;
+mod workers;
 
 use std::{sync::Arc, time::Duration};
 
-#[cfg(feature = "testing")]
-pub(crate) use election::TASK as ELECTION_TASK;
-pub use election::{InvalidElection, LeaderElection};
+use context::{Context, Provisions};
 use futures_util::{FutureExt, future::BoxFuture};
-use tokio::{
-    net::TcpListener,
-    time::{Instant, timeout},
-};
+use leadership::AlwaysLeads;
+pub(crate) use leadership::{Leadership, Mandate};
+pub use termination::termination;
+use tokio::{net::TcpListener, time::timeout};
 use tracing::Instrument;
+pub(crate) use workers::{AnyKey, AnyWorker, RunWorkers, TaskForEachWorker};
 
+pub use crate::election::{InvalidElection, LeaderElection};
 use crate::{
     TaskFailure,
-    client::{Client, Fence},
-    controllers::{Context, Host, SyncError},
+    assembly::{InformerFactory, InformerOptions},
+    client::Client,
+    control_loop::SyncError,
+    election::{ELECTION_TASK, Role},
     events::EventSink,
-    informer::{InformerFactory, InformerOptions},
-    support::{
-        signal::Signal,
-        tasks::Tasks,
-        trace::{Ending, Stage},
-    },
+    instruments::NoteWrites,
+    runtime::tasks::{Spawner, Tasks, tokio_spawner},
+    telemetry::trace::{Ending, Stage},
 };
 
 /// How long running syncs get to finish. Kubernetes kills a Pod 30 s after asking it to stop.
@@ -41,6 +42,22 @@ const SYNC_GRACE: Duration = Duration::from_secs(20);
 const EVENT_GRACE: Duration = Duration::from_secs(1);
 
 type SetUp = Box<dyn FnOnce(Context) -> BoxFuture<'static, Result<(), SyncError>> + Send>;
+
+/// A controller that has been added, and not yet started.
+struct Planned {
+    name: String,
+    is_elected: bool,
+    set_up: SetUp,
+}
+
+/// The manager's tasks, in the groups that stop together.
+struct TaskGroups {
+    controllers: Tasks,
+    election: Tasks,
+    caches: Tasks,
+    /// The event sink and the HTTP server.
+    services: Tasks,
+}
 
 /// A set of controllers, and how to run them.
 ///
@@ -58,8 +75,10 @@ type SetUp = Box<dyn FnOnce(Context) -> BoxFuture<'static, Result<(), SyncError>
 #[must_use = "a manager does nothing until it is run"]
 pub struct Manager {
     client: Client,
-    controllers: Vec<(String, bool, SetUp)>,
-    election: Option<LeaderElection>,
+    controllers: Vec<Planned>,
+    pub(crate) leadership: Box<dyn Leadership>,
+    pub(crate) run_workers: Arc<dyn RunWorkers>,
+    pub(crate) spawner: Spawner,
     listener: Option<TcpListener>,
     debug: bool,
     fresh_first: bool,
@@ -70,8 +89,18 @@ pub struct Manager {
 impl Manager {
     /// A manager with no controllers, no election and no HTTP endpoints.
     pub fn new(client: Client) -> Self {
-        let (controllers, election, listener, resync, informer_options) = Default::default();
-        Self { client, controllers, election, listener, debug: false, fresh_first: true, resync, informer_options }
+        Self {
+            client,
+            controllers: Vec::new(),
+            leadership: Box::new(AlwaysLeads),
+            run_workers: Arc::new(TaskForEachWorker),
+            spawner: tokio_spawner(),
+            listener: None,
+            debug: false,
+            fresh_first: true,
+            resync: None,
+            informer_options: InformerOptions::default(),
+        }
     }
 
     /// Adds a controller that acts only while this process leads. `set_up` runs on a standby too, which keeps its
@@ -91,14 +120,14 @@ impl Manager {
         self.add(name, false, Box::new(|context| set_up(context).boxed()))
     }
 
-    fn add(mut self, name: &str, elected: bool, set_up: SetUp) -> Self {
-        self.controllers.push((name.to_owned(), elected, set_up));
+    fn add(mut self, name: &str, is_elected: bool, set_up: SetUp) -> Self {
+        self.controllers.push(Planned { name: name.to_owned(), is_elected, set_up });
         self
     }
 
     /// Lets only one process at a time act. No lease is taken if every controller is unelected.
     pub fn leader_election(self, election: LeaderElection) -> Self {
-        Self { election: Some(election), ..self }
+        Self { leadership: Box::new(election), ..self }
     }
 
     /// Serves `/healthz`, `/readyz` and `/metrics` on `listener`, in plain HTTP and to anyone who can connect.
@@ -130,11 +159,16 @@ impl Manager {
     /// Runs until `shutdown` completes or something fails for good: a task dies, a sync is fatal, or the lease is lost.
     /// The process should then exit. Dropping the future is a crash: everything stops at once, and the lease stays.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), TaskFailure> {
-        let (env, all) = (self.client.env().clone(), Tasks::new());
+        let env = self.client.env().clone();
+        let all = Tasks::spawned_by(self.spawner.clone());
         let _crash = all.abort_on_drop();
-        let [services, election, caches, controllers] = [(); 4].map(|()| all.child());
+        let groups =
+            TaskGroups { controllers: all.child(), election: all.child(), caches: all.child(), services: all.child() };
         let events = EventSink::new(&env);
-        let contexts = self.start([&services, &election, &caches, &controllers], &events);
+        let note_writes = Arc::new(NoteWrites);
+        self.client.listen_for_writes(&note_writes);
+        let contexts = self.start(&groups, &events);
+        let TaskGroups { controllers, election, caches, .. } = groups;
 
         let failure = tokio::select! {
             biased;
@@ -142,12 +176,12 @@ impl Manager {
             () = shutdown => None,
         };
         let ending = match &failure {
-            Some(failure) if failure.task() == election::TASK => Ending::Deposed,
+            Some(failure) if failure.task() == ELECTION_TASK => Ending::Deposed,
             Some(_) => Ending::Failed,
-            None if env.probes().iter().any(|probe| probe.is_busy()) => Ending::Busy,
+            None if env.probes.all().iter().any(|probe| probe.is_busy()) => Ending::Busy,
             None => Ending::AtRest,
         };
-        env.trace(Stage::Stopped(ending), "", "", "");
+        env.tracer.step(Stage::Stopped(ending), "", "", "");
         tracing::info!(because = failure.map(|failure| failure.to_string()), "stopping");
 
         if ending != Ending::Deposed && timeout(SYNC_GRACE, controllers.stop()).await.is_ok() {
@@ -166,91 +200,52 @@ impl Manager {
     }
 
     /// The contexts must outlive the controllers, since they own the informers.
-    fn start(self, [services, election, caches, controllers]: [&Tasks; 4], events: &EventSink) -> Vec<Context> {
+    fn start(self, groups: &TaskGroups, events: &EventSink) -> Vec<Context> {
         let sink = events.clone();
-        services.spawn("event sink", async move { match sink.run().await {} });
+        groups.services.spawn("event sink", async move { match sink.run().await {} });
         if let Some(listener) = self.listener {
-            services.spawn(
-                "HTTP server",
-                endpoints::serve(listener, self.client.env().clone(), services.clone(), self.debug),
-            );
+            let serve = endpoints::serve(listener, self.client.env().clone(), groups.services.clone(), self.debug);
+            groups.services.spawn("HTTP server", serve);
         }
 
-        let unelected = Host {
-            client: self.client.clone(),
-            factory: Arc::new(InformerFactory::within(caches.clone(), self.informer_options.clone())),
-            informer_options: self.informer_options,
-            tasks: controllers.clone(),
-            events: events.clone(),
-            leading_since: Arc::default(),
-            fresh_first: self.fresh_first,
-            resync: self.resync,
-        };
-        unelected.leading_since.set(Some(Instant::now()));
-        let mut elected = unelected.clone();
-        let tried = Arc::new(Signal::default());
-        let config = self.election.filter(|_| self.controllers.iter().any(|&(_, elected, _)| elected));
-        if self.client.env().is_replay() {
-            elected.leading_since = Arc::default();
-            election.spawn(
-                election::TASK,
-                election::replay(self.client.env().clone(), elected.leading_since.clone(), tried.clone()),
-            );
-        } else if let Some(config) = config {
-            let fence = Fence::default();
-            (elected.client, elected.leading_since) = (self.client.clone().fenced(fence.clone()), Arc::default());
-            let outcome = election::Outcome { fence, since: elected.leading_since.clone(), tried: tried.clone() };
-            election
-                .spawn_graceful(election::TASK, config.run(&self.client, events, outcome, election.stopping().clone()));
+        let unelected = Box::new(AlwaysLeads).start(&self.client, events, &groups.election);
+        let elected = if self.controllers.iter().any(|controller| controller.is_elected) {
+            self.leadership.start(&self.client, events, &groups.election)
         } else {
-            tried.set(true);
-        }
-
-        let start = |(name, is_elected, set_up): (String, bool, SetUp)| {
-            let host = if is_elected { &elected } else { &unelected };
-            let context = Context::new(&name, Host { tasks: controllers.child(), ..host.clone() });
-            let (its_context, tried) = (context.clone(), tried.clone());
-            let run = async move {
-                // If the first try wins the lease, the informers' first snapshots are a leader's, and need no second.
-                tried.wait_until(|&tried| tried || !is_elected).await;
-                set_up(its_context.clone()).await.map_err(|error| error.to_string())?;
-                if its_context.is_starting() {
-                    tracing::warn!(
-                        "the set-up returned without calling `Context::run`, so this controller does nothing"
-                    );
-                }
-                Ok(())
-            };
-            controllers.spawn(&name, run.instrument(tracing::error_span!("controller", controller = name)));
-            context
+            unelected.clone()
         };
-        self.controllers.into_iter().map(start).collect()
-    }
-}
+        let factory = Arc::new(InformerFactory::within(groups.caches.clone(), self.informer_options.clone()));
 
-/// Completes on SIGTERM, which is how Kubernetes asks a Pod to stop, or on Ctrl-C.
-///
-/// The signals are caught from this call on, so they no longer end the process by themselves.
-///
-/// # Panics
-///
-/// Outside a tokio runtime with I/O, or if the system refuses a signal handler.
-pub fn termination() -> impl Future<Output = ()> + Send {
-    #[cfg(unix)]
-    {
-        use tokio::signal::unix::{SignalKind, signal};
-        let [mut term, mut interrupt] =
-            [SignalKind::terminate(), SignalKind::interrupt()].map(|kind| signal(kind).expect("cannot catch signals"));
-        async move {
-            tokio::select! {
-                biased;
-                _ = term.recv() => {}
-                _ = interrupt.recv() => {}
-            }
+        let mut contexts = Vec::new();
+        for Planned { name, is_elected, set_up } in self.controllers {
+            let mandate = if is_elected { &elected } else { &unelected };
+            let provided = Provisions {
+                mandate: mandate.clone(),
+                factory: factory.clone(),
+                informer_options: self.informer_options.clone(),
+                tasks: groups.controllers.child(),
+                events: events.clone(),
+                run_workers: self.run_workers.clone(),
+                fresh_first: self.fresh_first,
+                resync: self.resync,
+            };
+            let context = Context::new(&name, provided);
+            let run = run_controller(set_up, context.clone(), mandate.clone());
+            groups.controllers.spawn(&name, run.instrument(tracing::error_span!("controller", controller = name)));
+            contexts.push(context);
         }
+        contexts
     }
-    #[cfg(not(unix))]
-    tokio::signal::ctrl_c().map(|caught| caught.expect("cannot catch signals"))
 }
 
-crate::support::opaque_debug!(Manager);
+async fn run_controller(set_up: SetUp, context: Context, mandate: Mandate) -> Result<(), String> {
+    // If the first attempt wins the lease, the informers' first snapshots are a leader's, and need no second.
+    mandate.role.wait_until(|role| *role != Role::Undecided).await;
+    set_up(context.clone()).await.map_err(|error| error.to_string())?;
+    if context.is_starting() {
+        tracing::warn!("the set-up returned without calling `Context::run`, so this controller does nothing");
+    }
+    Ok(())
+}
+
+crate::runtime::opaque_debug!(Manager);

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::{
     client::{Failure, TransportError},
     object::null_as_default,
-    support::trace::Ending,
+    telemetry::trace::Ending,
 };
 
 const VERSION: u64 = 1;
@@ -171,8 +171,8 @@ pub(super) fn split_body(bytes: &[u8]) -> (Option<Value>, Option<String>) {
     }
 }
 
-#[cfg(feature = "testing")]
-pub(super) fn join_body(json: Option<&Value>, text: Option<&String>) -> Bytes {
+#[cfg(feature = "replay")]
+pub(crate) fn join_body(json: Option<&Value>, text: Option<&String>) -> Bytes {
     json.map(Value::to_string).or_else(|| text.cloned()).unwrap_or_default().into()
 }
 

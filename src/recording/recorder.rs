@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     client::{Body, Client, Request, Response, Transport, TransportError, wire::JsonValues},
-    support::trace::{Observer, Stage, Step},
+    telemetry::trace::{Stage, Step, TraceSink, Tracer},
 };
 
 /// Writes down what a client and the controllers on it do. Each line is written at once, so a crash loses at most one.
@@ -75,7 +75,7 @@ impl Recorder {
             log.write(&header.start(client.env().now(), client.default_namespace()));
         }
         let mut env = client.env().clone();
-        env.observer = Some(Arc::new(self.clone()));
+        env.tracer = Tracer::to(Arc::new(self.clone()));
         client.with_env(env).map_transport(|inner| Tap { inner, recorder: self.clone() })
     }
 
@@ -120,12 +120,12 @@ impl Log {
     }
 }
 
-impl Observer for Recorder {
+impl TraceSink for Recorder {
     fn wants(&self, stage: Stage) -> bool {
         matches!(stage, Stage::Sync | Stage::Done | Stage::Standby | Stage::Leading | Stage::Stopped(_))
     }
 
-    fn observe(&self, Step { stage, source: queue, key, .. }: Step) {
+    fn record(&self, Step { stage, source: queue, key, .. }: Step) {
         self.note(&match stage {
             Stage::Sync => Entry::Sync { queue, key },
             Stage::Done => Entry::Done { queue, key },
@@ -220,7 +220,7 @@ impl Drop for Exchange {
     }
 }
 
-crate::support::opaque_debug!(Recorder);
+crate::runtime::opaque_debug!(Recorder);
 
 #[cfg(test)]
 mod tests {

@@ -79,7 +79,7 @@ fn mask(value: &mut Value) {
 
 impl Call {
     /// `request` as it may be written down.
-    pub(super) fn of(id: u64, request: &Request) -> Self {
+    pub(crate) fn of(id: u64, request: &Request) -> Self {
         let (body, text) = Secrecy::of(request).body(&request.body);
         let content_type = request.headers.get(http::header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
         Self {

@@ -14,10 +14,10 @@ const ESCAPED: [char; 3] = ['\\', ',', '='];
 /// assert_eq!(selector.to_string(), r"spec.nodeName!=a\,b");
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FieldSelector(Vec<Term>);
+pub struct FieldSelector(Vec<FieldTerm>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Term {
+struct FieldTerm {
     field: String,
     equal: bool,
     value: String,
@@ -60,7 +60,7 @@ impl FieldSelector {
     }
 
     fn and(mut self, field: &str, equal: bool, value: &str) -> Self {
-        self.0.push(Term { field: field.to_owned(), equal, value: value.to_owned() });
+        self.0.push(FieldTerm { field: field.to_owned(), equal, value: value.to_owned() });
         self
     }
 }
@@ -105,7 +105,7 @@ fn unescape(value: &str) -> Result<String, SelectorError> {
 
 impl fmt::Display for FieldSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = self.0.iter().map(|Term { field, equal, value }| {
+        let shown = self.0.iter().map(|FieldTerm { field, equal, value }| {
             let value = ESCAPED.iter().fold(value.clone(), |value, &c| value.replace(c, &format!("\\{c}")));
             format!("{field}{}{value}", if *equal { "=" } else { "!=" })
         });

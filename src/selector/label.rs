@@ -3,12 +3,11 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
-    str::FromStr,
 };
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 
-use super::{SelectorError, label_parser};
+use super::SelectorError;
 
 /// Requirements on labels, all of which must hold. The default has none, and matches everything.
 ///
@@ -92,7 +91,7 @@ impl LabelSelector {
         self.0.is_empty()
     }
 
-    fn of(mut requirements: Vec<Requirement>) -> Self {
+    pub(super) fn of(mut requirements: Vec<Requirement>) -> Self {
         requirements.sort_by(|a, b| a.key.cmp(&b.key));
         Self(requirements)
     }
@@ -147,14 +146,6 @@ fn is_name(text: &str) -> bool {
 pub(crate) fn is_dns_subdomain(text: &str) -> bool {
     text.len() <= 253
         && text.split('.').all(|part| is_word(part, |c| c.is_ascii_lowercase() || c.is_ascii_digit(), "-"))
-}
-
-impl FromStr for LabelSelector {
-    type Err = SelectorError;
-
-    fn from_str(text: &str) -> Result<Self, SelectorError> {
-        label_parser::parse(text).map(Self::of)
-    }
 }
 
 impl fmt::Display for LabelSelector {

@@ -1,9 +1,9 @@
 //! The text form of a label selector. There is no quoting, no escaping and no "or".
 
-use std::{collections::BTreeSet, iter::Peekable};
+use std::{collections::BTreeSet, iter::Peekable, str::FromStr};
 
 use super::{
-    SelectorError,
+    LabelSelector, SelectorError,
     label::{Requirement, Test},
 };
 
@@ -19,6 +19,14 @@ enum Token<'a> {
 
 use Token::{Symbol, Word};
 
+impl FromStr for LabelSelector {
+    type Err = SelectorError;
+
+    fn from_str(text: &str) -> Result<Self, SelectorError> {
+        parse(text).map(Self::of)
+    }
+}
+
 fn tokens(mut text: &str) -> impl Iterator<Item = Token<'_>> {
     std::iter::from_fn(move || {
         text = text.trim_start_matches(BLANKS);
@@ -32,7 +40,7 @@ fn tokens(mut text: &str) -> impl Iterator<Item = Token<'_>> {
     })
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<Requirement>, SelectorError> {
+fn parse(text: &str) -> Result<Vec<Requirement>, SelectorError> {
     let (mut tokens, mut requirements) = (tokens(text).peekable(), Vec::new());
     if tokens.peek().is_none() {
         return Ok(requirements);

@@ -1,6 +1,7 @@
 //! A real etcd and kube-apiserver on loopback, for the length of a test. Mirrors controller-runtime's `envtest`.
 
 mod assets;
+mod call;
 mod certificates;
 mod port;
 mod process;
@@ -9,20 +10,17 @@ use std::{
     fs, io,
     path::{Path, PathBuf},
     process::Command,
-    time::Duration,
 };
 
 use http::Method;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use self::{port::Port, process::Process};
-use crate::client::{Config, HttpTransport, Request, Transport};
+use self::{call::call, port::Port, process::ServerProcess};
+use crate::client::{Config, HttpTransport, Request};
 
 /// A server may lose its port to another program, or give up on a start-up step when the machine is overloaded.
 const ATTEMPTS: usize = 3;
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_REPLY: usize = 1 << 20;
 
 /// A running API server with RBAC, and its etcd. Dropping it kills both and deletes their files.
 ///
@@ -39,8 +37,8 @@ const MAX_REPLY: usize = 1 << 20;
 #[must_use = "dropping it stops the servers"]
 pub struct ControlPlane {
     // Fields drop in this order: the processes end before their ports are released and their folder is deleted.
-    api_server: Option<Process>,
-    _etcd: Process,
+    api_server: Option<ServerProcess>,
+    _etcd: ServerProcess,
     api_port: Port,
     etcd_port: Port,
     _peer_port: Port,
@@ -91,7 +89,7 @@ impl ControlPlaneBuilder {
             .args(["--listen-peer-urls", &peer_url, "--initial-advertise-peer-urls", &peer_url])
             .arg(format!("--initial-cluster=default={peer_url}"))
             .args(&self.etcd_flags);
-        let mut etcd = Process::spawn("etcd", command, dir.path())?;
+        let mut etcd = ServerProcess::spawn("etcd", command, dir.path())?;
         etcd.wait_until_serving(&connect(&Config::new(client_url))?, "/health").await?;
 
         let mut plane = ControlPlane {
@@ -205,7 +203,7 @@ impl ControlPlane {
         }
     }
 
-    async fn launch_api_server(&self, more_flags: &[&str]) -> io::Result<Process> {
+    async fn launch_api_server(&self, more_flags: &[&str]) -> io::Result<ServerProcess> {
         let mut command = Command::new(self.binary("kube-apiserver"));
         command
             .arg(format!("--etcd-servers={}", self.etcd_port.http_url()))
@@ -222,7 +220,7 @@ impl ControlPlane {
             .arg("--disable-admission-plugins=ServiceAccount")
             .args(&self.api_server_flags)
             .args(more_flags);
-        let mut process = Process::spawn("kube-apiserver", command, self.dir())?;
+        let mut process = ServerProcess::spawn("kube-apiserver", command, self.dir())?;
         let transport = connect(&self.config)?;
         // The server creates its namespaces in the background, and may report ready before it has.
         for path in ["/readyz", "/api/v1/namespaces/kube-system", "/api/v1/namespaces/default"] {
@@ -275,18 +273,4 @@ fn write_kubeconfig(dir: &Path, name: &str, port: u16, token: &str) -> io::Resul
 
 fn connect(config: &Config) -> io::Result<HttpTransport> {
     HttpTransport::new(config).map_err(io::Error::other)
-}
-
-/// The body of a successful reply.
-async fn call(transport: &HttpTransport, request: Request) -> io::Result<String> {
-    let action = format!("{request:?}");
-    let exchange = async {
-        let response = transport.send(request).await?;
-        let status = response.status;
-        response.bytes(MAX_REPLY).await.map(|body| (status, String::from_utf8_lossy(&body).into_owned()))
-    };
-    match tokio::time::timeout(REQUEST_TIMEOUT, exchange).await?.map_err(io::Error::other)? {
-        (status, body) if status.is_success() => Ok(body),
-        (status, body) => Err(io::Error::other(format!("{action}: {status}: {body}"))),
-    }
 }

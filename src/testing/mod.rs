@@ -3,13 +3,13 @@
 mod control_plane;
 mod faults;
 mod fixture;
-mod replay;
 mod server;
 mod simulation;
 
 pub use control_plane::{ControlPlane, ControlPlaneBuilder};
 pub use faults::{Fault, Faulty};
 pub use fixture::WatchFixture;
-pub use replay::{Difference, Replay, Report};
 pub use server::{LoggedRequest, MemoryServer};
 pub use simulation::{Scenario, Simulation, Trace, World};
+
+pub use crate::replay::{Difference, Replay, Report};

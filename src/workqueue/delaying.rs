@@ -10,42 +10,52 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Key, QueueBuilder, Trigger, WorkQueue};
-use crate::support::deadline_after;
+use super::{Key, WorkQueue};
+use crate::runtime::clock::instant_after;
 
 /// A [`WorkQueue`] that can also add a key after a delay.
 pub struct DelayingQueue<K> {
-    timer: Arc<Timer<K>>,
-    /// The timer task ends with the last clone of the queue.
+    pub(crate) timer: Arc<Timer<K>>,
+    /// The timer's task ends with the last clone of the queue.
     task: Arc<AbortOnDropHandle<()>>,
 }
 
-struct Timer<K> {
+/// The keys that wait for their time, and the queue that they go to then.
+pub(crate) struct Timer<K> {
     queue: WorkQueue<K>,
     waiting: Mutex<Waiting<K>>,
     /// Tells the task that the next deadline may be earlier than the one it sleeps for.
     changed: Notify,
 }
 
-/// A deadline, and a serial number that keeps equal deadlines apart and in order.
-type Slot = (Instant, u64);
-
+/// Each waiting key is in both maps. client-go has a heap and a map.
 struct Waiting<K> {
-    by_time: BTreeMap<Slot, K>,
-    by_key: HashMap<K, Slot>,
+    by_time: BTreeMap<Deadline, K>,
+    by_key: HashMap<K, Deadline>,
+    last_serial: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Deadline {
+    at: Instant,
+    /// Keeps keys that are due at the same moment apart, and in order.
     serial: u64,
 }
+
+/// The hint with which a delayed key is added.
+pub(crate) struct DelayEnded;
 
 impl<K: Key> DelayingQueue<K> {
     /// An empty queue. Must be called within a tokio runtime.
     pub fn new() -> Self {
-        QueueBuilder::new().delaying()
+        Self::over(WorkQueue::new())
     }
 
-    pub(super) fn over(queue: WorkQueue<K>) -> Self {
-        let waiting = Mutex::new(Waiting { by_time: BTreeMap::new(), by_key: HashMap::default(), serial: 0 });
-        let timer = Arc::new(Timer { queue, waiting, changed: Notify::new() });
-        Self { task: Arc::new(AbortOnDropHandle::new(tokio::spawn(timer.clone().run()))), timer }
+    pub(crate) fn over(queue: WorkQueue<K>) -> Self {
+        let waiting = Waiting { by_time: BTreeMap::new(), by_key: HashMap::default(), last_serial: 0 };
+        let timer = Arc::new(Timer { queue, waiting: Mutex::new(waiting), changed: Notify::new() });
+        let task = tokio::spawn(timer.clone().waiting_loop());
+        Self { timer, task: Arc::new(AbortOnDropHandle::new(task)) }
     }
 
     /// Adds `key` once `delay` has passed.
@@ -53,28 +63,26 @@ impl<K: Key> DelayingQueue<K> {
     /// A key has one deadline at most, and the earliest wins. Nothing cancels it: a key that is also added directly
     /// runs now and again when it is due. After shutdown, no delayed key is delivered.
     pub fn add_after(&self, key: K, delay: Duration) {
-        if self.is_shutting_down() {
+        let queue = &self.timer.queue;
+        if queue.is_shutting_down() {
             return;
         }
-        if let Some(monitor) = self.monitor() {
-            monitor.add_after_called();
-        }
+        queue.0.observer.retried();
         if delay.is_zero() {
-            return self.add_because(key, Trigger::Timer.into());
+            queue.add_with_hint(key, &DelayEnded);
+            return;
         }
-        let deadline = deadline_after(delay);
         let mut waiting = self.timer.waiting.lock();
-        if waiting.insert(&key, deadline) {
-            if let Some(monitor) = self.monitor() {
-                monitor.delayed(&key, deadline, delay);
-            }
+        if waiting.insert(&key, instant_after(delay)) {
+            queue.0.observer.delayed(&key, delay);
             self.timer.changed.notify_one();
         }
     }
 }
 
 impl<K: Key> Timer<K> {
-    async fn run(self: Arc<Self>) {
+    /// Sleeps until the next deadline, or until `add_after` brings an earlier one.
+    async fn waiting_loop(self: Arc<Self>) {
         loop {
             match self.add_due_keys() {
                 Some(next) => _ = timeout_at(next, self.changed.notified()).await,
@@ -85,33 +93,43 @@ impl<K: Key> Timer<K> {
 
     /// Returns the next deadline.
     fn add_due_keys(&self) -> Option<Instant> {
-        let (mut waiting, now) = (self.waiting.lock(), Instant::now());
+        let mut waiting = self.waiting.lock();
+        let now = Instant::now();
         while let Some(key) = waiting.pop_due(now) {
-            if let Some(monitor) = self.queue.monitor() {
-                monitor.due(&key);
-            }
-            self.queue.add_because(key, Trigger::Timer.into());
+            self.queue.0.observer.due(&key);
+            self.queue.add_with_hint(key, &DelayEnded);
         }
-        waiting.by_time.first_key_value().map(|(&(deadline, _), _)| deadline)
+        waiting.by_time.keys().next().map(|next| next.at)
+    }
+
+    /// Each waiting key, and when it is due.
+    pub fn deadlines(&self) -> Vec<(K, Instant)> {
+        self.waiting.lock().by_time.iter().map(|(deadline, key)| (key.clone(), deadline.at)).collect()
     }
 }
 
 impl<K: Key> Waiting<K> {
     /// False if the key already has a deadline that is no later.
-    fn insert(&mut self, key: &K, deadline: Instant) -> bool {
-        if self.by_key.get(key).is_some_and(|&(current, _)| current <= deadline) {
-            return false;
+    fn insert(&mut self, key: &K, at: Instant) -> bool {
+        if let Some(current) = self.by_key.get(key) {
+            if current.at <= at {
+                return false;
+            }
+            self.by_time.remove(current);
         }
-        self.serial += 1;
-        if let Some(later) = self.by_key.insert(key.clone(), (deadline, self.serial)) {
-            self.by_time.remove(&later);
-        }
-        self.by_time.insert((deadline, self.serial), key.clone());
+        self.last_serial += 1;
+        let deadline = Deadline { at, serial: self.last_serial };
+        self.by_key.insert(key.clone(), deadline);
+        self.by_time.insert(deadline, key.clone());
         true
     }
 
     fn pop_due(&mut self, now: Instant) -> Option<K> {
-        let key = self.by_time.first_entry().filter(|first| first.key().0 <= now)?.remove();
+        let first = self.by_time.first_entry()?;
+        if first.key().at > now {
+            return None;
+        }
+        let key = first.remove();
         self.by_key.remove(&key);
         Some(key)
     }
@@ -137,4 +155,4 @@ impl<K: Key> Default for DelayingQueue<K> {
     }
 }
 
-crate::support::opaque_debug!(DelayingQueue<K>);
+crate::runtime::opaque_debug!(DelayingQueue<K>);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use dashmap::DashMap;
 
 use super::Key;
-use crate::support::token_bucket::TokenBucket;
+use crate::runtime::token_bucket::TokenBucket;
 
 /// Decides the delay before a retry. It never sleeps itself.
 pub trait RateLimiter<K>: Send + Sync + 'static {
@@ -194,7 +194,7 @@ impl<K, L: RateLimiter<K>> RateLimiter<K> for WithMaxWait<L> {
     }
 }
 
-crate::support::opaque_debug!(Exponential<K>, FastSlow<K>, Bucket, MaxOf<A, B>, WithMaxWait<L>);
+crate::runtime::opaque_debug!(Exponential<K>, FastSlow<K>, Bucket, MaxOf<A, B>, WithMaxWait<L>);
 
 #[cfg(test)]
 mod tests {

@@ -10,6 +10,8 @@
 //!
 //! Each layer derefs to the one below, and clones share one queue. Nothing here knows of Kubernetes.
 //!
+//! To read the source, start with `state.rs`: it has client-go's `Add`, `Get` and `Done`, and nothing else.
+//!
 //! ```
 //! # #[tokio::main(flavor = "current_thread")] async fn main() {
 //! let queue = kubeloop::workqueue::WorkQueue::new();
@@ -27,28 +29,30 @@
 //! # }
 //! ```
 
-mod builder;
-mod cause;
 mod delaying;
+mod key;
 mod limiters;
-mod monitor;
+mod observer;
+mod order;
 mod queue;
 mod rate_limiting;
 mod state;
 #[cfg(test)]
 mod tests;
 
-pub use builder::QueueBuilder;
-pub(crate) use cause::{Cause, Trigger};
 pub use delaying::DelayingQueue;
+pub(crate) use delaying::{DelayEnded, Timer};
+pub use key::Key;
 pub use limiters::{
     Bucket, Exponential, FastSlow, MaxOf, RateLimiter, WithMaxWait, default_controller_rate_limiter,
     default_item_based_rate_limiter,
 };
+pub(crate) use observer::{Hint, Memo, QueueObserver};
+pub(crate) use order::{FirstInFirstOut, Order};
+pub(crate) use queue::SharedQueue;
 pub use queue::{WorkItem, WorkQueue};
 pub use rate_limiting::RateLimitingQueue;
+pub(crate) use state::QueueState;
 
-/// What a queue can hold. Every type with these traits is one.
-pub trait Key: Clone + Eq + std::hash::Hash + Send + Sync + 'static {}
-
-impl<K: Clone + Eq + std::hash::Hash + Send + Sync + 'static> Key for K {}
+// Builds these queues with metrics and priorities. It is offered here, but is no part of this module.
+pub use crate::assembly::QueueBuilder;

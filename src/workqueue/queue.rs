@@ -1,37 +1,33 @@
-//! The plain queue: a lock and two wake-up signals around [`State`]. Mirrors `util/workqueue/queue.go`.
+//! The plain queue: a lock and two wake-up signals around the rules in `state.rs`. Mirrors `util/workqueue/queue.go`.
 
 use std::{fmt, pin::pin, sync::Arc};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
-use super::{
-    Cause, Key, QueueBuilder, Trigger,
-    cause::Causes,
-    monitor::Monitor,
-    state::{Added, Lane, State},
-};
+use super::{FirstInFirstOut, Hint, Key, Order, QueueObserver, QueueState};
 
 /// A queue of keys that need work.
 ///
-/// - Keys are handed out in the order they were added.
+/// - Keys are handed out in the order they were added, unless the queue was built with another order.
 /// - A key that is added again before its turn keeps its place, and runs once.
 /// - A key that is added while a worker has it runs once more afterwards, never at the same time.
 /// - There is no capacity limit: the queue cannot hold more than there are keys.
-pub struct WorkQueue<K>(Arc<Shared<K>>);
+pub struct WorkQueue<K>(pub(crate) Arc<SharedQueue<K>>);
 
-struct Shared<K> {
-    inner: Mutex<Inner<K>>,
-    /// Wakes one sleeping caller of `get` for each key that becomes ready.
+/// What the clones of a queue share.
+pub(crate) struct SharedQueue<K> {
+    name: String,
+    locked: Mutex<Locked<K>>,
+    /// Wakes one sleeping caller of `get` for each key that becomes ready. client-go's `cond`.
     key_ready: Notify,
     /// Wakes callers of `shut_down_with_drain`. Separate, so that they cannot swallow a wake-up meant for a worker.
     drained: Notify,
-    fresh_first: bool,
-    monitor: Option<Arc<Monitor<K>>>,
+    pub(super) observer: Arc<dyn QueueObserver<K>>,
 }
 
-struct Inner<K> {
-    state: State<K>,
+struct Locked<K> {
+    state: QueueState<K>,
     /// Callers of `get` that found nothing and have not been woken since. One that gave up is counted too, which costs
     /// a needless wake-up and no more.
     sleepers: usize,
@@ -43,52 +39,39 @@ struct Inner<K> {
 #[must_use = "dropping the item ends the work on its key"]
 pub struct WorkItem<K: Key> {
     key: K,
-    causes: Option<Box<Causes>>,
     queue: WorkQueue<K>,
 }
 
 impl<K: Key> WorkQueue<K> {
-    /// An empty queue. For metrics or priorities, use [`QueueBuilder`].
+    /// An empty queue. For metrics or priorities, use [`QueueBuilder`](super::QueueBuilder).
     pub fn new() -> Self {
-        QueueBuilder::new().plain()
+        Self::from_parts("", Box::new(FirstInFirstOut::new()), Arc::new(()))
     }
 
-    pub(super) fn build(fresh_first: bool, monitor: Option<Arc<Monitor<K>>>) -> Self {
-        let inner = Mutex::new(Inner { state: State::new(), sleepers: 0, shutting_down: false, draining: false });
-        Self(Arc::new(Shared { inner, key_ready: Notify::new(), drained: Notify::new(), fresh_first, monitor }))
+    pub(crate) fn from_parts(name: &str, order: Box<dyn Order<K>>, observer: Arc<dyn QueueObserver<K>>) -> Self {
+        let state = QueueState::new(order, observer.clone());
+        Self(Arc::new(SharedQueue {
+            name: name.to_owned(),
+            locked: Mutex::new(Locked { state, sleepers: 0, shutting_down: false, draining: false }),
+            key_ready: Notify::new(),
+            drained: Notify::new(),
+            observer,
+        }))
     }
 
     /// Marks `key` as needing work. Never waits. Does nothing after shutdown.
     pub fn add(&self, key: K) {
-        self.add_because(key, Trigger::Direct.into());
+        self.add_with_hint(key, &());
     }
 
-    /// Like [`add`](Self::add), for work that is not urgent. See [`QueueBuilder::fresh_first`].
-    pub fn add_background(&self, key: K) {
-        self.add_because(key, Trigger::Resync.into());
-    }
-
-    pub(crate) fn add_because(&self, key: K, cause: Cause) {
-        let lane = if self.0.fresh_first && cause.is_background() { Lane::Background } else { Lane::Fresh };
-        let mut inner = self.0.inner.lock();
-        if inner.shutting_down {
+    pub(crate) fn add_with_hint(&self, key: K, hint: Hint) {
+        let mut locked = self.0.locked.lock();
+        if locked.shutting_down {
             return;
         }
-        let watched = self.monitor().map(|monitor| (monitor, key.clone()));
-        let added = inner.state.add(key, lane);
-        if let Some((monitor, key)) = watched {
-            monitor.added(key, added, cause);
-        }
-        if added == Added::Queued {
-            self.wake_one(inner);
-        }
-    }
-
-    fn wake_one(&self, mut inner: MutexGuard<Inner<K>>) {
-        if inner.sleepers > 0 {
-            inner.sleepers -= 1;
-            drop(inner);
-            self.0.key_ready.notify_one();
+        let became_ready = locked.state.add(key, hint);
+        if became_ready {
+            self.wake_a_worker(locked);
         }
     }
 
@@ -102,14 +85,19 @@ impl<K: Key> WorkQueue<K> {
             if let Some(item) = self.try_get() {
                 return Some(item);
             }
-            // Enabled before looking again, so that an add in between is not missed. If this future is dropped after
-            // it was woken, `Notify` passes the wake-up on.
+            // Start listening, then look once more, so that an add in between is not missed.
+            // If this future is dropped after it was woken, `Notify` passes the wake-up on to another.
             let mut key_ready = pin!(self.0.key_ready.notified());
             key_ready.as_mut().enable();
-            match &mut *self.0.inner.lock() {
-                inner if inner.state.ready() > 0 => continue,
-                inner if inner.shutting_down => return None,
-                inner => inner.sleepers += 1,
+            {
+                let mut locked = self.0.locked.lock();
+                if let Some(key) = locked.state.get() {
+                    return Some(WorkItem { key, queue: self.clone() });
+                }
+                if locked.shutting_down {
+                    return None;
+                }
+                locked.sleepers += 1;
             }
             key_ready.await;
         }
@@ -117,39 +105,33 @@ impl<K: Key> WorkQueue<K> {
 
     /// The next key, if one is ready.
     pub fn try_get(&self) -> Option<WorkItem<K>> {
-        self.hand_out(State::get)
+        let key = self.0.locked.lock().state.get()?;
+        Some(WorkItem { key, queue: self.clone() })
     }
 
-    /// The first ready key that `wanted` accepts.
-    pub(crate) fn take(&self, wanted: impl Fn(&K) -> bool) -> Option<WorkItem<K>> {
-        self.hand_out(|state| state.take(wanted))
-    }
-
-    fn hand_out(&self, choose: impl FnOnce(&mut State<K>) -> Option<K>) -> Option<WorkItem<K>> {
-        let mut inner = self.0.inner.lock();
-        let key = choose(&mut inner.state)?;
-        let causes = self.monitor().and_then(|monitor| monitor.started(&key));
-        drop(inner);
-        Some(WorkItem { key, causes, queue: self.clone() })
-    }
-
+    /// Called when a [`WorkItem`] is dropped.
     fn done(&self, key: &K) {
-        let mut inner = self.0.inner.lock();
-        let ready = inner.state.done(key);
-        if let Some(monitor) = self.monitor() {
-            monitor.done(key);
-        }
-        if inner.draining && inner.state.processing() == 0 {
+        let mut locked = self.0.locked.lock();
+        let became_ready = locked.state.done(key);
+        if locked.draining && locked.state.processing.is_empty() {
             self.0.drained.notify_waiters();
         }
-        if ready {
-            self.wake_one(inner);
+        if became_ready {
+            self.wake_a_worker(locked);
+        }
+    }
+
+    fn wake_a_worker(&self, mut locked: MutexGuard<Locked<K>>) {
+        if locked.sleepers > 0 {
+            locked.sleepers -= 1;
+            drop(locked);
+            self.0.key_ready.notify_one();
         }
     }
 
     /// How many keys are ready. Those that a worker has and those that are delayed do not count.
     pub fn len(&self) -> usize {
-        self.0.inner.lock().state.ready()
+        self.0.locked.lock().state.order.len()
     }
 
     /// Whether no key is ready.
@@ -168,51 +150,40 @@ impl<K: Key> WorkQueue<K> {
         self.begin_shutdown(true);
         loop {
             let drained = self.0.drained.notified();
-            if self.inspect(|inner| !inner.draining || inner.state.processing() == 0) {
-                return;
+            {
+                let locked = self.0.locked.lock();
+                if !locked.draining || locked.state.processing.is_empty() {
+                    return;
+                }
             }
             drained.await;
         }
     }
 
+    fn begin_shutdown(&self, draining: bool) {
+        let mut locked = self.0.locked.lock();
+        locked.shutting_down = true;
+        locked.draining = draining;
+        drop(locked);
+        self.0.key_ready.notify_waiters();
+        self.0.drained.notify_waiters();
+    }
+
     /// Whether either kind of shutdown has begun.
     pub fn is_shutting_down(&self) -> bool {
-        self.inspect(|inner| inner.shutting_down)
+        self.0.locked.lock().shutting_down
     }
 
     /// The name that it was built with, or an empty one.
     pub fn name(&self) -> &str {
-        self.monitor().map_or("", |monitor| &monitor.name)
+        &self.0.name
     }
+}
 
-    /// The ready keys whose latest cause was not a timer or a resync.
-    pub(crate) fn ready_by_event(&self) -> Vec<K> {
-        let by_event = |key: &&K| {
-            let trigger = self.monitor().and_then(|monitor| monitor.trigger(key));
-            !matches!(trigger, Some(Trigger::Timer | Trigger::Resync))
-        };
-        self.inspect(|inner| inner.state.ready_keys().filter(by_event).cloned().collect())
-    }
-
-    /// How many keys workers have.
-    pub(crate) fn processing(&self) -> usize {
-        self.inspect(|inner| inner.state.processing())
-    }
-
-    pub(super) fn monitor(&self) -> Option<&Monitor<K>> {
-        self.0.monitor.as_deref()
-    }
-
-    fn inspect<R>(&self, look: impl FnOnce(&Inner<K>) -> R) -> R {
-        look(&self.0.inner.lock())
-    }
-
-    fn begin_shutdown(&self, draining: bool) {
-        let mut inner = self.0.inner.lock();
-        (inner.shutting_down, inner.draining) = (true, draining);
-        drop(inner);
-        self.0.key_ready.notify_waiters();
-        self.0.drained.notify_waiters();
+impl<K> SharedQueue<K> {
+    /// Lets something outside look at the sets, or exchange the order, under the lock.
+    pub fn with_state<R>(&self, visit: impl FnOnce(&mut QueueState<K>) -> R) -> R {
+        visit(&mut self.locked.lock().state)
     }
 }
 
@@ -220,11 +191,6 @@ impl<K: Key> WorkItem<K> {
     /// The key to work on.
     pub fn key(&self) -> &K {
         &self.key
-    }
-
-    /// Why it was queued. Only a named queue keeps track.
-    pub(crate) fn causes(&self) -> Option<&Causes> {
-        self.causes.as_deref()
     }
 }
 

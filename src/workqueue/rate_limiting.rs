@@ -2,7 +2,7 @@
 
 use std::{ops::Deref, sync::Arc, time::Duration};
 
-use super::{DelayingQueue, Key, QueueBuilder, RateLimiter};
+use super::{DelayingQueue, Key, RateLimiter};
 
 /// A [`DelayingQueue`] that asks a [`RateLimiter`] how long a failed key should wait.
 pub struct RateLimitingQueue<K> {
@@ -13,10 +13,10 @@ pub struct RateLimitingQueue<K> {
 impl<K: Key> RateLimitingQueue<K> {
     /// An empty queue. Must be called within a tokio runtime.
     pub fn new(limiter: impl RateLimiter<K>) -> Self {
-        QueueBuilder::new().rate_limiting(limiter)
+        Self::over(DelayingQueue::new(), limiter)
     }
 
-    pub(super) fn over(queue: DelayingQueue<K>, limiter: impl RateLimiter<K>) -> Self {
+    pub(crate) fn over(queue: DelayingQueue<K>, limiter: impl RateLimiter<K>) -> Self {
         Self { queue, limiter: Arc::new(limiter) }
     }
 
@@ -54,4 +54,4 @@ impl<K> Clone for RateLimitingQueue<K> {
     }
 }
 
-crate::support::opaque_debug!(RateLimitingQueue<K>);
+crate::runtime::opaque_debug!(RateLimitingQueue<K>);

@@ -251,7 +251,7 @@ proptest! {
                         drop(gets.remove(n));
                     }
                 }
-                6 => got = queue.take(|&key| key == n),
+                6 => got = queue.try_get(),
                 _ => {}
             }
             if let Some(item) = got {

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::{
-    flag_syntax::{Switch, duration},
+    flag_syntax::{BoolFlag, duration},
     wiring::ControllerFlags,
 };
 

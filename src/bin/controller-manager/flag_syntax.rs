@@ -6,11 +6,11 @@ use clap::{Arg, ArgAction, builder::BoolishValueParser};
 use kubeloop::controllers::addresses::{AddressError, DualStack};
 
 /// Adds `#[arg(switch = DEFAULT)]`: a flag that is written `--flag`, `--flag=true` or `--flag=false`.
-pub trait Switch {
+pub trait BoolFlag {
     fn switch(self, default: bool) -> Self;
 }
 
-impl Switch for Arg {
+impl BoolFlag for Arg {
     fn switch(self, default: bool) -> Self {
         self.action(ArgAction::Set)
             .num_args(0..=1)

@@ -5,7 +5,7 @@ use std::path::Path;
 use kubeloop::{
     manager::Manager,
     recording::{Recording, RecordingError},
-    testing::Replay,
+    replay::Replay,
 };
 
 use crate::{

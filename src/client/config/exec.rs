@@ -2,19 +2,17 @@
 
 use std::path::{PathBuf, is_separator};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
-    Config, ConfigError, Trust, given,
-    kubeconfig::{Cluster, Exec, User},
-    merge::Entry,
+    ConfigError,
+    kubeconfig::{Exec, User},
+    merge::Defined,
+    text::given,
 };
 
 const V1: &str = "client.authentication.k8s.io/v1";
 const V1_BETA1: &str = "client.authentication.k8s.io/v1beta1";
-/// The cluster extension whose content is meant for the plugin.
-const EXTENSION: &str = "client.authentication.k8s.io/exec";
 
 #[derive(Clone)]
 pub(in crate::client) struct ExecConfig {
@@ -37,7 +35,7 @@ pub(in crate::client) enum Interactive {
 }
 
 impl ExecConfig {
-    pub(super) fn new(user: &Entry<User>, exec: &Exec) -> Result<Self, ConfigError> {
+    pub(super) fn new(user: &Defined<User>, exec: &Exec) -> Result<Self, ConfigError> {
         let place = user.field("exec");
         let invalid = |problem| ConfigError::invalid(&place, problem);
 
@@ -70,27 +68,4 @@ impl ExecConfig {
             cluster: None,
         })
     }
-}
-
-/// What `provideClusterInfo` tells the plugin about the connection.
-pub(super) fn cluster_info(cluster: &Cluster, config: &Config) -> Result<Value, ConfigError> {
-    let mut info = json!({"server": config.server()});
-    match &config.trust {
-        Trust::SystemRoots => {}
-        Trust::Authority(source) => info["certificate-authority-data"] = BASE64_STANDARD.encode(source.read()?).into(),
-        Trust::Anything => info["insecure-skip-tls-verify"] = true.into(),
-    }
-    if let Some(name) = &config.tls_server_name {
-        info["tls-server-name"] = name.as_str().into();
-    }
-    if let Some(url) = given(cluster.proxy_url.as_ref()) {
-        info["proxy-url"] = url.into();
-    }
-    if cluster.disable_compression == Some(true) {
-        info["disable-compression"] = true.into();
-    }
-    let extension =
-        cluster.extensions.iter().flatten().flatten().find(|extension| extension.name.as_deref() == Some(EXTENSION));
-    info["config"] = extension.and_then(|extension| extension.value.clone()).unwrap_or_default();
-    Ok(info)
 }

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, path::Path};
 use serde::Deserialize;
 use serde_saphyr::{DuplicateKeyPolicy, Error as YamlError};
 
-use super::{ConfigError, given};
+use super::{ConfigError, text::given};
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -16,13 +16,13 @@ pub(super) struct Kubeconfig {
     api_version: Option<String>,
     kind: Option<String>,
     pub current_context: Option<String>,
-    pub clusters: List<Cluster>,
-    pub users: List<User>,
-    pub contexts: List<Context>,
+    pub clusters: NamedList<Cluster>,
+    pub users: NamedList<User>,
+    pub contexts: NamedList<KubeContext>,
 }
 
 /// The list may be null, and so may its items.
-pub(super) type List<T> = Option<Vec<Option<Named<T>>>>;
+pub(super) type NamedList<T> = Option<Vec<Option<Named<T>>>>;
 
 /// An item of one of the file's lists, such as `{name: a, cluster: {...}}`.
 #[derive(Deserialize)]
@@ -42,7 +42,7 @@ pub(super) struct Cluster {
     pub certificate_authority_data: Option<String>,
     pub proxy_url: Option<String>,
     pub disable_compression: Option<bool>,
-    pub extensions: List<serde_json::Value>,
+    pub extensions: NamedList<serde_json::Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -67,7 +67,7 @@ pub(super) struct User {
 }
 
 #[derive(Default, Deserialize)]
-pub(super) struct Context {
+pub(super) struct KubeContext {
     pub cluster: Option<String>,
     pub user: Option<String>,
     pub namespace: Option<String>,

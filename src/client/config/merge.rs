@@ -11,22 +11,22 @@ use std::{
 use super::{
     ConfigError, Environment,
     error::shown,
-    kubeconfig::{Cluster, Context, Kubeconfig, List, Named, User},
+    kubeconfig::{Cluster, KubeContext, Kubeconfig, Named, NamedList, User},
 };
 
 #[derive(Default)]
 pub(super) struct Merged {
     pub current_context: Option<String>,
-    pub clusters: BTreeMap<String, Entry<Cluster>>,
-    pub users: BTreeMap<String, Entry<User>>,
-    pub contexts: BTreeMap<String, Entry<Context>>,
+    pub clusters: BTreeMap<String, Defined<Cluster>>,
+    pub users: BTreeMap<String, Defined<User>>,
+    pub contexts: BTreeMap<String, Defined<KubeContext>>,
     /// Names the files looked for, in a message.
     pub searched: String,
 }
 
 /// A cluster, user or context, and where it was defined.
 #[derive(Default)]
-pub(super) struct Entry<T> {
+pub(super) struct Defined<T> {
     pub value: T,
     /// Names it in a message: the file, the kind and the name.
     pub place: String,
@@ -34,7 +34,7 @@ pub(super) struct Entry<T> {
     pub dir: PathBuf,
 }
 
-impl<T> Entry<T> {
+impl<T> Defined<T> {
     /// Names one of its fields in a message.
     pub fn field(&self, name: &str) -> String {
         format!("{}: {name}", self.place)
@@ -97,10 +97,10 @@ fn is_absent(error: &io::Error) -> bool {
 }
 
 fn add_entries<T: Default>(
-    merged: &mut BTreeMap<String, Entry<T>>,
+    merged: &mut BTreeMap<String, Defined<T>>,
     kind: &str,
     path: &Path,
-    entries: List<T>,
+    entries: NamedList<T>,
 ) -> Result<(), ConfigError> {
     // Absolute, because files are read again later, when the working directory may be another.
     let mut dir = std::path::absolute(path).map_err(|cause| ConfigError::read("kubeconfig", path, cause))?;
@@ -113,7 +113,7 @@ fn add_entries<T: Default>(
         if !seen.insert(name.clone()) {
             return Err(ConfigError::invalid(place, "is defined twice"));
         }
-        merged.entry(name).or_insert_with(|| Entry { value: value.unwrap_or_default(), place, dir: dir.clone() });
+        merged.entry(name).or_insert_with(|| Defined { value: value.unwrap_or_default(), place, dir: dir.clone() });
     }
     Ok(())
 }

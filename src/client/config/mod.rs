@@ -11,12 +11,14 @@ mod error;
 mod exec;
 mod in_cluster;
 mod kubeconfig;
+mod load;
 mod merge;
 mod proxy;
 mod resolve;
 mod source;
 #[cfg(test)]
 mod tests;
+mod text;
 
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
@@ -24,36 +26,14 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 pub use error::ConfigError;
+pub use load::ConfigOptions;
 pub(super) use {
     environment::Environment,
     exec::{ExecConfig, Interactive},
     source::Source,
 };
 
-use merge::Merged;
-
-/// What a command line may say about the connection. An empty value counts as none.
-#[derive(Clone, Default)]
-#[non_exhaustive]
-pub struct ConfigOptions {
-    /// The only kubeconfig file to read. It must exist.
-    pub kubeconfig: Option<PathBuf>,
-    /// The context to use in place of `current-context`.
-    pub context: Option<String>,
-    /// The server's URL, in place of the context's.
-    pub master: Option<String>,
-}
-
-// A URL may hold a password.
-impl fmt::Debug for ConfigOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ConfigOptions")
-            .field("kubeconfig", &self.kubeconfig)
-            .field("context", &self.context)
-            .field("master", &self.master.as_ref().map(|master| Config::new(master).server().to_owned()))
-            .finish()
-    }
-}
+use text::parse_url;
 
 /// Everything needed to reach one server. Mirrors Go's `rest.Config`.
 ///
@@ -129,27 +109,6 @@ impl Config {
         Self::anonymous(url.as_ref(), "http", &Environment::of_process())
     }
 
-    /// Finds the configuration as kubectl does: in `options.kubeconfig`, else in the files that `KUBECONFIG` lists,
-    /// else in `~/.kube/config`. If that selects no context and this is a Pod, its service account is used.
-    pub fn load(options: &ConfigOptions) -> Result<Self, ConfigError> {
-        Self::load_from(options, &Environment::of_process())
-    }
-
-    /// [`load`](Self::load) with no options.
-    pub fn infer() -> Result<Self, ConfigError> {
-        Self::load(&ConfigOptions::default())
-    }
-
-    /// [`load`](Self::load) with this one file.
-    pub fn from_kubeconfig(path: impl Into<PathBuf>) -> Result<Self, ConfigError> {
-        Self::load(&ConfigOptions { kubeconfig: Some(path.into()), ..ConfigOptions::default() })
-    }
-
-    /// The service account of the Pod that this process runs in.
-    pub fn in_cluster() -> Result<Self, ConfigError> {
-        in_cluster::config(&Environment::of_process())
-    }
-
     /// Replaces the `User-Agent`. The API server records the part before the first `/` as the manager of the
     /// fields that we write.
     pub fn with_user_agent(mut self, user_agent: impl Into<String>) -> Self {
@@ -191,19 +150,6 @@ impl Config {
         }
     }
 
-    pub(super) fn load_from(options: &ConfigOptions, environment: &Environment) -> Result<Self, ConfigError> {
-        let merged = Merged::load(options.kubeconfig.as_deref(), environment)?;
-        let context = given(options.context.as_ref()).or(merged.current_context.as_deref());
-        let master = given(options.master.as_ref());
-        if context.is_some() || master.is_some() {
-            resolve::config(&merged, context, master, environment)
-        } else if in_cluster::is_available(environment) {
-            in_cluster::config(environment)
-        } else {
-            Err(merged.nothing_selected())
-        }
-    }
-
     fn anonymous(server: &str, default_scheme: &str, environment: &Environment) -> Self {
         let mut server = parse_server(server, default_scheme);
         Self {
@@ -238,16 +184,6 @@ impl fmt::Debug for Config {
             .field("user_agent", &self.user_agent)
             .finish_non_exhaustive()
     }
-}
-
-/// Go cannot tell an empty string from a missing one, so tools write either.
-fn given(value: Option<&String>) -> Option<&str> {
-    value.map(String::as_str).filter(|value| !value.is_empty())
-}
-
-fn parse_url(text: &str, default_scheme: &str) -> Result<Url, String> {
-    let text = if text.contains("://") { text.to_owned() } else { format!("{default_scheme}://{text}") };
-    Url::parse(&text).map_err(|error| format!("is not a URL: {error}"))
 }
 
 fn parse_server(text: &str, default_scheme: &str) -> Result<Url, String> {

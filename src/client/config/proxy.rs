@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 use url::{Host, Url};
 
-use super::{ConfigError, Environment, parse_url};
+use super::{ConfigError, Environment, text::parse_url};
 
 pub(super) fn parse(place: &str, text: &str) -> Result<Url, ConfigError> {
     // In Go, `socks5` leaves name resolution to the proxy, which reqwest calls `socks5h`.

@@ -4,13 +4,14 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::pki_types::ServerName;
+use serde_json::{Value, json};
 
 use super::{
-    Auth, ClientCertificate, Config, ConfigError, Environment, ExecConfig, Impersonation, Source, Trust, exec, given,
-    in_cluster,
-    kubeconfig::{Cluster, Context, User},
-    merge::{Entry, Merged},
+    Auth, ClientCertificate, Config, ConfigError, Environment, ExecConfig, Impersonation, Source, Trust, in_cluster,
+    kubeconfig::{Cluster, KubeContext, User},
+    merge::{Defined, Merged},
     proxy,
+    text::given,
 };
 
 pub(super) fn config(
@@ -19,7 +20,7 @@ pub(super) fn config(
     master: Option<&str>,
     environment: &Environment,
 ) -> Result<Config, ConfigError> {
-    let (no_context, no_cluster, no_user) = (Entry::<Context>::default(), Entry::default(), Entry::default());
+    let (no_context, no_cluster, no_user) = (Defined::<KubeContext>::default(), Defined::default(), Defined::default());
     let context = match context {
         None => &no_context,
         Some(name) => merged.contexts.get(name).ok_or_else(|| {
@@ -78,7 +79,7 @@ pub(super) fn config(
     Ok(config)
 }
 
-fn trust(cluster: &Entry<Cluster>) -> Result<Trust, ConfigError> {
+fn trust(cluster: &Defined<Cluster>) -> Result<Trust, ConfigError> {
     let Cluster { certificate_authority: path, certificate_authority_data: data, .. } = &cluster.value;
     let authority = file_or_data(cluster, "certificate-authority", path.as_ref(), data.as_ref())?;
     match (authority, cluster.value.insecure_skip_tls_verify.unwrap_or_default()) {
@@ -89,7 +90,7 @@ fn trust(cluster: &Entry<Cluster>) -> Result<Trust, ConfigError> {
     }
 }
 
-fn tls_server_name(cluster: &Entry<Cluster>) -> Result<Option<String>, ConfigError> {
+fn tls_server_name(cluster: &Defined<Cluster>) -> Result<Option<String>, ConfigError> {
     let name = given(cluster.value.tls_server_name.as_ref());
     if name.is_some_and(|name| ServerName::try_from(name).is_err()) {
         return Err(ConfigError::invalid(cluster.field("tls-server-name"), "is not a host name or an IP address"));
@@ -97,7 +98,7 @@ fn tls_server_name(cluster: &Entry<Cluster>) -> Result<Option<String>, ConfigErr
     Ok(name.map(str::to_owned))
 }
 
-fn client_certificate(user: &Entry<User>) -> Result<Option<ClientCertificate>, ConfigError> {
+fn client_certificate(user: &Defined<User>) -> Result<Option<ClientCertificate>, ConfigError> {
     let User { client_certificate, client_certificate_data, client_key, client_key_data, .. } = &user.value;
     let chain =
         file_or_data(user, "client-certificate", client_certificate.as_ref(), client_certificate_data.as_ref())?;
@@ -109,7 +110,7 @@ fn client_certificate(user: &Entry<User>) -> Result<Option<ClientCertificate>, C
 
 /// Reads a pair of fields such as `client-key` and `client-key-data`.
 fn file_or_data<T>(
-    entry: &Entry<T>,
+    entry: &Defined<T>,
     field: &str,
     path: Option<&String>,
     data: Option<&String>,
@@ -132,7 +133,7 @@ fn file_or_data<T>(
     }
 }
 
-fn auth(user: &Entry<User>, cluster: &Cluster, config: &Config) -> Result<Auth, ConfigError> {
+fn auth(user: &Defined<User>, cluster: &Cluster, config: &Config) -> Result<Auth, ConfigError> {
     let User { token, token_file, username, password, auth_provider, exec, .. } = &user.value;
     if let Some(provider) = auth_provider {
         let form = format!("auth-provider {:?}", provider.name.as_deref().unwrap_or_default());
@@ -143,7 +144,7 @@ fn auth(user: &Entry<User>, cluster: &Cluster, config: &Config) -> Result<Auth, 
     if let Some(plugin) = &mut plugin
         && exec.as_ref().is_some_and(|exec| exec.provide_cluster_info == Some(true))
     {
-        plugin.cluster = Some(exec::cluster_info(cluster, config)?);
+        plugin.cluster = Some(cluster_info(cluster, config)?);
     }
 
     let token = given(token.as_ref()).map(|token| Source::inline(user.field("token"), token));
@@ -160,7 +161,7 @@ fn auth(user: &Entry<User>, cluster: &Cluster, config: &Config) -> Result<Auth, 
     }
 }
 
-fn impersonation(user: &Entry<User>) -> Result<Option<Impersonation>, ConfigError> {
+fn impersonation(user: &Defined<User>) -> Result<Option<Impersonation>, ConfigError> {
     let User { r#as, as_uid, as_groups, as_extra, .. } = &user.value;
     let uid = given(as_uid.as_ref()).map(str::to_owned);
     let groups = as_groups.clone().unwrap_or_default();
@@ -173,4 +174,29 @@ fn impersonation(user: &Entry<User>) -> Result<Option<Impersonation>, ConfigErro
         None if uid.is_none() && groups.is_empty() && extra.is_empty() => Ok(None),
         None => Err(user.invalid("has as-uid, as-groups or as-user-extra, but no user to impersonate in `as`")),
     }
+}
+
+/// What `provideClusterInfo` tells the plugin about the connection.
+fn cluster_info(cluster: &Cluster, config: &Config) -> Result<Value, ConfigError> {
+    /// The cluster extension whose content is meant for the plugin.
+    const EXTENSION: &str = "client.authentication.k8s.io/exec";
+    let mut info = json!({"server": config.server()});
+    match &config.trust {
+        Trust::SystemRoots => {}
+        Trust::Authority(source) => info["certificate-authority-data"] = BASE64_STANDARD.encode(source.read()?).into(),
+        Trust::Anything => info["insecure-skip-tls-verify"] = true.into(),
+    }
+    if let Some(name) = &config.tls_server_name {
+        info["tls-server-name"] = name.as_str().into();
+    }
+    if let Some(url) = given(cluster.proxy_url.as_ref()) {
+        info["proxy-url"] = url.into();
+    }
+    if cluster.disable_compression == Some(true) {
+        info["disable-compression"] = true.into();
+    }
+    let extension =
+        cluster.extensions.iter().flatten().flatten().find(|extension| extension.name.as_deref() == Some(EXTENSION));
+    info["config"] = extension.and_then(|extension| extension.value.clone()).unwrap_or_default();
+    Ok(info)
 }

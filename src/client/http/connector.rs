@@ -11,7 +11,7 @@ use rustls::pki_types::ServerName;
 use url::Url;
 
 use super::{
-    identity::Identity,
+    identity::TlsIdentity,
     tls::{self, Roots},
 };
 use crate::client::{Config, ConfigError};
@@ -80,7 +80,7 @@ impl Connector {
     }
 
     /// A client with no connections yet.
-    pub fn client(&self, roots: Roots, identity: Option<&Identity>) -> Result<Client, ConfigError> {
+    pub fn client(&self, roots: Roots, identity: Option<&TlsIdentity>) -> Result<Client, ConfigError> {
         let mut tls = tls::client_config(roots, self.server_name.clone(), identity)
             .map_err(|error| ConfigError::invalid("TLS settings", error.to_string()))?;
         tls.alpn_protocols = if self.http2 { vec!["h2".into(), "http/1.1".into()] } else { vec!["http/1.1".into()] };

@@ -1,16 +1,10 @@
 //! Who we are at this moment. Mirrors `transport/token_source.go` and `cert_rotation.go`.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use http::HeaderValue;
 
-use super::{exec::Plugin, headers, identity::Identity, reloading::Reloading};
+use super::{credential::Credential, exec::Plugin, headers, identity::TlsIdentity, reloading::Reloading};
 use crate::client::{
     Config, ConfigError, TransportError,
     config::{Auth, ClientCertificate},
@@ -20,31 +14,9 @@ use crate::client::{
 const TOKEN_MAX_AGE: Duration = Duration::from_secs(50);
 const CERTIFICATE_MAX_AGE: Duration = Duration::from_secs(1);
 
-/// What one request is sent with.
-pub(super) struct Credential {
-    pub authorization: Option<HeaderValue>,
-    pub identity: Option<Identity>,
-    refused: AtomicBool,
-}
-
-impl Credential {
-    pub fn new(authorization: Option<HeaderValue>, identity: Option<Identity>) -> Arc<Self> {
-        Arc::new(Self { authorization, identity, refused: AtomicBool::new(false) })
-    }
-
-    /// Notes a 401. The mark is on the credential that was sent, so a late 401 does not discard its successor.
-    pub fn mark_refused(&self) {
-        self.refused.store(true, Ordering::Relaxed);
-    }
-
-    pub fn was_refused(&self) -> bool {
-        self.refused.load(Ordering::Relaxed)
-    }
-}
-
 pub(super) struct Credentials {
     authorization: Authorization,
-    identity: Option<Reloading<Identity>>,
+    identity: Option<Reloading<TlsIdentity>>,
 }
 
 enum Authorization {
@@ -68,7 +40,7 @@ impl Credentials {
         };
         let identity = config.client_certificate.clone().map(|ClientCertificate { chain, key }| {
             let max_age = (chain.is_file() && key.is_file()).then_some(CERTIFICATE_MAX_AGE);
-            Reloading::new(max_age, None, move || Identity::read(&chain, &key))
+            Reloading::new(max_age, None, move || TlsIdentity::read(&chain, &key))
         });
         Ok(Self { authorization, identity: identity.transpose()? })
     }
@@ -83,7 +55,7 @@ impl Credentials {
     }
 
     /// The client certificate, unless it takes a plugin to get one.
-    pub fn configured_identity(&self) -> Option<Identity> {
+    pub fn configured_identity(&self) -> Option<TlsIdentity> {
         self.identity.as_ref().map(Reloading::get)
     }
 }

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::{process::Command, sync::Mutex, time::Instant};
 
-use super::{credentials::Credential, headers, identity::Identity};
+use super::{credential::Credential, headers, identity::TlsIdentity};
 use crate::client::{
     Failure, TransportError,
     config::{ExecConfig, Interactive, Source},
@@ -41,12 +41,12 @@ impl Issued {
 struct ExecCredential {
     api_version: Option<String>,
     kind: Option<String>,
-    status: Option<Status>,
+    status: Option<ExecStatus>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Status {
+struct ExecStatus {
     token: Option<String>,
     client_certificate_data: Option<String>,
     client_key_data: Option<String>,
@@ -122,7 +122,7 @@ impl Plugin {
         let token = field("status.token", status.token);
         let chain = field("status.clientCertificateData", status.client_certificate_data);
         let identity = match (chain, field("status.clientKeyData", status.client_key_data)) {
-            (Some(chain), Some(key)) => Some(Identity::read(&chain, &key).map_err(|error| error.to_string())?),
+            (Some(chain), Some(key)) => Some(TlsIdentity::read(&chain, &key).map_err(|error| error.to_string())?),
             (None, None) if token.is_some() => None,
             (None, None) => return Err("its output has neither a token nor a client certificate".to_owned()),
             _ => return Err("its output has only one of clientCertificateData and clientKeyData".to_owned()),

@@ -11,15 +11,15 @@ use rustls::{
 use crate::client::{ConfigError, config::Source};
 
 #[derive(Clone)]
-pub(super) struct Identity(pub Arc<CertifiedKey>);
+pub(super) struct TlsIdentity(pub Arc<CertifiedKey>);
 
-impl PartialEq for Identity {
+impl PartialEq for TlsIdentity {
     fn eq(&self, other: &Self) -> bool {
         self.0.cert == other.0.cert
     }
 }
 
-impl Identity {
+impl TlsIdentity {
     /// Reads a PEM chain, leaf first, and its key in PKCS#1, PKCS#8 or SEC1 form.
     pub fn read(chain: &Source, key: &Source) -> Result<Self, ConfigError> {
         let signer = any_supported_type(&read_key(key)?).map_err(|_| {

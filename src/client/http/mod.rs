@@ -6,6 +6,7 @@
 //! Nothing here runs in the background: requests, and the watches that they open, do the refreshing.
 
 mod connector;
+mod credential;
 mod credentials;
 mod exec;
 mod failure;
@@ -23,7 +24,7 @@ use futures_util::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 use http::{HeaderMap, StatusCode, header::AUTHORIZATION};
 use tokio_util::sync::CancellationToken;
 
-use self::{credentials::Credentials, pool::Pool};
+use self::{credentials::Credentials, pool::ConnectionPool};
 use super::{Body, Config, ConfigError, Failure, Request, Response, Transport, TransportError};
 
 /// How often an open watch looks for a new client certificate when no request does.
@@ -39,26 +40,26 @@ const WATCH_CERTIFICATE_CHECK: Duration = Duration::from_secs(5 * 60);
 ///
 /// Clones share connections and credentials.
 #[derive(Clone)]
-pub struct HttpTransport(Arc<Shared>);
+pub struct HttpTransport(Arc<Endpoint>);
 
-struct Shared {
+struct Endpoint {
     /// `host:port`, for messages.
     host: String,
     headers: HeaderMap,
     credentials: Credentials,
-    pool: Pool,
+    pool: ConnectionPool,
 }
 
 impl HttpTransport {
     /// Reads and checks the certificates, keys and token. It neither connects nor runs a plugin.
     pub fn new(config: &Config) -> Result<Self, ConfigError> {
         let credentials = Credentials::new(config)?;
-        let pool = Pool::new(config, credentials.configured_identity())?;
-        Ok(Self(Arc::new(Shared { host: config.host(), headers: headers::fixed(config)?, credentials, pool })))
+        let pool = ConnectionPool::new(config, credentials.configured_identity())?;
+        Ok(Self(Arc::new(Endpoint { host: config.host(), headers: headers::fixed(config)?, credentials, pool })))
     }
 
     async fn round_trip(&self, request: Request) -> Result<Response, TransportError> {
-        let Shared { host, headers: fixed, credentials, pool } = &*self.0;
+        let Endpoint { host, headers: fixed, credentials, pool } = &*self.0;
         let is_watch = request.is_watch();
         let has_own_authorization = request.headers.contains_key(AUTHORIZATION);
         let credential = credentials.current().await?;

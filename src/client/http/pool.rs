@@ -9,12 +9,12 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use super::{connector::Connector, identity::Identity, reloading::Reloading, tls::Roots};
+use super::{connector::Connector, identity::TlsIdentity, reloading::Reloading, tls::Roots};
 use crate::client::{Config, ConfigError, Failure, TransportError, config::Trust};
 
 const AUTHORITY_MAX_AGE: Duration = Duration::from_secs(5 * 60);
 
-pub(super) struct Pool {
+pub(super) struct ConnectionPool {
     connector: Connector,
     roots: Reloading<Roots>,
     current: Mutex<Current>,
@@ -24,7 +24,7 @@ pub(super) struct Pool {
 struct Current {
     connections: Connections,
     roots: Roots,
-    identity: Option<Identity>,
+    identity: Option<TlsIdentity>,
 }
 
 #[derive(Clone)]
@@ -33,8 +33,8 @@ pub(super) struct Connections {
     pub certificate_replaced: CancellationToken,
 }
 
-impl Pool {
-    pub fn new(config: &Config, identity: Option<Identity>) -> Result<Self, ConfigError> {
+impl ConnectionPool {
+    pub fn new(config: &Config, identity: Option<TlsIdentity>) -> Result<Self, ConfigError> {
         let connector = Connector::new(config)?;
         let (trust, uses_tls) = (config.trust.clone(), connector.uses_tls());
         let max_age = matches!(&trust, Trust::Authority(source) if source.is_file()).then_some(AUTHORITY_MAX_AGE);
@@ -57,7 +57,7 @@ impl Pool {
     }
 
     /// Connections that present `identity` and trust the current roots.
-    pub fn connections(&self, identity: Option<&Identity>) -> Result<Connections, TransportError> {
+    pub fn connections(&self, identity: Option<&TlsIdentity>) -> Result<Connections, TransportError> {
         let mut current = self.current.lock();
         let roots = self.roots.get();
         let identity_changed = current.identity.as_ref() != identity;

@@ -17,10 +17,10 @@ pub(super) struct Reloading<T> {
     read: Read<T>,
     /// `None` if the value cannot change.
     max_age: Option<Duration>,
-    state: Mutex<State<T>>,
+    state: Mutex<LastRead<T>>,
 }
 
-struct State<T> {
+struct LastRead<T> {
     value: T,
     read_at: Instant,
     /// While this is set every call reads again, and the failure has been logged.
@@ -38,14 +38,18 @@ impl<T: Clone> Reloading<T> {
             Ok(value) => (value, false),
             Err(error) => (fallback.ok_or(error)?, true),
         };
-        Ok(Self { read: Box::new(read), max_age, state: Mutex::new(State { value, read_at: Instant::now(), failing }) })
+        Ok(Self {
+            read: Box::new(read),
+            max_age,
+            state: Mutex::new(LastRead { value, read_at: Instant::now(), failing }),
+        })
     }
 
     pub fn get(&self) -> T {
         let mut state = self.state.lock();
         if self.max_age.is_some_and(|max_age| state.failing || state.read_at.elapsed() >= max_age) {
             match (self.read)() {
-                Ok(value) => *state = State { value, read_at: Instant::now(), failing: false },
+                Ok(value) => *state = LastRead { value, read_at: Instant::now(), failing: false },
                 Err(_) if state.failing => {}
                 Err(error) => {
                     tracing::warn!(%error, "keeping the content that was read before");

@@ -17,7 +17,7 @@ use rustls::{
     sign::SingleCertAndKey,
 };
 
-use super::identity::Identity;
+use super::identity::TlsIdentity;
 use crate::client::{ConfigError, config::Source};
 
 /// What a server's certificate is checked against.
@@ -69,7 +69,7 @@ pub(super) fn provider() -> Arc<CryptoProvider> {
 pub(super) fn client_config(
     roots: Roots,
     name: Option<ServerName<'static>>,
-    identity: Option<&Identity>,
+    identity: Option<&TlsIdentity>,
 ) -> Result<ClientConfig, Error> {
     let provider = provider();
     let verifier = Verifier { roots, name, algorithms: provider.signature_verification_algorithms };
@@ -78,7 +78,7 @@ pub(super) fn client_config(
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
     Ok(match identity {
-        Some(Identity(key)) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key.clone()))),
+        Some(TlsIdentity(key)) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key.clone()))),
         None => builder.with_no_client_auth(),
     })
 }

@@ -14,7 +14,7 @@ use tokio::{sync::mpsc, time::Instant};
 use crate::{
     Env, Identity, Labeled, Object, ObjectKey,
     client::{Api, Client, Failure, Request, Resource, Response, Transport, TransportError},
-    support::signal::Signal,
+    runtime::signal::Signal,
 };
 
 pub const SECOND: Duration = Duration::from_secs(1);

@@ -2,7 +2,12 @@
 
 use bytes::Bytes;
 
-use super::{EventType, ListMeta, Raw, Reader, WireError, event, excerpt, refusal, scan::ValueEnd};
+use super::{
+    EventType, ListMeta, Raw, WireError,
+    frame::{event, excerpt, refusal},
+    reader::Reader,
+    scan::ValueEnd,
+};
 use crate::client::{Body, Failure, TransportError};
 
 /// Of the members that neither a list nor a frame has, this many bytes are kept, in case they make up a Status.

@@ -7,7 +7,11 @@
 use bytes::Bytes;
 use prost::Message;
 
-use super::{EventType, ListMeta, Raw, Reader, WireError, event, refusal};
+use super::{
+    EventType, ListMeta, Raw, WireError,
+    frame::{event, refusal},
+    reader::Reader,
+};
 
 const MAGIC: &[u8] = b"k8s\0";
 

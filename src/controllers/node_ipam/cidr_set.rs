@@ -152,7 +152,7 @@ impl CidrSet {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::controllers::addresses::parse_cidr;
+    use kubeloop::controllers::addresses::parse_cidr;
 
     fn cidr(text: &str) -> IpNet {
         parse_cidr(text).unwrap()

@@ -8,11 +8,11 @@ use ipnet::IpNet;
 use serde_json::json;
 
 use super::{
-    Allocator, Config, QUEUE, WORKERS,
+    Allocator, Config,
     node::{NETWORK_UNAVAILABLE, Node},
-    pool::{Pool, key_unless_heartbeat, list},
+    pool::{Pool, QUEUE, WORKERS, key_unless_heartbeat, list},
 };
-use crate::{
+use kubeloop::{
     Object, ObjectKey,
     client::Patch,
     controllers::{Context, Controller, SyncError, addresses::parse_cidr},
@@ -48,7 +48,7 @@ struct CloudAllocator<C> {
 
 /// What a sync has to do.
 #[derive(Debug, PartialEq)]
-enum Step {
+enum Action {
     Allocate,
     AddAlias(IpNet),
     CopyAlias(IpNet),
@@ -74,14 +74,21 @@ pub(super) async fn run(context: Context, config: &Config, cloud: impl Cloud) ->
     })
     .await?;
 
-    let (events, mode, is_ipv4) = (context.events(COMPONENT), config.allocator, config.cluster[0].addr().is_ipv4());
-    let allocator =
-        CloudAllocator { context: context.clone(), events, pool, cloud, mode, is_ipv4, unreadable: DashMap::new() };
+    let allocator = CloudAllocator {
+        context: context.clone(),
+        events: context.events(COMPONENT),
+        pool,
+        cloud,
+        mode: config.allocator,
+        is_ipv4: config.cluster.primary().addr().is_ipv4(),
+        unreadable: DashMap::new(),
+    };
     context.run(allocator, queue, WORKERS).await
 }
 
 impl<C: Cloud> Controller for CloudAllocator<C> {
     type Key = ObjectKey;
+    /// `handle_err` then drops the Node. A freed block or the next resync brings it back.
     const MAX_RETRIES: u32 = 15;
 
     async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {
@@ -94,15 +101,15 @@ impl<C: Cloud> Controller for CloudAllocator<C> {
         let Some(node) = self.latest(&node) else { return Ok(()) };
 
         match decide(self.mode, self.range_of(&node)?, alias) {
-            Step::Allocate => {
+            Action::Allocate => {
                 // The Node is written first. After a crash in between, the block is then on record, and the next
                 // sync adds the alias. The other way round, nothing would show that the block is taken.
                 let block = self.pool.allocate(key)?[0];
                 self.write_range(&node, block).await?;
                 self.add_alias(&node, block).await?;
             }
-            Step::AddAlias(range) => self.add_alias(&node, range).await?,
-            Step::CopyAlias(alias) => {
+            Action::AddAlias(range) => self.add_alias(&node, range).await?,
+            Action::CopyAlias(alias) => {
                 self.pool.fitting(0, &alias.to_string())?;
                 self.pool.claim(key, alias).map_err(|rival| {
                     let problem = format!("the instance's alias {alias} overlaps the range of Node {rival}");
@@ -110,14 +117,14 @@ impl<C: Cloud> Controller for CloudAllocator<C> {
                 })?;
                 self.write_range(&node, alias).await?;
             }
-            Step::Agree => {}
-            Step::Mismatch { range, alias } => {
+            Action::Agree => {}
+            Action::Mismatch { range, alias } => {
                 // Pods may be using either, so a person must choose.
                 let problem = format!("the Node has the range {range}, but its instance has the alias {alias}");
                 self.warn(&node, "CloudCIDRAllocatorMismatch", problem);
                 return Ok(());
             }
-            Step::InvalidMode => return Err(self.invalid_mode(&node, alias).into()),
+            Action::InvalidMode => return Err(self.invalid_mode(&node, alias).into()),
         }
         self.report_network(&node).await
     }
@@ -205,14 +212,14 @@ impl<C: Cloud> CloudAllocator<C> {
     }
 }
 
-fn decide(mode: Allocator, range: Option<IpNet>, alias: Option<IpNet>) -> Step {
+fn decide(mode: Allocator, range: Option<IpNet>, alias: Option<IpNet>) -> Action {
     match (mode, range, alias) {
-        (_, Some(range), Some(alias)) if range == alias => Step::Agree,
-        (_, Some(range), Some(alias)) => Step::Mismatch { range, alias },
-        (Allocator::FromCluster, None, None) => Step::Allocate,
-        (Allocator::FromCluster, Some(range), None) => Step::AddAlias(range),
-        (Allocator::FromCloud, None, Some(alias)) => Step::CopyAlias(alias),
-        _ => Step::InvalidMode,
+        (_, Some(range), Some(alias)) if range == alias => Action::Agree,
+        (_, Some(range), Some(alias)) => Action::Mismatch { range, alias },
+        (Allocator::FromCluster, None, None) => Action::Allocate,
+        (Allocator::FromCluster, Some(range), None) => Action::AddAlias(range),
+        (Allocator::FromCloud, None, Some(alias)) => Action::CopyAlias(alias),
+        _ => Action::InvalidMode,
     }
 }
 

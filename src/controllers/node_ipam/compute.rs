@@ -4,20 +4,24 @@ use std::time::Duration;
 
 use http::{
     Method,
-    header::{CONTENT_LENGTH, HeaderValue},
+    header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue},
 };
 use ipnet::IpNet;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::{CLOUD, Config, cloud::Cloud};
-use crate::{
-    client::{Client, Request, escape_segment},
+use super::{Config, cloud::Cloud};
+use kubeloop::{
+    client::{Client, Request},
     controllers::{SyncError, addresses::parse_cidr},
-    support::token_bucket::TokenBucket,
+    workqueue::{Bucket, RateLimiter},
 };
 
+/// The [back end](kubeloop::client::Client::with_backend) that the cloud modes call. Its paths are relative to the root
+/// of Compute Engine's v1 API, and it must add the credentials.
+pub const CLOUD: &str = "cloud";
 /// An instance's other fields, its metadata above all, can hold secrets, and replies go into recordings.
 const INSTANCE_FIELDS: &str =
     "networkInterfaces(name,fingerprint,aliasIpRanges,ipv6Address,ipv6AccessType,ipv6AccessConfigs/externalIpv6)";
@@ -35,7 +39,7 @@ pub(super) struct Compute {
     project: Option<String>,
     /// Empty for the subnet's primary range, as in the API.
     range_name: String,
-    polls: TokenBucket,
+    polls: Bucket,
 }
 
 /// Where an instance is, as escaped paths.
@@ -88,7 +92,7 @@ struct Operation {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Refusal {
+struct ErrorReply {
     error: Problems,
 }
 
@@ -111,19 +115,23 @@ struct Problem {
 impl Cloud for Compute {
     async fn aliases(&self, provider_id: &str) -> Result<Vec<IpNet>, SyncError> {
         let address = Address::parse(provider_id, self.project.as_deref())?;
-        patiently(self.instance(&address)).await?.pod_ranges(&self.range_name)
+        self.patiently(self.instance(&address)).await?.pod_ranges(&self.range_name)
     }
 
     async fn add_alias(&self, provider_id: &str, range: IpNet) -> Result<(), SyncError> {
         let address = Address::parse(provider_id, self.project.as_deref())?;
-        patiently(async { self.finish(&address, self.start_adding(&address, range).await?).await }).await
+        self.patiently(async { self.finish(&address, self.start_adding(&address, range).await?).await }).await
     }
 }
 
 impl Compute {
     pub fn new(client: Client, config: &Config) -> Self {
         let (project, range_name) = (config.project.clone(), config.secondary_range_name.clone().unwrap_or_default());
-        Self { client, project, range_name, polls: TokenBucket::new(POLLS_PER_SECOND.into(), POLLS_PER_SECOND) }
+        Self { client, project, range_name, polls: Bucket::new(POLLS_PER_SECOND.into(), POLLS_PER_SECOND) }
+    }
+
+    async fn patiently<T>(&self, calls: impl Future<Output = Result<T, SyncError>>) -> Result<T, SyncError> {
+        self.client.env().timeout(PATIENCE, calls).await.ok_or("the cloud has not finished within an hour")?
     }
 
     async fn instance(&self, address: &Address) -> Result<Instance, SyncError> {
@@ -140,9 +148,11 @@ impl Compute {
 
         let id = self.client.env().uuid();
         let query = [("networkInterface", &*name), ("requestId", &id), ("fields", OPERATION_FIELDS)];
-        let update = request(Method::PATCH, &format!("{}/updateNetworkInterface", address.instance), &query);
+        let mut update = request(Method::PATCH, &format!("{}/updateNetworkInterface", address.instance), &query);
         let body = json!({"name": name, "fingerprint": fingerprint, "aliasIpRanges": aliases});
-        self.call(update.with_json("application/json", &body)).await
+        update.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        update.body = body.to_string().into();
+        self.call(update).await
     }
 
     /// If a poll fails, the operation may still succeed. The next sync reads the instance, and sees.
@@ -155,7 +165,7 @@ impl Compute {
             let mut wait = request(Method::POST, &path, &[("fields", OPERATION_FIELDS)]);
             wait.headers.insert(CONTENT_LENGTH, HeaderValue::from(0));
             sleep(POLL_PAUSE).await;
-            sleep(self.polls.reserve()).await;
+            sleep(self.polls.when(&())).await;
             operation = self.call(wait).await?;
         }
         let Some(Problem { code, message }) = operation.error.errors.first() else { return Ok(()) };
@@ -163,16 +173,19 @@ impl Compute {
     }
 
     async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, SyncError> {
-        let response = self.client.call(CLOUD, request.clone()).await?;
+        let name = format!("{} {}", request.method, request.bare_path());
+        let response = self.client.call(CLOUD, request).await?;
         let status = response.status;
-        let body = response.bytes(MAX_REPLY_BYTES).await.map_err(|cause| request.broke(cause))?;
+        let body = response.bytes(MAX_REPLY_BYTES).await.map_err(|cause| format!("{name}: {cause}"))?;
         if status.is_success() {
-            return Ok(serde_json::from_slice(&body).map_err(|cause| request.undecodable(cause))?);
+            return Ok(
+                serde_json::from_slice(&body).map_err(|cause| format!("{name}: cannot decode the reply: {cause}"))?
+            );
         }
         // A proxy on the way may answer with anything.
-        let Problems { message, errors } = serde_json::from_slice::<Refusal>(&body).unwrap_or_default().error;
+        let Problems { message, errors } = serde_json::from_slice::<ErrorReply>(&body).unwrap_or_default().error;
         let reason = errors.first().map(|problem| format!(" ({})", problem.code)).unwrap_or_default();
-        let said = format!("{}: the cloud answered {status}{reason}", request.name());
+        let said = format!("{name}: the cloud answered {status}{reason}");
         Err(if message.is_empty() { said } else { format!("{said}: {message}") }.into())
     }
 }
@@ -213,10 +226,6 @@ impl Interface {
     }
 }
 
-async fn patiently<T>(calls: impl Future<Output = Result<T, SyncError>>) -> Result<T, SyncError> {
-    timeout(PATIENCE, calls).await.map_err(|_| "the cloud has not finished within an hour")?
-}
-
 fn request(method: Method, path: &str, query: &[(&str, &str)]) -> Request {
     let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
     Request::new(method, format!("{path}?{query}"))
@@ -224,7 +233,8 @@ fn request(method: Method, path: &str, query: &[(&str, &str)]) -> Request {
 
 /// `text` as one step of a path, unless it could lead anywhere else.
 fn segment(text: &str) -> Option<String> {
-    (!matches!(text, "" | "." | "..")).then(|| escape_segment(text).to_string())
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
+    (!matches!(text, "" | "." | "..")).then(|| utf8_percent_encode(text, ESCAPED).to_string())
 }
 
 #[cfg(test)]

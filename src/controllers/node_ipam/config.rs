@@ -4,8 +4,8 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 
-use super::cidr_set::CidrSet;
-use crate::controllers::addresses::DualStack;
+use super::{ConfigError, cidr_set::CidrSet};
+use kubeloop::controllers::addresses::DualStack;
 
 /// Who decides which range a Node gets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,30 +40,18 @@ pub struct Config {
     pub secondary_range_name: Option<String>,
 }
 
-/// Why a [`Config`] cannot work.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum ConfigError {
-    /// There is no allocator of this name.
-    #[error("there is no {0:?}; there are RangeAllocator, IPAMFromCluster and IPAMFromCloud")]
-    UnknownAllocator(String),
-    /// This cluster range cannot be divided into blocks of this prefix length.
-    #[error("{0} cannot be divided into /{1} blocks; the size must be from {least} to {most}",
-        least = .0.prefix_len(), most = .0.max_prefix_len())]
-    DoesNotFit(IpNet, u8),
-    /// This IPv6 cluster range has more than 2^16 blocks of this prefix length.
-    #[error("{0} is too big for /{1} blocks; with IPv6 the two sizes may differ by 16 at most")]
-    TooBig(IpNet, u8),
-    /// In a cloud mode, the service range touches every block of this cluster range.
-    #[error("the service range leaves no free block in {0}")]
-    NothingLeft(IpNet),
-}
-
 impl Config {
     /// The range allocator on `cluster`, with blocks of the default sizes.
     pub fn new(cluster: DualStack) -> Self {
-        let (services, allocator, project, secondary_range_name) = Default::default();
-        Self { cluster, services, node_prefix_ipv4: 24, node_prefix_ipv6: 64, allocator, project, secondary_range_name }
+        Self {
+            cluster,
+            services: None,
+            node_prefix_ipv4: 24,
+            node_prefix_ipv6: 64,
+            allocator: Allocator::Range,
+            project: None,
+            secondary_range_name: None,
+        }
     }
 
     /// Whether it can work, as far as that can be told without a cluster.

@@ -11,7 +11,7 @@ use super::{
     cidr_set::{CidrSet, overlap},
     metrics::SetMetrics,
 };
-use crate::{Env, ObjectKey};
+use kubeloop::{ObjectKey, metrics::Metrics};
 
 pub(super) struct Ledger {
     sets: Vec<(CidrSet, SetMetrics)>,
@@ -36,13 +36,17 @@ struct Account {
 pub(super) struct Exhausted(IpNet);
 
 impl Ledger {
-    pub fn new(env: &Env, sets: Vec<CidrSet>, reserved: &[IpNet]) -> Self {
+    pub fn new(metrics: &Metrics, sets: Vec<CidrSet>, reserved: &[IpNet]) -> Self {
         let with_metrics = |set| {
-            let metrics = SetMetrics::new(env, &set);
-            (set, metrics)
+            let its_metrics = SetMetrics::new(metrics, &set);
+            (set, its_metrics)
         };
-        let (sets, (accounts, by_address)) = (sets.into_iter().map(with_metrics).collect(), Default::default());
-        let mut ledger = Self { sets, reserved: reserved.to_vec(), accounts, by_address };
+        let mut ledger = Self {
+            sets: sets.into_iter().map(with_metrics).collect(),
+            reserved: reserved.to_vec(),
+            accounts: BTreeMap::new(),
+            by_address: BTreeSet::new(),
+        };
         for &range in reserved {
             ledger.occupy(range);
         }
@@ -139,7 +143,7 @@ impl Ledger {
 
     /// The claims that lie inside `range`, which sort right after it, and those around it, which are its supernets.
     fn overlapping(&self, range: IpNet) -> impl Iterator<Item = &(IpNet, ObjectKey)> {
-        let from = |start| self.by_address.range((start, ObjectKey::first())..);
+        let from = |start| self.by_address.range((start, ObjectKey::named(""))..);
         let inside = from(range).take_while(move |(claim, _)| range.contains(claim));
         let supernets = std::iter::successors(range.supernet(), IpNet::supernet);
         inside.chain(supernets.flat_map(move |around| from(around).take_while(move |(claim, _)| *claim == around)))
@@ -165,7 +169,7 @@ mod tests {
             steps in prop::collection::vec((0..4, "[a-d]", "[12]", any_range()), 0..40),
         ) {
             let empty = || CidrSet::new("10.0.0.0/21".parse().unwrap(), 24).unwrap();
-            let mut ledger = Ledger::new(&Env::new(), vec![empty()], &reserved);
+            let mut ledger = Ledger::new(&Metrics::default(), vec![empty()], &reserved);
             for (step, name, uid, range) in steps {
                 let key = ObjectKey::from(&*name);
                 match step {

@@ -1,32 +1,8 @@
 //! The series of each cluster range, named as kube-controller-manager names them.
 
-use prometheus_client::{metrics::histogram::Histogram, registry::Registry};
+use kubeloop::metrics::{Counter, Gauge, Histogram, Metrics};
 
 use super::cidr_set::CidrSet;
-use crate::{
-    Env,
-    support::metrics::{Counter, Counters, Gauge, Gauges, Histograms, MetricSet, float, labels, register},
-};
-
-struct Families {
-    allocations: Counters,
-    releases: Counters,
-    usage: Gauges,
-    tries: Histograms,
-}
-
-impl MetricSet for Families {
-    fn register(to: &mut Registry) -> Self {
-        let to = to.sub_registry_with_prefix("node_ipam_controller_cidrset");
-        let tries = Histograms::new_with_constructor(|| Histogram::new([1.0, 5.0, 25.0, 125.0, 625.0]));
-        Self {
-            allocations: register(to, "cidrs_allocations", "Blocks that came into use", Counters::default()),
-            releases: register(to, "cidrs_releases", "Blocks that became free", Counters::default()),
-            usage: register(to, "usage_cidrs", "The share of blocks that is in use", Gauges::default()),
-            tries: register(to, "allocation_tries_per_request", "Blocks passed over to find a free one", tries),
-        }
-    }
-}
 
 pub(super) struct SetMetrics {
     allocations: Counter,
@@ -38,14 +14,31 @@ pub(super) struct SetMetrics {
 }
 
 impl SetMetrics {
-    pub fn new(env: &Env, set: &CidrSet) -> Self {
-        let families = env.metrics().get::<Families>();
-        let by_range = labels(&[("clusterCIDR", &set.layout().cluster.to_string())]);
+    pub fn new(metrics: &Metrics, set: &CidrSet) -> Self {
+        let range = set.layout().cluster.to_string();
+        let by_range = &[("clusterCIDR", range.as_str())];
         Self {
-            allocations: families.allocations.get_or_create_owned(&by_range),
-            releases: families.releases.get_or_create_owned(&by_range),
-            usage: families.usage.get_or_create_owned(&by_range),
-            tries: families.tries.get_or_create_owned(&by_range),
+            allocations: metrics.counter(
+                "node_ipam_controller_cidrset_cidrs_allocations_total",
+                "Blocks that came into use",
+                by_range,
+            ),
+            releases: metrics.counter(
+                "node_ipam_controller_cidrset_cidrs_releases_total",
+                "Blocks that became free",
+                by_range,
+            ),
+            usage: metrics.gauge(
+                "node_ipam_controller_cidrset_usage_cidrs",
+                "The share of blocks that is in use",
+                by_range,
+            ),
+            tries: metrics.histogram(
+                "node_ipam_controller_cidrset_allocation_tries_per_request",
+                "Blocks passed over to find a free one",
+                by_range,
+                &[1.0, 5.0, 25.0, 125.0, 625.0],
+            ),
             reported: 0,
         }
     }
@@ -61,4 +54,9 @@ impl SetMetrics {
     pub fn searched(&self, skipped: usize) {
         self.tries.observe(float(skipped));
     }
+}
+
+#[expect(clippy::cast_precision_loss, reason = "no count comes near 2^53")]
+fn float(count: usize) -> f64 {
+    count as f64
 }

@@ -15,23 +15,20 @@ mod cidr_set;
 mod cloud;
 mod compute;
 mod config;
+mod error;
 mod ledger;
 mod metrics;
 mod node;
 mod pool;
 mod range;
 
-pub use config::{Allocator, Config, ConfigError};
-
-use super::{Context, SyncError};
+pub use compute::CLOUD;
+pub use config::{Allocator, Config};
+pub use error::ConfigError;
+use kubeloop::controllers::{Context, SyncError};
 
 /// The name of the controller.
 pub const NAME: &str = "node-ipam";
-/// The [back end](crate::client::Client::with_backend) that the cloud modes call. Its paths are relative to the root
-/// of Compute Engine's v1 API, and it must add the credentials.
-pub const CLOUD: &str = "cloud";
-const QUEUE: &str = "cidrallocator_node";
-const WORKERS: usize = 30;
 
 /// Allocates until the manager stops.
 ///

@@ -4,7 +4,7 @@ use ipnet::IpNet;
 use prost::Message;
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
-use crate::{Identity, Object, Protobuf, controllers::addresses::parse_cidr, object::null_as_default};
+use kubeloop::{Identity, Object, Protobuf, controllers::addresses::parse_cidr, null_as_default};
 
 pub(super) const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
 

@@ -15,7 +15,7 @@ use super::{
     ledger::{Exhausted, Ledger},
     node::Node,
 };
-use crate::{
+use kubeloop::{
     Object, ObjectKey,
     client::{Api, Resource},
     controllers::{Context, SyncError, addresses::parse_cidr},
@@ -24,6 +24,9 @@ use crate::{
     workqueue::WorkQueue,
 };
 
+/// The queue has the name that kube-controller-manager gives it.
+pub(super) const QUEUE: &str = "cidrallocator_node";
+pub(super) const WORKERS: usize = 30;
 /// The index value of a range that is larger than a block. Such ranges are rare, so they are not told apart.
 const WIDE: &str = "wide";
 
@@ -58,12 +61,21 @@ impl Pool {
         context.enqueue(&informer, queue, key_for)?;
 
         context.ready().await;
-        let (nodes, mut ledger) = (informer.lister(), Ledger::new(context.env(), sets, config.reserved()));
+        let nodes = informer.lister();
+        let mut ledger = Ledger::new(context.env().metrics(), sets, config.reserved());
         for node in nodes.list() {
             ledger.settle(&node.key(), node.identity().uid, &node.ranges().collect::<Vec<_>>());
         }
-        let (ledger, waiting, queue, context) = (Mutex::new(ledger), Mutex::default(), queue.clone(), context.clone());
-        Ok(Self { api, nodes, by_block, layouts, ledger, waiting, queue, context })
+        Ok(Self {
+            api,
+            nodes,
+            by_block,
+            layouts,
+            ledger: Mutex::new(ledger),
+            waiting: Mutex::default(),
+            queue: queue.clone(),
+            context: context.clone(),
+        })
     }
 
     /// Brings the account of `key` up to date, and returns the Node if there is anything more to do for it.

@@ -4,11 +4,11 @@ use ipnet::IpNet;
 use serde_json::json;
 
 use super::{
-    Config, QUEUE, WORKERS,
+    Config,
     node::Node,
-    pool::{Pool, key_unless_heartbeat, list},
+    pool::{Pool, QUEUE, WORKERS, key_unless_heartbeat, list},
 };
-use crate::{
+use kubeloop::{
     Object, ObjectKey,
     client::{Error, Patch},
     controllers::{Context, Controller, SyncError},
@@ -38,6 +38,7 @@ pub(super) async fn run(context: Context, config: &Config) -> Result<(), SyncErr
 
 impl Controller for RangeAllocator {
     type Key = ObjectKey;
+    /// `handle_err` then drops the Node. A freed block or the next resync brings it back.
     const MAX_RETRIES: u32 = 15;
 
     async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::Node;
 
-use crate::{Object, controllers::addresses::parse_ip};
+use kubeloop::{Object, controllers::addresses::parse_ip};
 
 /// All empty if there is no Node.
 #[derive(Clone, Debug, Default)]

@@ -5,19 +5,18 @@
 
 mod facts;
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{fmt, net::IpAddr, sync::Arc, time::Duration};
 
 use facts::{Facts, listed};
 use k8s_openapi::api::core::v1::Node;
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use super::{Context, Controller, SyncError};
-use crate::{
+use kubeloop::{
     ObjectKey,
+    controllers::{Context, Controller, SyncError},
     informer::{Lister, SharedInformer},
     selector::FieldSelector,
-    support::deadline_after,
     workqueue::default_controller_rate_limiter,
 };
 
@@ -142,7 +141,7 @@ impl NodeManager {
         &self.informer
     }
 
-    /// Stops the [`Manager`](crate::manager::Manager), in order and with an error, once the Node differs from what
+    /// Stops the [`Manager`](kubeloop::manager::Manager), in order and with an error, once the Node differs from what
     /// was noted. Call it once. If the future is dropped, nothing is guarded any more.
     pub async fn run(&self) -> Result<(), SyncError> {
         let queue = self.scope.queue(NAME, default_controller_rate_limiter());
@@ -162,6 +161,7 @@ struct Guard {
 
 impl Controller for Guard {
     type Key = ObjectKey;
+    /// `handle_err` never has to count: a sync here succeeds, or is fatal.
     const MAX_RETRIES: u32 = 15;
 
     async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {
@@ -183,10 +183,10 @@ impl Controller for Guard {
 
 /// The first facts that are `enough`, or else those at the end of `limit`.
 async fn poll(nodes: &Lister<Node>, config: &Config, limit: Duration, enough: fn(&Facts) -> bool) -> Facts {
-    let (key, deadline) = (ObjectKey::named(&config.node_name), deadline_after(limit));
+    let (key, started) = (ObjectKey::named(&config.node_name), Instant::now());
     loop {
         let facts = Facts::of(nodes.get(&key).as_deref());
-        let left = deadline.saturating_duration_since(tokio::time::Instant::now());
+        let left = limit.saturating_sub(started.elapsed());
         if enough(&facts) || left.is_zero() {
             return facts;
         }
@@ -194,4 +194,8 @@ async fn poll(nodes: &Lister<Node>, config: &Config, limit: Duration, enough: fn
     }
 }
 
-crate::support::opaque_debug!(NodeManager);
+impl fmt::Debug for NodeManager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NodeManager").finish_non_exhaustive()
+    }
+}

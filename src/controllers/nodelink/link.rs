@@ -8,7 +8,7 @@ use super::{
     MachineApi,
     objects::{Machine, Node},
 };
-use crate::{Object, ObjectKey};
+use kubeloop::{Object, ObjectKey};
 
 /// The match of the first rule that has any. If that rule has several, their keys are the error: a weaker rule must
 /// not settle what a stronger one left open.

@@ -2,8 +2,7 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
-use super::Config;
-use crate::{
+use kubeloop::{
     client::{Client, Error, Resource},
     controllers::Context,
 };
@@ -48,9 +47,9 @@ impl MachineApi {
     }
 }
 
-/// Asks the server until it serves one.
-pub(super) async fn discover(context: &Context, config: &Config) -> MachineApi {
-    let wanted = config.api.map_or(MachineApi::ALL.to_vec(), |api| vec![api]);
+/// Asks the server until it serves one, or the one that is `chosen`. Meanwhile it is ready only if that is `optional`.
+pub(super) async fn discover(context: &Context, chosen: Option<MachineApi>, optional: bool) -> MachineApi {
+    let wanted = chosen.map_or(MachineApi::ALL.to_vec(), |api| vec![api]);
     let mut logged = String::new();
     loop {
         let (problem, tolerable) = match first_served(context.client(), &wanted).await {
@@ -59,7 +58,7 @@ pub(super) async fn discover(context: &Context, config: &Config) -> MachineApi {
                 context.set_readiness(Ok(()));
                 return api;
             }
-            Ok(None) => (format!("not served: machines in {}", either(&wanted)), config.optional),
+            Ok(None) => (format!("not served: machines in {}", either(&wanted)), optional),
             Err(error) => (format!("discovery failed: {error}"), false),
         };
         if logged != problem {

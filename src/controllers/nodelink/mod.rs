@@ -15,10 +15,10 @@ pub use machine_api::{MachineApi, UnknownMachineApi};
 use objects::{Host, Machine, Node};
 use serde_json::json;
 
-use super::{Context, Controller, SyncError};
-use crate::{
+use kubeloop::{
     Object, ObjectKey,
     client::{Api, Patch, Resource},
+    controllers::{Context, Controller, SyncError},
     events::{EventRecorder, ObjectRef},
     informer::{Event, Index, InformerError, Lister, SharedInformer},
     workqueue::default_controller_rate_limiter,
@@ -54,6 +54,7 @@ struct NodeLink {
 }
 
 /// Nodes or Machines, and the two things by which one finds the other.
+#[derive(Clone)]
 struct Cache {
     api: Api<Host>,
     all: Lister<Host>,
@@ -64,39 +65,54 @@ struct Cache {
 /// Waits until a Machine API is served, then links Nodes until the manager stops.
 pub async fn run(context: Context, config: Config) -> Result<(), SyncError> {
     let context = context.with_resync(RESYNC);
-    let machine_api = machine_api::discover(&context, &config).await;
+    let machine_api = machine_api::discover(&context, config.api, config.optional).await;
     let node_api = context.client().api_at(Resource::of::<core::Node>());
     let machines = context.client().api_at(machine_api.resource());
-    let (nodes, node_events) = Cache::new(&context, node_api)?;
-    let (machines, machine_events) = Cache::new(&context, machines.namespace(&config.namespace.unwrap_or_default()))?;
-    let nodes_by_link = node_events.add_index("link", move |node| Vec::from_iter(node.link(machine_api).cloned()))?;
+    let (nodes, node_informer) = Cache::new(&context, node_api)?;
+    let (machines, machine_informer) = Cache::new(&context, machines.namespace(&config.namespace.unwrap_or_default()))?;
+    let nodes_by_link = node_informer.add_index("link", move |node| Vec::from_iter(node.link(machine_api).cloned()))?;
 
     let queue = context.queue(NAME, default_controller_rate_limiter());
-    context.enqueue(&node_events, &queue, |event| [event.key()])?;
-    let (by_provider_id, by_internal_ip) = (nodes.by_provider_id.clone(), nodes.by_internal_ip.clone());
-    context.enqueue(&machine_events, &queue, move |event| {
+    context.enqueue(&node_informer, &queue, |event| [event.key()])?;
+    let node_finder = NodeFinder { nodes: nodes.clone(), by_link: nodes_by_link };
+    context.enqueue(&machine_informer, &queue, move |event| node_finder.node_of(event))?;
+
+    let controller = NodeLink {
+        context: context.clone(),
+        events: context.events(NAME),
+        machine_api,
+        nodes,
+        machines,
+        reported: DashMap::new(),
+        warned: DashMap::new(),
+    };
+    context.run(controller, queue, WORKERS).await
+}
+
+/// The queue holds Nodes, so the event of a Machine has to find its Node.
+struct NodeFinder {
+    nodes: Cache,
+    by_link: Index<Node>,
+}
+
+impl NodeFinder {
+    fn node_of(&self, event: &Event<Machine>) -> Option<ObjectKey> {
         let machine = event.object();
         if matches!(event, Event::Deleted(_)) || machine.metadata.deletion_timestamp.is_some() {
             return None;
         }
-        let linked = nodes_by_link.get(&machine.key().to_string());
-        let found =
-            [by_provider_id.get_any(&machine.provider_ids()), linked, by_internal_ip.get_any(&machine.internal_ips())];
-        link::first_match(found).ok()?.map(|node| node.key())
-    })?;
-
-    let (events, reported, warned) = (context.events(NAME), DashMap::new(), DashMap::new());
-    context
-        .run(
-            NodeLink { context: context.clone(), events, machine_api, nodes, machines, reported, warned },
-            queue,
-            WORKERS,
-        )
-        .await
+        let found = link::first_match([
+            self.nodes.by_provider_id.get_any(&machine.provider_ids()),
+            self.by_link.get(&machine.key().to_string()),
+            self.nodes.by_internal_ip.get_any(&machine.internal_ips()),
+        ]);
+        found.ok()?.map(|node| node.key())
+    }
 }
 
 impl Controller for NodeLink {
     type Key = ObjectKey;
+    /// `handle_err` then drops the Node, and the next resync brings it back.
     const MAX_RETRIES: u32 = 15;
 
     async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::MachineApi;
-use crate::{Identity, Object, object::null_as_default};
+use kubeloop::{Identity, Object, null_as_default};
 
 /// A Node or a Machine: the two have these fields in the same places.
 #[derive(Debug, Default, Deserialize)]

@@ -4,7 +4,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 
 use super::switch::{Changes, FlowTable, Flows, answer};
-use crate::client::{Request, Response, Transport, TransportError};
+use kubeloop::client::{Request, Response, Transport, TransportError};
 
 /// A switch that logs each flow and remembers it, and forwards nothing.
 #[derive(Debug, Default)]

@@ -11,31 +11,30 @@ mod log_switch;
 mod openflow;
 mod ovs;
 mod pod;
+mod queues;
 mod switch;
 mod term;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 pub use log_switch::LogSwitch;
 pub use openflow::{InvalidSetting, Mac, OvsName, Table};
 pub use ovs::{OvsConfig, OvsSwitch};
+pub use queues::NAME;
+use queues::{GATEWAY_KEY, GATEWAY_QUEUE, limiter};
 pub use switch::BACKEND;
 use switch::Switch;
 use term::Term;
 use tokio::sync::Mutex;
 
-use super::{Context, Controller, SyncError};
-use crate::{
+use kubeloop::{
     Object, PartialObjectMetadata,
     client::Resource,
+    controllers::{Context, Controller, SyncError},
     informer::{Event, Lister},
-    workqueue::{Exponential, Key, WorkQueue},
+    workqueue::WorkQueue,
 };
 
-/// The name of the controller, and of its queue of Pod IPs.
-pub const NAME: &str = "pod-route";
-const GATEWAY_QUEUE: &str = "pod-route-gateway";
-const GATEWAY_KEY: &str = "gateway";
 const GATEWAY_WORKERS: usize = 1;
 
 /// A Gateway is named after its node, and nothing else in it matters here.
@@ -102,6 +101,7 @@ pub async fn run(context: Context, config: Config) -> Result<(), SyncError> {
 
 impl Controller for PodRoute {
     type Key = &'static str;
+    /// `handle_err` then drops the key, and its periodic add brings it back.
     const MAX_RETRIES: u32 = 15;
 
     async fn sync(&self, _: &&'static str) -> Result<(), SyncError> {
@@ -140,10 +140,6 @@ impl PodRoute {
         }
         Ok(())
     }
-}
-
-fn limiter<K: Key>() -> Exponential<K> {
-    Exponential::new(Duration::from_secs(2), Duration::from_secs(120))
 }
 
 /// The node of the oldest Gateway, and of those the first by name, so that every node comes to the same answer.

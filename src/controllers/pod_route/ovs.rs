@@ -20,7 +20,7 @@ use super::{
     openflow::{InvalidSetting, Mac, OvsName, Table, Template, all_pod_flows},
     switch::{Changes, FlowTable, Flows, answer},
 };
-use crate::client::{Request, Response, Transport, TransportError};
+use kubeloop::client::{Request, Response, Transport, TransportError};
 
 const PROGRAM: &str = "ovs-ofctl";
 /// For each run of the program. A bundle of 30,000 flows takes about a second.

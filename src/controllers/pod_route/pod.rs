@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use prost::Message;
 use serde::Deserialize;
 
-use crate::{Identity, Object, Protobuf, controllers::addresses::parse_ip};
+use kubeloop::{Identity, Object, Protobuf, controllers::addresses::parse_ip};
 
 #[derive(Debug, Deserialize)]
 #[serde(from = "WirePod")]
@@ -26,7 +26,7 @@ pub(super) struct Route {
 }
 
 impl Object for Pod {
-    const PROTOBUF: Option<Protobuf<Self>> = Some(Protobuf(|bytes| WirePod::decode(bytes).map(Self::from)));
+    const PROTOBUF: Option<Protobuf<Self>> = Some(Protobuf::new(|bytes| WirePod::decode(bytes).map(Self::from)));
 
     fn identity(&self) -> Identity<'_> {
         let mut parts = self.identity.splitn(4, '/');

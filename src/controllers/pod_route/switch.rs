@@ -14,9 +14,8 @@ use serde::{
     Deserialize, Serialize,
     de::{DeserializeOwned, IgnoredAny},
 };
-use tokio::time::timeout;
 
-use crate::{
+use kubeloop::{
     client::{Client, Failure, Request, Response, TransportError},
     controllers::SyncError,
 };
@@ -65,7 +64,7 @@ impl Switch {
     }
 
     async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, SyncError> {
-        let name = request.name();
+        let name = format!("{} {}", request.method, request.path);
         let exchange = async {
             let response = self.0.call(BACKEND, request).await?;
             if !response.status.is_success() {
@@ -74,9 +73,11 @@ impl Switch {
             let body = response.bytes(MAX_REPLY_BYTES).await?;
             serde_json::from_slice(&body).map_err(|error| format!("{name}: cannot decode the reply: {error}").into())
         };
-        // In a replay, time is stretched, and the recording says when a call was given up.
-        let patience = if self.0.env().is_replay() { Duration::MAX } else { PATIENCE };
-        timeout(patience, exchange).await.map_err(|_| format!("{name}: the switch did not answer in time"))?
+        self.0
+            .env()
+            .timeout(PATIENCE, exchange)
+            .await
+            .ok_or_else(|| format!("{name}: the switch did not answer in time"))?
     }
 }
 

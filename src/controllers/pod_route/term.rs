@@ -7,11 +7,11 @@ use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
 use super::{
-    GATEWAY_KEY, NAME, limiter,
     pod::Pod,
+    queues::{GATEWAY_KEY, NAME, limiter},
     switch::{Changes, Flows, Switch},
 };
-use crate::{
+use kubeloop::{
     Object,
     client::Resource,
     controllers::{Context, Controller, SyncError},
@@ -110,6 +110,7 @@ struct PodFlows(Arc<Routes>);
 
 impl Controller for PodFlows {
     type Key = IpAddr;
+    /// `handle_err` then drops the IP. The next check of the whole switch mends its flow.
     const MAX_RETRIES: u32 = 15;
 
     async fn sync(&self, &ip: &IpAddr) -> Result<(), SyncError> {

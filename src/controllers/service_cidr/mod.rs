@@ -11,10 +11,10 @@ use object::ServiceCidr;
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::{Context, Controller, SyncError, addresses::DualStack};
-use crate::{
+use kubeloop::{
     ObjectKey,
     client::{Api, Patch, Resource},
+    controllers::{Context, Controller, SyncError, addresses::DualStack},
     events::{EventRecorder, ObjectRef},
     informer::Lister,
     selector::FieldSelector,
@@ -90,6 +90,7 @@ pub async fn run(context: Context, config: Config) -> Result<(), SyncError> {
 
 impl Controller for DefaultServiceCidr {
     type Key = ObjectKey;
+    /// `handle_err` then drops the key, and its periodic add brings it back.
     const MAX_RETRIES: u32 = 15;
 
     async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {
@@ -123,7 +124,7 @@ impl DefaultServiceCidr {
         self.inconsistent.reset_if(stored.cidrs() == self.wanted);
         self.not_ready.reset_if(stored.ready().status != "False");
         match next_step(stored, &self.wanted) {
-            Step::AddSecondFamily => {
+            NextStep::AddSecondFamily => {
                 let patch = Patch::merge(json!({"spec": {"cidrs": self.wanted}})).if_unchanged(stored);
                 match self.api.patch(OBJECT, &patch).await {
                     Ok(_) => self.context.note(format_args!("extended ServiceCIDR {OBJECT} to {wanted}")),
@@ -139,21 +140,25 @@ impl DefaultServiceCidr {
                 }
             }
             // The apply is forced, so only the version keeps it off a `Ready=False` or an object that we have not seen.
-            Step::MarkReady => match self.api.patch_status(OBJECT, &self.ready_patch().if_unchanged(stored)).await {
-                Ok(_) => self.context.note(format_args!("marked ServiceCIDR {OBJECT} as ready")),
-                Err(error) if error.is_conflict() => {}
-                Err(error) => self.events.warning(&about, WRITE_FAILED, format_args!("cannot mark it ready: {error}")),
-            },
-            Step::WarnInconsistent if self.inconsistent.trip(stored) => {
+            NextStep::MarkReady => {
+                match self.api.patch_status(OBJECT, &self.ready_patch().if_unchanged(stored)).await {
+                    Ok(_) => self.context.note(format_args!("marked ServiceCIDR {OBJECT} as ready")),
+                    Err(error) if error.is_conflict() => {}
+                    Err(error) => {
+                        self.events.warning(&about, WRITE_FAILED, format_args!("cannot mark it ready: {error}"));
+                    }
+                }
+            }
+            NextStep::WarnInconsistent if self.inconsistent.trip(stored) => {
                 let message = format!("it holds {}, but the configured ranges are {wanted}", stored.cidrs().join(","));
                 self.events.warning(&about, INCONSISTENT, message);
             }
-            Step::WarnNotReady if self.not_ready.trip(stored) => {
+            NextStep::WarnNotReady if self.not_ready.trip(stored) => {
                 let ready = stored.ready();
                 let reason = if ready.reason.is_empty() { NOT_READY } else { &ready.reason };
                 self.events.warning(&about, reason, format_args!("it is not ready: {}", ready.message));
             }
-            Step::WarnInconsistent | Step::WarnNotReady | Step::Nothing => {}
+            NextStep::WarnInconsistent | NextStep::WarnNotReady | NextStep::Nothing => {}
         }
     }
 
@@ -190,7 +195,7 @@ impl Latch {
     }
 }
 
-enum Step {
+enum NextStep {
     AddSecondFamily,
     MarkReady,
     WarnInconsistent,
@@ -198,17 +203,17 @@ enum Step {
     Nothing,
 }
 
-fn next_step(stored: &ServiceCidr, wanted: &[String]) -> Step {
+fn next_step(stored: &ServiceCidr, wanted: &[String]) -> NextStep {
     match (stored.cidrs(), wanted) {
-        _ if stored.metadata.deletion_timestamp.is_some() => Step::Nothing,
+        _ if stored.metadata.deletion_timestamp.is_some() => NextStep::Nothing,
         // The only change to the ranges that the server allows.
-        ([only], [primary, _]) if only == primary => Step::AddSecondFamily,
-        (cidrs, _) if cidrs != wanted => Step::WarnInconsistent,
+        ([only], [primary, _]) if only == primary => NextStep::AddSecondFamily,
+        (cidrs, _) if cidrs != wanted => NextStep::WarnInconsistent,
         _ => match stored.ready().status.as_str() {
-            "Unknown" => Step::MarkReady,
+            "Unknown" => NextStep::MarkReady,
             // Whoever said so knows something that we do not.
-            "False" => Step::WarnNotReady,
-            _ => Step::Nothing,
+            "False" => NextStep::WarnNotReady,
+            _ => NextStep::Nothing,
         },
     }
 }

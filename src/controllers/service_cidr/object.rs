@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
-use crate::{Identity, Object, object::null_as_default};
+use kubeloop::{Identity, Object, null_as_default};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]

@@ -158,7 +158,8 @@ async fn pauses_double_to_30_seconds_and_start_over_every_two_minutes_whatever_s
 async fn making_the_cache_current_takes_the_latest_snapshot_at_once_and_waits_for_it() {
     let rig = Rig::new(plain());
     let (old_watch, moment) = (rig.sync(&[widget("a", 1)]).await, tokio::time::Instant::now());
-    let mut current = rig.informer.make_current(moment);
+    rig.informer.make_current(moment);
+    let mut current = std::pin::pin!(rig.informer.wait_until_current(moment));
     assert_eq!(rig.asked().await, ["list limit 500"]);
     assert!(old_watch.is_closed());
 
@@ -169,7 +170,8 @@ async fn making_the_cache_current_takes_the_latest_snapshot_at_once_and_waits_fo
     assert_eq!(shown(rig.informer.lister().list()), ["a@11"]);
     assert_eq!(rig.asked().await, ["list limit 500", "watch at 20"]);
 
-    rig.informer.make_current(moment).await;
+    rig.informer.make_current(moment);
+    rig.informer.wait_until_current(moment).await;
     assert_eq!(rig.asked().await, NOTHING);
 }
 
@@ -180,11 +182,12 @@ async fn a_snapshot_that_began_too_early_does_not_make_the_cache_current() {
     rig.start();
     early.event("ADDED", &widget("a", 1));
     settle().await;
-    let current = rig.informer.make_current(tokio::time::Instant::now());
+    let moment = tokio::time::Instant::now();
+    rig.informer.make_current(moment);
     early.end_initial_events(10);
     let late = rig.script.feed();
     late.event("ADDED", &widget("a", 11)).end_initial_events(11);
-    current.await;
+    rig.informer.wait_until_current(moment).await;
     assert_eq!(rig.heard.take().await, ["listed a@11"]);
     assert_eq!(rig.asked().await, ["stream", "stream"]);
 }

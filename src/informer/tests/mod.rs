@@ -20,10 +20,12 @@ use serde_json::{Value, json};
 use tokio::{task::JoinHandle, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{AnyInformer, Event, InformerError, InformerOptions, SharedInformer};
+use super::{Event, InformerError, InformerOptions, SharedInformer};
 use crate::{
     Object,
+    assembly::AnyInformer,
     client::{Api, Client, Failure, Request, tests::script::*},
+    instruments::verb,
 };
 
 /// Longer than the first backoff step.
@@ -58,7 +60,7 @@ fn describe(event: &Event<Widget>) -> String {
         Event::Updated { old, new } if !event.is_resync() => {
             format!("updated {} to {}", show(&**old), new.identity().resource_version)
         }
-        _ => format!("{} {}", event.verb(), show(&**event.object())),
+        _ => format!("{} {}", verb(event), show(&**event.object())),
     }
 }
 
@@ -132,6 +134,6 @@ impl Rig {
 
     async fn readiness(&self) -> Result<(), String> {
         settle().await;
-        self.client.env().probes()[0].readiness().unwrap().1
+        self.client.env().probes.all()[0].readiness().unwrap().verdict
     }
 }

@@ -48,7 +48,8 @@ async fn a_write_shows_at_once_through_every_way_of_reading_but_only_the_watch_t
             assert_eq!([cache.keys(), index.keys("blue")], [["a".into(), "b".into()], ["a".into(), "b".into()]]);
             assert_eq!((index.values(), index.get_any(&["red", "grey"])), (vec!["blue".into()], vec![]));
         }
-        assert_eq!(cache.0.read().overlay.written_keys().count(), 0);
+        let store = cache.store.read();
+        assert!(store.contents().objects.iter().all(|(key, watched)| Arc::ptr_eq(watched, store.get(key).unwrap())));
     }
 }
 

@@ -1,7 +1,6 @@
 //! Packed storage, which nobody should be able to tell from the ordinary kind.
 
 use super::*;
-use crate::informer::stored::Stored;
 
 /// Everything that handlers and readers see of a random history.
 async fn observe(seed: u64, packed: bool) -> Vec<String> {
@@ -25,7 +24,8 @@ async fn observe(seed: u64, packed: bool) -> Vec<String> {
         let filed: Vec<_> = indexes.iter().map(|index| (index.values(), index.get("red"))).collect();
         let cache = rig.informer.lister();
         log.0.lock().push(format!("{:?} {filed:?}", cache.list()));
-        assert!(cache.0.read().objects.values().all(|stored| matches!(stored, Stored::Packed(_)) == packed));
+        // Only a packed object is decoded anew for each read.
+        assert!(cache.list().iter().zip(cache.list()).all(|(one, other)| Arc::ptr_eq(one, &other) != packed));
     }
     log.take().await
 }

@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::*;
-use crate::informer::{health::Health, listener::Listener};
+use crate::informer::listener::Listener;
 
 /// Adds a handler, and returns the seconds from now at which it is reminded of an object.
 fn reminders(rig: &Rig, period: Option<Duration>) -> impl Fn() -> Vec<u64> + use<> {
@@ -99,11 +99,9 @@ async fn the_timer_outlives_a_watch_but_not_a_cycle() {
 
 #[tokio::test(start_paused = true)]
 async fn a_tick_that_is_processed_late_does_not_cost_the_next_one() {
-    let (env, start) = (crate::Env::new(), Instant::now());
-    let reports_to = (&Health::new(String::new(), &env), &env);
-    let (mut listener, ..) = Listener::<Widget>::new(|_| async {}, 10 * SECOND, reports_to, CancellationToken::new());
+    let (mut listener, start) = (Listener::<Widget>::new(10 * SECOND, CancellationToken::new()), Instant::now());
     sleep(11 * SECOND).await;
-    assert!(listener.check_resync(start + 10 * SECOND));
+    assert!(listener.should_resync(start + 10 * SECOND));
     sleep(9 * SECOND).await;
-    assert!(listener.check_resync(start + 20 * SECOND));
+    assert!(listener.should_resync(start + 20 * SECOND));
 }

@@ -11,7 +11,7 @@ use std::{
 use http::Method;
 use tokio::time::{Instant, sleep};
 
-use super::call;
+use super::call::call;
 use crate::client::{HttpTransport, Request};
 
 /// The kind of the error for a server that exited before it was ready.
@@ -21,13 +21,13 @@ const START_TIMEOUT: Duration = Duration::from_secs(300);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const LOG_LINES_SHOWN: usize = 15;
 
-pub(super) struct Process {
+pub(super) struct ServerProcess {
     name: &'static str,
     child: Child,
     log: PathBuf,
 }
 
-impl Process {
+impl ServerProcess {
     /// Runs the command in `dir`, appending its output to `NAME.log` there.
     pub fn spawn(name: &'static str, mut command: Command, dir: &Path) -> io::Result<Self> {
         let log = dir.join(format!("{name}.log"));
@@ -65,7 +65,7 @@ impl Process {
     }
 }
 
-impl Drop for Process {
+impl Drop for ServerProcess {
     fn drop(&mut self) {
         // An error means that it has ended already. Waiting makes sure that its port is free.
         let _ = self.child.kill();

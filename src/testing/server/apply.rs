@@ -3,28 +3,24 @@
 //! The real server tracks who owns each field in `managedFields`. Here a manager owns a field for as long as it has
 //! the value that the manager last applied, and a field that no manager owns belongs to whoever wrote it otherwise.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::{Origin, Part, Refusal, Store, items, meta, patch::ATOMIC_LISTS, store::Stored};
+use super::{
+    Definition, Part, Refusal, Storage,
+    fields::{items, meta},
+    ownership::{Leaves, PathStep},
+    rules::ATOMIC_LISTS,
+    store::Serialized,
+};
 use crate::{
     ObjectKey,
     client::{Request, Resource},
 };
 
-/// What each manager last applied to one object.
-pub type Owners = BTreeMap<(String, Part), Leaves>;
-type Leaves = BTreeMap<Vec<Step>, Value>;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Step {
-    Field(String),
-    Condition(String),
-}
-
-impl Store {
+impl Storage {
     pub fn apply(
         &mut self,
         resource: &Resource,
@@ -32,7 +28,7 @@ impl Store {
         request: &Request,
         wanted: Value,
         part: Part,
-    ) -> Result<(StatusCode, Arc<Stored>), Refusal> {
+    ) -> Result<(StatusCode, Arc<Serialized>), Refusal> {
         let manager = request.query("fieldManager").ok_or_else(|| Refusal::invalid("fieldManager is required"))?;
         if wanted["apiVersion"] != resource.api_version() || wanted["kind"] != resource.kind() {
             return Err(Refusal::bad_request("an apply must name the resource's apiVersion and kind"));
@@ -61,7 +57,7 @@ impl Store {
                     if is_mine(path, old) {
                         remove(&mut object, path);
                     } else if leaves.contains_key(path) {
-                        check_takeover(key, path, old, table.origin, request)?;
+                        check_takeover(key, path, old, table.definition, request)?;
                     }
                 }
                 for (path, value) in &leaves {
@@ -83,13 +79,13 @@ impl Store {
 /// Whether an apply may change a field that somebody else set.
 fn check_takeover(
     key: &ObjectKey,
-    path: &[Step],
+    path: &[PathStep],
     old: &Value,
-    origin: Origin,
+    definition: Definition,
     request: &Request,
 ) -> Result<(), Refusal> {
-    let name = path.last().map_or("", Step::name);
-    let is_atomic = ATOMIC_LISTS.contains(&name) || (origin == Origin::Custom && path[0].name() != "metadata");
+    let name = path.last().map_or("", PathStep::name);
+    let is_atomic = ATOMIC_LISTS.contains(&name) || (definition == Definition::Custom && path[0].name() != "metadata");
     if old.is_array() && !is_atomic {
         Err(Refusal::not_modelled(format_args!("an apply to the list `{name}` that somebody else has written to")))
     } else if request.query("force").is_some_and(|force| force == "true") {
@@ -99,27 +95,28 @@ fn check_takeover(
     }
 }
 
-fn is_ownable(path: &[Step], part: Part) -> bool {
-    match (path[0].name(), path.get(1).map(Step::name)) {
+fn is_ownable(path: &[PathStep], part: Part) -> bool {
+    match (path[0].name(), path.get(1).map(PathStep::name)) {
         ("apiVersion" | "kind", _) | ("metadata", Some("name" | "namespace" | "uid" | "resourceVersion")) => false,
         (top, _) => (top == "status") == (part == Part::Status),
     }
 }
 
-impl Step {
+impl PathStep {
     fn name(&self) -> &str {
         let (Self::Field(name) | Self::Condition(name)) = self;
         name
     }
 }
 
-fn collect(value: &Value, path: &mut Vec<Step>, leaves: &mut Leaves) {
+fn collect(value: &Value, path: &mut Vec<PathStep>, leaves: &mut Leaves) {
     let children: Vec<_> = match value {
         Value::Null => return,
-        Value::Object(fields) => fields.iter().map(|(name, field)| (Step::Field(name.clone()), field)).collect(),
-        Value::Array(list) if path.last().is_some_and(|step| step.name() == "conditions") => {
-            list.iter().map(|item| (Step::Condition(item["type"].as_str().unwrap_or_default().into()), item)).collect()
-        }
+        Value::Object(fields) => fields.iter().map(|(name, field)| (PathStep::Field(name.clone()), field)).collect(),
+        Value::Array(list) if path.last().is_some_and(|step| step.name() == "conditions") => list
+            .iter()
+            .map(|item| (PathStep::Condition(item["type"].as_str().unwrap_or_default().into()), item))
+            .collect(),
         leaf => return drop(leaves.insert(path.clone(), leaf.clone())),
     };
     for (step, child) in children {
@@ -129,16 +126,16 @@ fn collect(value: &Value, path: &mut Vec<Step>, leaves: &mut Leaves) {
     }
 }
 
-fn set(target: &mut Value, path: &[Step], value: &Value) {
+fn set(target: &mut Value, path: &[PathStep], value: &Value) {
     match path {
         [] => target.clone_from(value),
-        [Step::Field(name), rest @ ..] => {
+        [PathStep::Field(name), rest @ ..] => {
             if !target.is_object() {
                 *target = json!({});
             }
             set(&mut target[name], rest, value);
         }
-        [Step::Condition(kind), rest @ ..] => {
+        [PathStep::Condition(kind), rest @ ..] => {
             let mut list = items(target).to_vec();
             let index = list.iter().position(|item| item["type"] == *kind).unwrap_or_else(|| {
                 list.push(json!({"type": kind}));
@@ -150,17 +147,17 @@ fn set(target: &mut Value, path: &[Step], value: &Value) {
     }
 }
 
-fn remove(target: &mut Value, path: &[Step]) {
+fn remove(target: &mut Value, path: &[PathStep]) {
     match (path, target) {
-        ([Step::Field(name)], Value::Object(fields)) => _ = fields.remove(name),
-        ([Step::Field(name), rest @ ..], Value::Object(fields)) => {
+        ([PathStep::Field(name)], Value::Object(fields)) => _ = fields.remove(name),
+        ([PathStep::Field(name), rest @ ..], Value::Object(fields)) => {
             fields.get_mut(name).into_iter().for_each(|field| remove(field, rest));
         }
         // A condition goes with its key.
-        ([Step::Condition(kind), Step::Field(name)], Value::Array(list)) if name == "type" => {
+        ([PathStep::Condition(kind), PathStep::Field(name)], Value::Array(list)) if name == "type" => {
             list.retain(|item| item["type"] != *kind);
         }
-        ([Step::Condition(kind), rest @ ..], Value::Array(list)) => {
+        ([PathStep::Condition(kind), rest @ ..], Value::Array(list)) => {
             list.iter_mut().filter(|item| item["type"] == *kind).for_each(|item| remove(item, rest));
         }
         _ => {}

@@ -4,6 +4,8 @@
 //! `watch.rs`) or a write (`writes.rs`, `patch.rs`, `apply.rs`, `rules.rs`) on the store (`store.rs`).
 
 mod apply;
+mod fields;
+mod ownership;
 mod patch;
 mod reads;
 mod refusal;
@@ -21,10 +23,10 @@ use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 use self::{
+    ownership::Part,
     refusal::Refusal,
-    routes::Routes,
-    store::{Origin, Store},
-    writes::Part,
+    routes::Router,
+    store::{Definition, Storage},
 };
 use super::{Fault, Faulty};
 use crate::{
@@ -53,12 +55,12 @@ use crate::{
 /// ```
 #[derive(Clone)]
 pub struct MemoryServer {
-    routes: Faulty<Routes>,
-    log: Arc<Mutex<Log>>,
+    routes: Faulty<Router>,
+    log: Arc<Mutex<RequestLog>>,
 }
 
 #[derive(Default)]
-struct Log {
+struct RequestLog {
     requests: Vec<LoggedRequest>,
     /// How many of them `take_writes` has been through.
     taken: usize,
@@ -93,12 +95,12 @@ impl fmt::Display for LoggedRequest {
 impl MemoryServer {
     /// A server that holds only the namespaces `default` and `kube-system`. Its wall clock starts at 2026-01-01.
     pub fn new() -> Self {
-        Self { routes: Faulty::new(Routes::new()), log: Arc::default() }
+        Self { routes: Faulty::new(Router::new()), log: Arc::default() }
     }
 
     /// Serves a custom resource from now on, with a status subresource.
     pub fn serve(&self, resource: Resource) {
-        self.store().serve(resource, Origin::Custom);
+        self.store().serve(resource, Definition::Custom);
     }
 
     /// Deletes a resource's objects, ends its watches and stops serving it, as deleting its definition would.
@@ -209,7 +211,7 @@ impl MemoryServer {
 
     /// The requests other than `GET` since the last call, whether they succeeded or not.
     pub fn take_writes(&self) -> Vec<LoggedRequest> {
-        let Log { requests, taken, .. } = &mut *self.log.lock();
+        let RequestLog { requests, taken, .. } = &mut *self.log.lock();
         let new = &requests[std::mem::replace(taken, requests.len())..];
         new.iter().filter(|request| request.method != Method::GET).cloned().collect()
     }
@@ -219,14 +221,14 @@ impl MemoryServer {
         let store = self.store();
         let tables = store.tables.iter().filter(|(resource, _)| !matches!(resource.plural(), "leases" | "events"));
         let changes = tables.flat_map(|(resource, table)| table.changes_after(version).iter().zip(repeat(resource)));
-        let describe = |(change, resource): (&store::Change, _)| {
+        let describe = |(change, resource): (&store::Revision, _)| {
             let state = change.new.as_ref().map_or("is gone", |new| &new.json);
             (change.version, format!("version {}: {resource} {} {state}", change.version, change.key))
         };
         changes.map(describe).collect()
     }
 
-    fn store(&self) -> MutexGuard<'_, Store> {
+    fn store(&self) -> MutexGuard<'_, Storage> {
         self.routes.inner().store.lock()
     }
 }
@@ -278,14 +280,4 @@ fn accepted<T>(verb: &str, resource: &Resource, outcome: Result<T, Refusal>) -> 
 
 fn in_default_namespace(resource: &Resource, key: ObjectKey) -> ObjectKey {
     if resource.is_namespaced() && key.namespace().is_none() { ObjectKey::new("default", key.name()) } else { key }
-}
-
-/// A string of an object's metadata; empty if it is missing.
-fn meta<'a>(object: &'a Value, field: &str) -> &'a str {
-    object["metadata"][field].as_str().unwrap_or_default()
-}
-
-/// The items of a list; none if it is missing.
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
 }

@@ -6,26 +6,24 @@ use http::{StatusCode, header::CONTENT_TYPE};
 use serde_json::{Value, json};
 
 use super::{
-    Origin, Part, Refusal, Store, items,
-    routes::{body, header},
-    store::Stored,
+    Definition, Part, Refusal, Storage,
+    fields::{body, header, items},
+    rules::ATOMIC_LISTS,
+    store::Serialized,
 };
 use crate::{
     ObjectKey,
     client::{Request, Resource},
 };
 
-/// Lists of built-in kinds that are known to be replaced whole.
-pub const ATOMIC_LISTS: [&str; 5] = ["taints", "tolerations", "cidrs", "args", "command"];
-
-impl Store {
+impl Storage {
     pub fn patch(
         &mut self,
         resource: &Resource,
         key: &ObjectKey,
         request: &Request,
         part: Part,
-    ) -> Result<(StatusCode, Arc<Stored>), Refusal> {
+    ) -> Result<(StatusCode, Arc<Serialized>), Refusal> {
         let (patch, content_type) = (body(request)?, header(request, CONTENT_TYPE));
         if content_type == "application/apply-patch+yaml" {
             return self.apply(resource, key, request, patch, part);
@@ -37,7 +35,7 @@ impl Store {
                 json_patch::patch(&mut object, &operations).map_err(Refusal::invalid)?;
             }
             "application/merge-patch+json" => json_patch::merge(&mut object, &patch),
-            "application/strategic-merge-patch+json" if self.table(resource)?.origin != Origin::Custom => {
+            "application/strategic-merge-patch+json" if self.table(resource)?.definition != Definition::Custom => {
                 merge_strategically(&mut object, &patch, "")?;
             }
             other => {

@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Refusal, Store, meta,
-    routes::{header, number},
-    store::Stored,
+    Refusal, Storage,
+    fields::{header, meta, number},
+    store::Serialized,
 };
 use crate::{
     ObjectKey,
@@ -29,7 +29,7 @@ impl Shape {
         if header(request, ACCEPT).contains("as=PartialObjectMetadata") { Self::Metadata } else { Self::Whole }
     }
 
-    pub fn render(self, object: &Stored) -> Cow<'_, str> {
+    pub fn render(self, object: &Serialized) -> Cow<'_, str> {
         if self == Self::Whole || object.value["kind"] == "Status" {
             return Cow::Borrowed(&object.json);
         }
@@ -91,7 +91,7 @@ fn check_selectable(resource: &Resource, field: &str) -> Result<(), Refusal> {
     }
 }
 
-impl Store {
+impl Storage {
     pub fn list(&self, selection: &Selection, request: &Request) -> Result<String, Refusal> {
         if request.query("resourceVersionMatch").is_some_and(|rule| rule != "NotOlderThan") {
             return Err(Refusal::not_modelled("lists at an exact version"));

@@ -3,12 +3,13 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use http::{HeaderName, HeaderValue, Method, StatusCode, header::CONTENT_TYPE};
+use http::{HeaderValue, Method, StatusCode, header::CONTENT_TYPE};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{
-    Origin, Part, Refusal, Store,
+    Definition, Part, Refusal, Storage,
+    fields::body,
     reads::{Selection, Shape},
     watch,
 };
@@ -33,8 +34,8 @@ const PARAMETERS: [&str; 13] = [
     "watch",
 ];
 
-pub struct Routes {
-    pub store: Arc<Mutex<Store>>,
+pub struct Router {
+    pub store: Arc<Mutex<Storage>>,
     pub backends: Mutex<BTreeMap<&'static str, Arc<dyn Transport>>>,
 }
 
@@ -47,7 +48,7 @@ struct Target<'a> {
     part: Part,
 }
 
-impl Transport for Routes {
+impl Transport for Router {
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
         async move {
             if let Some(name) = request.backend {
@@ -65,9 +66,9 @@ impl Transport for Routes {
     }
 }
 
-impl Routes {
+impl Router {
     pub fn new() -> Self {
-        Self { store: Arc::new(Mutex::new(Store::new())), backends: Mutex::default() }
+        Self { store: Arc::new(Mutex::new(Storage::new())), backends: Mutex::default() }
     }
 
     fn answer(&self, request: &Request) -> Result<Response, Refusal> {
@@ -117,7 +118,7 @@ impl Routes {
     }
 }
 
-fn target<'a>(store: &Store, api_version: &str, steps: &[&'a str]) -> Result<Target<'a>, Refusal> {
+fn target<'a>(store: &Storage, api_version: &str, steps: &[&'a str]) -> Result<Target<'a>, Refusal> {
     let (namespace, steps) = match steps {
         ["namespaces", namespace, rest @ ..] if !matches!(rest, [] | ["status" | "finalize"]) => (*namespace, rest),
         _ => ("", steps),
@@ -130,7 +131,7 @@ fn target<'a>(store: &Store, api_version: &str, steps: &[&'a str]) -> Result<Tar
         .ok_or_else(|| Refusal::not_served(format_args!("{plural} in {api_version}")))?;
     let part = match steps {
         [] | [_] | [_, _] => Part::Main,
-        [_, _, "status"] if table.origin == Origin::BuiltIn => {
+        [_, _, "status"] if table.definition == Definition::BuiltIn => {
             return Err(Refusal::not_served(format_args!("{plural}/status")));
         }
         [_, _, "status"] => Part::Status,
@@ -139,7 +140,7 @@ fn target<'a>(store: &Store, api_version: &str, steps: &[&'a str]) -> Result<Tar
     Ok(Target { resource: resource.clone(), namespace, name: steps.get(1).copied(), part })
 }
 
-fn groups(store: &Store) -> Value {
+fn groups(store: &Storage) -> Value {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for (resource, _) in store.served() {
         let Some((group, version)) = resource.api_version().split_once('/') else { continue };
@@ -152,12 +153,12 @@ fn groups(store: &Store) -> Value {
     json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": groups.into_iter().map(group).collect::<Vec<_>>()})
 }
 
-fn resources(store: &Store, api_version: &str) -> Result<Value, Refusal> {
+fn resources(store: &Storage, api_version: &str) -> Result<Value, Refusal> {
     let mut list = Vec::new();
     for (resource, table) in store.served().filter(|(resource, _)| resource.api_version() == api_version) {
         let entry = |name: &str| json!({"name": name, "kind": resource.kind(), "namespaced": resource.is_namespaced()});
         list.push(entry(resource.plural()));
-        list.extend((table.origin != Origin::BuiltIn).then(|| entry(&format!("{}/status", resource.plural()))));
+        list.extend((table.definition != Definition::BuiltIn).then(|| entry(&format!("{}/status", resource.plural()))));
     }
     if list.is_empty() {
         return Err(Refusal::not_served(api_version));
@@ -167,19 +168,4 @@ fn resources(store: &Store, api_version: &str) -> Result<Value, Refusal> {
 
 fn ok(body: &Value) -> Response {
     Response::whole(StatusCode::OK, body.to_string())
-}
-
-pub fn body(request: &Request) -> Result<Value, Refusal> {
-    serde_json::from_slice(&request.body)
-        .map_err(|error| Refusal::bad_request(format_args!("the body is not JSON: {error}")))
-}
-
-pub fn header(request: &Request, name: HeaderName) -> &str {
-    request.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
-}
-
-/// A parameter that is a number; 0 if it is missing.
-pub fn number(request: &Request, name: &str) -> Result<u64, Refusal> {
-    let Some(text) = request.query(name).filter(|text| !text.is_empty()) else { return Ok(0) };
-    text.parse().map_err(|_| Refusal::bad_request(format_args!("{name} is {text:?}, which is not a number")))
 }

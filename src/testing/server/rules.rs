@@ -3,25 +3,31 @@
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::{Origin, Refusal, items, meta};
+use super::{
+    Definition, Refusal,
+    fields::{items, meta},
+};
 use crate::{client::Resource, selector::LabelSelector};
 
-pub fn counts_generations(resource: &Resource, origin: Origin) -> bool {
-    origin == Origin::Custom || matches!(resource.kind(), "Deployment" | "Pod")
+/// Lists of built-in kinds that are known to be replaced whole.
+pub const ATOMIC_LISTS: [&str; 5] = ["taints", "tolerations", "cidrs", "args", "command"];
+
+pub fn counts_generations(resource: &Resource, definition: Definition) -> bool {
+    definition == Definition::Custom || matches!(resource.kind(), "Deployment" | "Pod")
 }
 
-pub fn needs_version(resource: &Resource, origin: Origin) -> bool {
-    origin == Origin::Custom || resource.kind() == "Lease"
+pub fn needs_version(resource: &Resource, definition: Definition) -> bool {
+    definition == Definition::Custom || resource.kind() == "Lease"
 }
 
-pub fn is_created_by_update(resource: &Resource, origin: Origin) -> bool {
-    origin != Origin::Custom && matches!(resource.kind(), "Lease" | "Event")
+pub fn is_created_by_update(resource: &Resource, definition: Definition) -> bool {
+    definition != Definition::Custom && matches!(resource.kind(), "Lease" | "Event")
 }
 
 /// The status of a new object that was sent with `given`.
-pub fn first_status(resource: &Resource, origin: Origin, given: Value) -> Value {
+pub fn first_status(resource: &Resource, definition: Definition, given: Value) -> Value {
     match resource.kind() {
-        _ if origin == Origin::Custom => Value::Null,
+        _ if definition == Definition::Custom => Value::Null,
         // A kubelet registers its Node whole.
         "Node" if !given.is_null() => given,
         "Pod" => json!({"phase": "Pending"}),
@@ -39,9 +45,9 @@ pub fn grace_period(resource: &Resource, object: &Value, asked: Option<u64>) -> 
 }
 
 /// Brings `new` into the form in which it is stored, or refuses it.
-pub fn admit(resource: &Resource, origin: Origin, old: Option<&Value>, new: &mut Value) -> Result<(), Refusal> {
-    drop_unset(new, origin);
-    drop_unset(&mut new["metadata"], Origin::BuiltIn);
+pub fn admit(resource: &Resource, definition: Definition, old: Option<&Value>, new: &mut Value) -> Result<(), Refusal> {
+    drop_unset(new, definition);
+    drop_unset(&mut new["metadata"], Definition::BuiltIn);
     let old = old.unwrap_or(&Value::Null);
     // Events are named after their objects, whatever those are called.
     if old.is_null() && (resource.kind() != "Event" || meta(new, "name").is_empty()) {
@@ -51,7 +57,7 @@ pub fn admit(resource: &Resource, origin: Origin, old: Option<&Value>, new: &mut
         check_labels(&new["metadata"]["labels"])?;
     }
     match resource.kind() {
-        _ if origin == Origin::Custom => Ok(()),
+        _ if definition == Definition::Custom => Ok(()),
         "Node" => admit_node(&old["spec"], &mut new["spec"]),
         "ServiceCIDR" => admit_service_cidr(items(&old["spec"]["cidrs"]), items(&new["spec"]["cidrs"])),
         _ => Ok(()),
@@ -59,19 +65,19 @@ pub fn admit(resource: &Resource, origin: Origin, old: Option<&Value>, new: &mut
 }
 
 /// Built-in kinds pass through Go structs, to which an empty list or map of strings is the same as none.
-pub fn drop_unset(value: &mut Value, origin: Origin) {
+pub fn drop_unset(value: &mut Value, definition: Definition) {
     match value {
         Value::Object(fields) => fields.retain(|name, field| {
-            drop_unset(field, origin);
+            drop_unset(field, definition);
             match field {
                 Value::Null => false,
-                _ if origin == Origin::Custom => true,
+                _ if definition == Definition::Custom => true,
                 Value::Array(list) => !list.is_empty(),
                 Value::Object(map) => !(map.is_empty() && matches!(&**name, "labels" | "annotations" | "data")),
                 _ => true,
             }
         }),
-        Value::Array(list) => list.iter_mut().for_each(|item| drop_unset(item, origin)),
+        Value::Array(list) => list.iter_mut().for_each(|item| drop_unset(item, definition)),
         _ => {}
     }
 }

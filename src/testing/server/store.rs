@@ -11,14 +11,14 @@ use k8s_openapi::api::{
 use serde_json::{Value, json};
 use tokio::{sync::Notify, time::Instant};
 
-use super::{Refusal, apply::Owners};
+use super::{Refusal, ownership::Owners};
 use crate::{ObjectKey, client::Resource};
 
 /// 2026-01-01T00:00:00Z.
 const EPOCH: Timestamp = Timestamp::constant(1_767_225_600, 0);
 
-pub struct Store {
-    pub tables: BTreeMap<Resource, Table>,
+pub struct Storage {
+    pub tables: BTreeMap<Resource, ResourceTable>,
     /// The version of the latest change to any object.
     pub version: u64,
     /// The oldest version that a watch or a page can start from.
@@ -31,40 +31,40 @@ pub struct Store {
 }
 
 /// The objects of one resource.
-pub struct Table {
-    pub origin: Origin,
+pub struct ResourceTable {
+    pub definition: Definition,
     /// A table outlives its resource, so that watches can still report the last deletions.
     pub served: bool,
-    pub objects: BTreeMap<ObjectKey, Arc<Stored>>,
+    pub objects: BTreeMap<ObjectKey, Arc<Serialized>>,
     pub owners: BTreeMap<ObjectKey, Owners>,
-    history: Vec<Change>,
+    history: Vec<Revision>,
     /// The version of the last change that was dropped from `history`.
     pub forgotten: u64,
     pub changed: Arc<Notify>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Origin {
+pub enum Definition {
     BuiltIn,
     BuiltInWithStatus,
     Custom,
 }
 
 /// One state of an object, serialized once for all who read it.
-pub struct Stored {
+pub struct Serialized {
     pub value: Value,
     pub json: String,
 }
 
-pub struct Change {
+pub struct Revision {
     pub version: u64,
     pub at: Instant,
     pub key: ObjectKey,
-    pub old: Option<Arc<Stored>>,
-    pub new: Option<Arc<Stored>>,
+    pub old: Option<Arc<Serialized>>,
+    pub new: Option<Arc<Serialized>>,
 }
 
-impl Stored {
+impl Serialized {
     pub fn new(value: Value) -> Arc<Self> {
         Arc::new(Self { json: serde_json::to_string(&value).unwrap_or_default(), value })
     }
@@ -75,7 +75,7 @@ impl Stored {
     }
 }
 
-impl Store {
+impl Storage {
     pub fn new() -> Self {
         let mut store = Self {
             tables: BTreeMap::new(),
@@ -89,7 +89,7 @@ impl Store {
         let plain =
             [Resource::of::<Event>(), Resource::of::<Lease>(), Resource::of::<ConfigMap>(), Resource::of::<Secret>()];
         for resource in plain {
-            store.serve(resource, Origin::BuiltIn);
+            store.serve(resource, Definition::BuiltIn);
         }
         for resource in [
             Resource::of::<Node>(),
@@ -99,7 +99,7 @@ impl Store {
             // By name: k8s-openapi has the type only for recent versions of Kubernetes.
             Resource::cluster("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs"),
         ] {
-            store.serve(resource, Origin::BuiltInWithStatus);
+            store.serve(resource, Definition::BuiltInWithStatus);
         }
         for name in ["default", "kube-system"] {
             store.ensure_namespace(name);
@@ -111,9 +111,9 @@ impl Store {
         EPOCH.checked_add(self.started.elapsed()).unwrap_or(Timestamp::MAX)
     }
 
-    pub fn serve(&mut self, resource: Resource, origin: Origin) {
+    pub fn serve(&mut self, resource: Resource, definition: Definition) {
         let (objects, owners, history, changed) = Default::default();
-        let empty = Table { origin, served: true, objects, owners, history, forgotten: 0, changed };
+        let empty = ResourceTable { definition, served: true, objects, owners, history, forgotten: 0, changed };
         self.tables.entry(resource).or_insert(empty).served = true;
     }
 
@@ -126,15 +126,15 @@ impl Store {
         self.wake_watches();
     }
 
-    pub fn served(&self) -> impl Iterator<Item = (&Resource, &Table)> {
+    pub fn served(&self) -> impl Iterator<Item = (&Resource, &ResourceTable)> {
         self.tables.iter().filter(|(_, table)| table.served)
     }
 
-    pub fn table(&self, resource: &Resource) -> Result<&Table, Refusal> {
+    pub fn table(&self, resource: &Resource) -> Result<&ResourceTable, Refusal> {
         self.tables.get(resource).filter(|table| table.served).ok_or_else(|| Refusal::not_served(resource))
     }
 
-    pub fn get(&self, resource: &Resource, key: &ObjectKey) -> Result<Arc<Stored>, Refusal> {
+    pub fn get(&self, resource: &Resource, key: &ObjectKey) -> Result<Arc<Serialized>, Refusal> {
         self.table(resource)?.objects.get(key).cloned().ok_or_else(|| Refusal::not_found(resource, key))
     }
 
@@ -143,8 +143,8 @@ impl Store {
         _ = self.create(&Resource::of::<Namespace>(), "", json!({"metadata": {"name": name}}), Value::Null);
     }
 
-    pub fn put(&mut self, resource: &Resource, key: &ObjectKey, object: Value) -> Arc<Stored> {
-        let stored = Stored::at_version(object, self.version + 1);
+    pub fn put(&mut self, resource: &Resource, key: &ObjectKey, object: Value) -> Arc<Serialized> {
+        let stored = Serialized::at_version(object, self.version + 1);
         self.commit(resource, key, Some(stored.clone()));
         stored
     }
@@ -153,7 +153,7 @@ impl Store {
         self.commit(resource, key, None);
     }
 
-    fn commit(&mut self, resource: &Resource, key: &ObjectKey, new: Option<Arc<Stored>>) {
+    fn commit(&mut self, resource: &Resource, key: &ObjectKey, new: Option<Arc<Serialized>>) {
         let Some(table) = self.tables.get_mut(resource) else { return };
         self.version += 1;
         let old = if let Some(new) = &new {
@@ -162,7 +162,7 @@ impl Store {
             table.owners.remove(key);
             table.objects.remove(key)
         };
-        table.history.push(Change { version: self.version, at: Instant::now(), key: key.clone(), old, new });
+        table.history.push(Revision { version: self.version, at: Instant::now(), key: key.clone(), old, new });
         table.changed.notify_waiters();
     }
 
@@ -182,13 +182,13 @@ impl Store {
     }
 }
 
-impl Table {
-    pub fn changes_after(&self, version: u64) -> &[Change] {
+impl ResourceTable {
+    pub fn changes_after(&self, version: u64) -> &[Revision] {
         &self.history[self.history.partition_point(|change| change.version <= version)..]
     }
 
     /// The objects as they were at `version`, found by undoing what came later.
-    pub fn snapshot(&self, version: u64) -> BTreeMap<ObjectKey, Arc<Stored>> {
+    pub fn snapshot(&self, version: u64) -> BTreeMap<ObjectKey, Arc<Serialized>> {
         let mut objects = self.objects.clone();
         for change in self.changes_after(version).iter().rev() {
             match &change.old {

@@ -12,22 +12,22 @@ use tokio::{
 };
 
 use super::{
-    Refusal, Store,
+    Refusal, Storage,
+    fields::number,
     reads::Selection,
-    routes::number,
-    store::{Change, Stored},
+    store::{Revision, Serialized},
 };
 use crate::{
     client::{Body, Request},
-    support::deadline_after,
+    runtime::clock::instant_after,
 };
 
 const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);
 /// For a watch that asks for no timeout. The real server picks from this to twice as much.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1800);
 
-struct Watch {
-    store: Arc<Mutex<Store>>,
+struct WatchCursor {
+    store: Arc<Mutex<Storage>>,
     number: u64,
     selection: Selection,
     /// Frames that come before any change.
@@ -39,15 +39,15 @@ struct Watch {
     ends: Instant,
 }
 
-enum Step {
+enum WatchAction {
     Send(Bytes),
     WaitUntil(Instant),
     End,
 }
 
 pub fn open(
-    shared: &Arc<Mutex<Store>>,
-    store: &mut Store,
+    shared: &Arc<Mutex<Storage>>,
+    store: &mut Storage,
     selection: Selection,
     request: &Request,
 ) -> Result<Body, Refusal> {
@@ -69,84 +69,84 @@ pub fn open(
     } else {
         (VecDeque::new(), Some(from))
     };
-    let watch = Watch {
+    let watch = WatchCursor {
         store: shared.clone(),
         number: store.watches_opened,
         selection,
         opening,
         cursor,
         changed: table.changed.clone(),
-        next_bookmark: is_set("allowWatchBookmarks").then(|| deadline_after(BOOKMARK_PERIOD)),
-        ends: deadline_after(timeout.unwrap_or(DEFAULT_TIMEOUT)),
+        next_bookmark: is_set("allowWatchBookmarks").then(|| instant_after(BOOKMARK_PERIOD)),
+        ends: instant_after(timeout.unwrap_or(DEFAULT_TIMEOUT)),
     };
     store.watches_opened += 1;
     store.watches.insert(watch.number, request.path.clone());
     Ok(stream::unfold(watch, |mut watch| async { Some((Ok(watch.next().await?), watch)) }).fuse().boxed())
 }
 
-impl Watch {
+impl WatchCursor {
     async fn next(&mut self) -> Option<Bytes> {
         let changed = self.changed.clone();
         loop {
             // Created before looking, so that a change in between is not missed.
             let notified = changed.notified();
             match self.step() {
-                Step::Send(frame) => return Some(frame),
-                Step::WaitUntil(deadline) => _ = timeout_at(deadline, notified).await,
-                Step::End => return None,
+                WatchAction::Send(frame) => return Some(frame),
+                WatchAction::WaitUntil(deadline) => _ = timeout_at(deadline, notified).await,
+                WatchAction::End => return None,
             }
         }
     }
 
-    fn step(&mut self) -> Step {
+    fn step(&mut self) -> WatchAction {
         let (store, now) = (self.store.lock(), Instant::now());
         if now >= self.ends || !store.watches.contains_key(&self.number) {
-            return Step::End;
+            return WatchAction::End;
         }
         if let Some(frame) = self.opening.pop_front() {
-            return Step::Send(frame);
+            return WatchAction::Send(frame);
         }
         let (Some(cursor), Some(table)) = (self.cursor, store.tables.get(&self.selection.resource)) else {
-            return Step::End;
+            return WatchAction::End;
         };
         if cursor < table.forgotten {
             self.cursor = None;
-            return Step::Send(error(&Refusal::expired(cursor)));
+            return WatchAction::Send(error(&Refusal::expired(cursor)));
         }
         for change in table.changes_after(cursor) {
             let due = change.at.checked_add(store.watch_delay).unwrap_or(self.ends);
             if due > now {
-                return Step::WaitUntil(due.min(self.ends));
+                return WatchAction::WaitUntil(due.min(self.ends));
             }
             self.cursor = Some(change.version);
             if let Some(frame) = event(&self.selection, change) {
-                return Step::Send(frame);
+                return WatchAction::Send(frame);
             }
         }
         match self.next_bookmark {
-            _ if !table.served => Step::End,
+            _ if !table.served => WatchAction::End,
             Some(due) if due <= now => {
                 self.next_bookmark = Some(now + BOOKMARK_PERIOD);
-                Step::Send(bookmark(&self.selection, store.version.max(cursor), false))
+                WatchAction::Send(bookmark(&self.selection, store.version.max(cursor), false))
             }
-            due => Step::WaitUntil(due.map_or(self.ends, |due| due.min(self.ends))),
+            due => WatchAction::WaitUntil(due.map_or(self.ends, |due| due.min(self.ends))),
         }
     }
 }
 
-impl Drop for Watch {
+impl Drop for WatchCursor {
     fn drop(&mut self) {
         self.store.lock().watches.remove(&self.number);
     }
 }
 
 /// To a watch, an object that starts or stops matching is one that is added or deleted.
-fn event(selection: &Selection, change: &Change) -> Option<Bytes> {
+fn event(selection: &Selection, change: &Revision) -> Option<Bytes> {
     let [old, new] = [&change.old, &change.new].map(|state| state.as_ref().filter(|it| selection.covers(&it.value)));
     let (kind, object) = match (old, new) {
         (None, Some(new)) => ("ADDED", new.clone()),
         (Some(_), Some(new)) => ("MODIFIED", new.clone()),
-        (Some(old), None) => ("DELETED", Stored::at_version(old.value.clone(), change.version)),
+        (Some(old), None) => ("DELETED", Serialized::at_version(old.value.clone(), change.version)),
         (None, None) => return None,
     };
     Some(frame(kind, &selection.shape.render(&object)))
@@ -157,7 +157,7 @@ fn bookmark(selection: &Selection, version: u64, ends_initial_events: bool) -> B
     if ends_initial_events {
         object["metadata"] = json!({"annotations": {"k8s.io/initial-events-end": "true"}});
     }
-    frame("BOOKMARK", &selection.shape.render(&Stored::at_version(object, version)))
+    frame("BOOKMARK", &selection.shape.render(&Serialized::at_version(object, version)))
 }
 
 fn error(refusal: &Refusal) -> Bytes {

@@ -6,24 +6,21 @@ use http::StatusCode;
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 
-use super::{Origin, Refusal, Store, items, meta, rules, store::Stored};
+use super::{
+    Definition, Part, Refusal, Storage,
+    fields::{items, meta},
+    rules,
+    store::Serialized,
+};
 use crate::{ObjectKey, client::Resource};
 
 /// The metadata that only the server writes.
 const SERVER_OWNED: [&str; 6] =
     ["uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"];
 
-/// What a write may change.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Part {
-    Main,
-    Status,
-    Whole,
-}
-
-impl Store {
+impl Storage {
     /// Creates an object for a test, with the status and the age that the test gave it.
-    pub fn seed(&mut self, resource: &Resource, object: Value) -> Result<Arc<Stored>, Refusal> {
+    pub fn seed(&mut self, resource: &Resource, object: Value) -> Result<Arc<Serialized>, Refusal> {
         let namespace = match meta(&object, "namespace") {
             _ if !resource.is_namespaced() => String::new(),
             "" => "default".to_owned(),
@@ -48,8 +45,8 @@ impl Store {
         namespace: &str,
         mut object: Value,
         mut kept: Value,
-    ) -> Result<Arc<Stored>, Refusal> {
-        let origin = self.table(resource)?.origin;
+    ) -> Result<Arc<Serialized>, Refusal> {
+        let definition = self.table(resource)?.definition;
         identify(resource, namespace, &mut object)?;
         if resource.is_namespaced() {
             self.get(&Resource::of::<Namespace>(), &ObjectKey::named(namespace))?;
@@ -67,17 +64,17 @@ impl Store {
         }
         object["metadata"]["uid"] = format!("00000000-0000-4000-8000-{serial:012x}").into();
         object["metadata"]["creationTimestamp"] = format!("{:.0}", self.now()).into();
-        if rules::counts_generations(resource, origin) {
+        if rules::counts_generations(resource, definition) {
             object["metadata"]["generation"] = 1.into();
         }
-        if origin != Origin::BuiltIn {
-            object["status"] = rules::first_status(resource, origin, object["status"].take());
+        if definition != Definition::BuiltIn {
+            object["status"] = rules::first_status(resource, definition, object["status"].take());
         }
         if !kept.is_null() {
-            rules::drop_unset(&mut kept, origin);
+            rules::drop_unset(&mut kept, definition);
             json_patch::merge(&mut object, &kept);
         }
-        rules::admit(resource, origin, None, &mut object)?;
+        rules::admit(resource, definition, None, &mut object)?;
         let key = ObjectKey::new(namespace, meta(&object, "name"));
         if self.table(resource)?.objects.contains_key(&key) {
             let message = format_args!("{resource} {:?} already exists", key.name());
@@ -93,11 +90,11 @@ impl Store {
         key: &ObjectKey,
         mut object: Value,
         part: Part,
-    ) -> Result<(StatusCode, Arc<Stored>), Refusal> {
-        let (origin, namespace) = (self.table(resource)?.origin, key.namespace().unwrap_or_default());
+    ) -> Result<(StatusCode, Arc<Serialized>), Refusal> {
+        let (definition, namespace) = (self.table(resource)?.definition, key.namespace().unwrap_or_default());
         identify(resource, namespace, &mut object)?;
         let (old, uid) = (self.get(resource, key), meta(&object, "uid"));
-        if old.is_err() && rules::is_created_by_update(resource, origin) {
+        if old.is_err() && rules::is_created_by_update(resource, definition) {
             if !uid.is_empty() {
                 return Err(Refusal::conflict(key, "the object with this UID is gone"));
             }
@@ -105,7 +102,7 @@ impl Store {
             return Ok((StatusCode::CREATED, self.create(resource, namespace, object, Value::Null)?));
         }
         check_precondition(key, &old?.value, "uid", uid)?;
-        if meta(&object, "resourceVersion").is_empty() && rules::needs_version(resource, origin) {
+        if meta(&object, "resourceVersion").is_empty() && rules::needs_version(resource, definition) {
             return Err(Refusal::invalid("metadata.resourceVersion: must be specified for an update"));
         }
         Ok((StatusCode::OK, self.update(resource, key, object, part)?))
@@ -118,20 +115,20 @@ impl Store {
         key: &ObjectKey,
         mut new: Value,
         part: Part,
-    ) -> Result<Arc<Stored>, Refusal> {
-        let (origin, stored) = (self.table(resource)?.origin, self.get(resource, key)?);
+    ) -> Result<Arc<Serialized>, Refusal> {
+        let (definition, stored) = (self.table(resource)?.definition, self.get(resource, key)?);
         let old = &stored.value;
         identify(resource, key.namespace().unwrap_or_default(), &mut new)?;
         if meta(&new, "name") != key.name() {
             return Err(Refusal::bad_request("the name of the object does not match the name in the URL"));
         }
         check_precondition(key, old, "resourceVersion", meta(&new, "resourceVersion"))?;
-        match (part, origin) {
-            (Part::Whole, _) | (_, Origin::BuiltIn) => {}
+        match (part, definition) {
+            (Part::Whole, _) | (_, Definition::BuiltIn) => {}
             (Part::Main, _) => new["status"] = old["status"].clone(),
             // The status of a built-in kind can be written together with its metadata.
-            (Part::Status, Origin::BuiltInWithStatus) => new["spec"] = old["spec"].clone(),
-            (Part::Status, Origin::Custom) => {
+            (Part::Status, Definition::BuiltInWithStatus) => new["spec"] = old["spec"].clone(),
+            (Part::Status, Definition::Custom) => {
                 let status = new["status"].take();
                 new.clone_from(old);
                 new["status"] = status;
@@ -143,7 +140,7 @@ impl Store {
         for field in SERVER_OWNED {
             new["metadata"][field] = old["metadata"][field].clone();
         }
-        rules::admit(resource, origin, Some(old), &mut new)?;
+        rules::admit(resource, definition, Some(old), &mut new)?;
         if new == *old {
             return Ok(stored);
         }
@@ -158,14 +155,19 @@ impl Store {
             }
             if finalizers(&new).is_empty() && old["metadata"]["deletionGracePeriodSeconds"] == 0 {
                 self.remove(resource, key);
-                return Ok(Stored::new(new));
+                return Ok(Serialized::new(new));
             }
         }
         Ok(self.put(resource, key, new))
     }
 
     /// Answers with the object if it is only marked, and otherwise with a Status.
-    pub fn delete(&mut self, resource: &Resource, key: &ObjectKey, options: &Value) -> Result<Arc<Stored>, Refusal> {
+    pub fn delete(
+        &mut self,
+        resource: &Resource,
+        key: &ObjectKey,
+        options: &Value,
+    ) -> Result<Arc<Serialized>, Refusal> {
         let stored = self.get(resource, key)?;
         let old = &stored.value;
         if *resource == Resource::of::<Namespace>() {
@@ -183,7 +185,7 @@ impl Store {
         if grace == 0 && finalizers(old).is_empty() {
             self.remove(resource, key);
             let details = json!({"name": key.name(), "kind": resource.plural(), "uid": meta(old, "uid")});
-            return Ok(Stored::new(
+            return Ok(Serialized::new(
                 json!({"kind": "Status", "apiVersion": "v1", "status": "Success", "details": details}),
             ));
         }

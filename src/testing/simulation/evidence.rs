@@ -44,12 +44,12 @@ pub struct Evidence {
     journal: String,
     /// The journal has the changes up to this version.
     version: u64,
-    recordings: Vec<Buffer>,
+    recordings: Vec<RecordingFile>,
 }
 
 /// The file of one process's recording.
 #[derive(Clone)]
-struct Buffer {
+struct RecordingFile {
     process: Arc<Process>,
     bytes: Arc<Mutex<Vec<u8>>>,
 }
@@ -72,19 +72,19 @@ impl Evidence {
 
     pub fn record(&mut self, process: &Arc<Process>, client: Client) -> Client {
         let (buffer, mut header) =
-            (Buffer { process: process.clone(), bytes: Arc::default() }, Header::new(Origin::Generated));
+            (RecordingFile { process: process.clone(), bytes: Arc::default() }, Header::new(Origin::Generated));
         header.note = format!("process {process} of the simulation with seed {}", self.seed);
         self.recordings.push(buffer.clone());
         Recorder::new(buffer, header).record(client)
     }
 
     pub fn trace(&self, failure: Option<String>) -> Trace {
-        let text = |it: &Buffer| (it.process.name.clone(), String::from_utf8_lossy(&it.bytes.lock()).into());
+        let text = |it: &RecordingFile| (it.process.name.clone(), String::from_utf8_lossy(&it.bytes.lock()).into());
         Trace { failure, journal: self.journal.clone(), recordings: self.recordings.iter().map(text).collect() }
     }
 }
 
-impl io::Write for Buffer {
+impl io::Write for RecordingFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         // Dropping its tasks would record their syncs as done. A process that is killed writes nothing more.
         if self.process.has_crashed() { Ok(bytes.len()) } else { self.bytes.lock().write(bytes) }

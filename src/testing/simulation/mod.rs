@@ -1,14 +1,16 @@
 //! Deterministic fault simulation: real managers on the in-memory server and paused time, with every choice drawn
 //! from one seed.
 //!
-//! A run (`run.rs`) supervises one or two processes (`process.rs`). Each talks to the cluster over a link (`link.rs`)
+//! A run (`run.rs`) has one or two processes (`process.rs`, `supervisor.rs`). Each talks to the cluster over a link (`link.rs`)
 //! on which things go wrong (`trouble.rs`), while the user's scenario (`scenario.rs`) changes the cluster and judges it.
 
 mod evidence;
+mod freeze;
 mod link;
 mod process;
 mod run;
 mod scenario;
+mod supervisor;
 mod trouble;
 
 use std::{
@@ -24,10 +26,13 @@ use std::{
 use evidence::Evidence;
 pub use evidence::Trace;
 use parking_lot::Mutex;
+use run::Settings;
 pub use scenario::{Scenario, World};
 
-use super::{Replay, Report};
-use crate::manager::Manager;
+use crate::{
+    manager::Manager,
+    replay::{Replay, Report},
+};
 
 /// Runs a [`Scenario`] once for each seed. `docs/testing.md` has an example, and lists the faults.
 ///
@@ -39,15 +44,6 @@ pub struct Simulation<S> {
     settings: Settings,
     evidence_dir: PathBuf,
     scenario: PhantomData<fn() -> S>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Settings {
-    trouble: Duration,
-    settle: Duration,
-    quiet: Duration,
-    elected: bool,
-    restart_at_rest: bool,
 }
 
 impl<S: Scenario> Simulation<S> {
@@ -146,7 +142,7 @@ impl<S: Scenario> Simulation<S> {
 
     fn run_one(&self, seed: u64, evidence: Option<Arc<Mutex<Evidence>>>) -> Option<String> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        runtime.expect("a runtime without I/O needs no resources").block_on(run::run::<S>(
+        runtime.expect("a runtime without I/O needs no resources").block_on(supervisor::run::<S>(
             self.settings,
             seed,
             evidence,

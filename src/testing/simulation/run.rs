@@ -18,16 +18,16 @@ use tokio::{
 };
 
 use super::{
-    Scenario, Settings, World,
+    Scenario, World,
     evidence::Evidence,
-    process::{LEASE, Process, supervise},
+    process::{LEASE, Process},
     trouble::{Mishap, Mix, Upset},
 };
 use crate::{
     ObjectKey, TaskFailure,
     client::{Client, Request, Resource},
-    manager::ELECTION_TASK,
-    support::{signal::Signal, tasks::panic_message},
+    election::ELECTION_TASK,
+    runtime::{signal::Signal, tasks::panic_message},
     testing::Fault,
 };
 
@@ -37,23 +37,33 @@ const MOST_REQUESTS: u32 = 100_000;
 const RESTART_TIME: Duration = Duration::from_secs(25);
 const SECOND: Duration = Duration::from_secs(1);
 
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub trouble: Duration,
+    pub settle: Duration,
+    pub quiet: Duration,
+    pub elected: bool,
+    pub restart_at_rest: bool,
+}
+
 pub struct Run<S> {
     pub world: World,
     pub elected: bool,
+    pub replicas: usize,
     /// Whether the server refuses streaming lists, and cuts plain ones into tiny pages.
     pub is_old_server: bool,
     settings: Settings,
     started: Instant,
     scenario: Mutex<S>,
-    state: Mutex<State>,
+    state: Mutex<RunState>,
     /// The first check that failed.
-    verdict: Signal<Option<String>>,
+    pub verdict: Signal<Option<String>>,
     evidence: Option<Arc<Mutex<Evidence>>>,
 }
 
-struct State {
+struct RunState {
     mix: Mix,
-    phase: Phase,
+    weather: Weather,
     processes: BTreeMap<char, Arc<Process>>,
     /// When the last trouble that has begun will be over.
     troubled_until: Instant,
@@ -63,7 +73,7 @@ struct State {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Phase {
+enum Weather {
     Trouble,
     /// No new trouble begins, but some is still under way.
     Easing,
@@ -77,51 +87,56 @@ pub fn world(seed: u64) -> (World, Rng) {
     (World::new(random.fork()), random)
 }
 
-/// Needs a runtime of its own, with paused time.
-pub async fn run<S: Scenario>(settings: Settings, seed: u64, evidence: Option<Arc<Mutex<Evidence>>>) -> Option<String> {
-    let ((world, mut random), started) = (world(seed), Instant::now());
-    let replicas = if settings.elected { usize::from(random.u8(..3)) } else { 0 };
-    let is_old_server = random.bool();
-    let state = State {
-        mix: Mix::new(random),
-        phase: Phase::Trouble,
-        processes: BTreeMap::new(),
-        troubled_until: started,
-        gap_until: started,
-        requests: 0,
-        last_write: None,
-    };
-    let scenario = match catch_unwind(AssertUnwindSafe(|| S::new(&world))) {
-        Ok(scenario) => Mutex::new(scenario),
-        Err(panic) => return Some(format!("setting up: {}", panic_message(&*panic))),
-    };
-    let (state, verdict, elected) = (Mutex::new(state), Signal::default(), replicas > 0);
-    let run = Arc::new(Run { world, elected, is_old_server, settings, started, scenario, state, verdict, evidence });
-
-    let supervisors =
-        ['a', 'b'].into_iter().take(replicas.max(1)).map(|name| tokio::spawn(supervise(run.clone(), name)));
-    let supervisors: Vec<_> = supervisors.collect();
-    tokio::select! {
-        biased;
-        () = run.verdict.wait_until(Option::is_some) => {}
-        () = async {
-            run.trouble().await;
-            run.calm().await;
-            if settings.restart_at_rest {
-                run.restart().await;
-            }
-        } => {}
-    }
-    run.end();
-    for supervisor in supervisors {
-        if let Err(error) = supervisor.await {
-            run.fail(format_args!("the manager itself failed: {error}"));
-        }
-    }
-    run.verdict.get()
-}
-
 impl<S: Scenario> Run<S> {
+    pub fn new(settings: Settings, seed: u64, evidence: Option<Arc<Mutex<Evidence>>>) -> Result<Self, String> {
+        let ((world, mut random), started) = (world(seed), Instant::now());
+        let replicas = if settings.elected { usize::from(random.u8(..3)) } else { 0 };
+        let is_old_server = random.bool();
+        let state = RunState {
+            mix: Mix::new(random),
+            weather: Weather::Trouble,
+            processes: BTreeMap::new(),
+            troubled_until: started,
+            gap_until: started,
+            requests: 0,
+            last_write: None,
+        };
+        let scenario = match catch_unwind(AssertUnwindSafe(|| S::new(&world))) {
+            Ok(scenario) => Mutex::new(scenario),
+            Err(panic) => return Err(format!("setting up: {}", panic_message(&*panic))),
+        };
+        let (state, verdict, elected) = (Mutex::new(state), Signal::default(), replicas > 0);
+        Ok(Self {
+            world,
+            elected,
+            replicas: replicas.max(1),
+            is_old_server,
+            settings,
+            started,
+            scenario,
+            state,
+            verdict,
+            evidence,
+        })
+    }
+
+    /// Goes through the trouble and the calm, or up to the first check that fails. Then tells the processes to end.
+    pub async fn play(&self) {
+        let all_of_it = async {
+            self.trouble().await;
+            self.calm().await;
+            if self.settings.restart_at_rest {
+                self.restart().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.verdict.wait_until(Option::is_some) => {}
+            () = all_of_it => {}
+        }
+        self.end();
+    }
+
     async fn trouble(&self) {
         let ends = Instant::now() + self.settings.trouble;
         while Instant::now() < ends {
@@ -135,7 +150,7 @@ impl<S: Scenario> Run<S> {
             upset.into_iter().for_each(|upset| self.upset(upset));
             self.churn();
         }
-        self.state.lock().phase = Phase::Easing;
+        self.state.lock().weather = Weather::Easing;
         // Read again after each wait: a request that is still on the wire may yet meet its mishap.
         loop {
             let until = self.state.lock().troubled_until;
@@ -147,7 +162,7 @@ impl<S: Scenario> Run<S> {
     }
 
     async fn calm(&self) {
-        self.state.lock().phase = Phase::Calm;
+        self.state.lock().weather = Weather::Calm;
         self.note("the faults have stopped");
         self.ask("calming", |scenario| {
             scenario.calm(&self.world);
@@ -200,13 +215,13 @@ impl<S: Scenario> Run<S> {
 
     fn end(&self) {
         let mut state = self.state.lock();
-        state.phase = Phase::Over;
+        state.weather = Weather::Over;
         state.processes.values().for_each(|process| process.terminate());
     }
 
     fn upset(&self, upset: Upset) {
         let process = {
-            let State { mix, processes, .. } = &mut *self.state.lock();
+            let RunState { mix, processes, .. } = &mut *self.state.lock();
             processes.values().nth(usize::from(mix.random.u8(..)) % processes.len().max(1)).cloned()
         };
         let (Some(process), now) = (process, Instant::now()) else { return };
@@ -233,7 +248,7 @@ impl<S: Scenario> Run<S> {
     }
 
     pub fn churn(&self) {
-        if self.state.lock().phase != Phase::Trouble {
+        if self.state.lock().weather != Weather::Trouble {
             return;
         }
         self.ask("churning", |scenario| {
@@ -247,7 +262,7 @@ impl<S: Scenario> Run<S> {
     }
 
     pub fn is_calm(&self) -> bool {
-        self.state.lock().phase == Phase::Calm
+        self.state.lock().weather == Weather::Calm
     }
 
     pub fn freeze(&self, process: &Process, time: Duration) {
@@ -262,7 +277,7 @@ impl<S: Scenario> Run<S> {
 
     pub fn lag(&self, most: Duration) -> Duration {
         let mut state = self.state.lock();
-        if state.phase == Phase::Trouble { most.mul_f64(state.mix.random.f64()) } else { Duration::ZERO }
+        if state.weather == Weather::Trouble { most.mul_f64(state.mix.random.f64()) } else { Duration::ZERO }
     }
 
     /// What will happen to a request, and how long it and its reply are on the wire.
@@ -273,13 +288,13 @@ impl<S: Scenario> Run<S> {
             self.fail(format_args!("a hot loop: {MOST_REQUESTS} requests, the last being {request:?}"));
         }
         let unreachable = now < *process.cut_off_until.lock() || (request.is_watch() && now < state.gap_until);
-        let mishap = match state.phase {
+        let mishap = match state.weather {
             _ if unreachable && request.backend.is_none() => Some(Mishap::Fault(Fault::RefuseConnection)),
-            Phase::Trouble => state.mix.mishap(request),
+            Weather::Trouble => state.mix.mishap(request),
             _ => None,
         };
-        let wire = match state.phase {
-            Phase::Trouble => [state.mix.latency(), state.mix.latency()],
+        let wire = match state.weather {
+            Weather::Trouble => [state.mix.latency(), state.mix.latency()],
             // Renewals are most of a calm run, so they are spared the timer.
             _ if request.unrecorded => [Duration::ZERO; 2],
             // Even a loop of requests must let the clock move.
@@ -314,7 +329,7 @@ impl<S: Scenario> Run<S> {
     /// The seed for the process's jitter, unless the run is over.
     pub fn started(&self, replica: char, process: &Arc<Process>) -> Option<u64> {
         let mut state = self.state.lock();
-        if state.phase == Phase::Over {
+        if state.weather == Weather::Over {
             return None;
         }
         self.note(format_args!("{process} starts"));
@@ -335,7 +350,7 @@ impl<S: Scenario> Run<S> {
         let mut state = self.state.lock();
         let pause = state.mix.time(3000);
         state.troubled_until = state.troubled_until.max(Instant::now() + pause);
-        (state.phase != Phase::Over).then_some(pause)
+        (state.weather != Weather::Over).then_some(pause)
     }
 
     pub fn record(&self, process: &Arc<Process>, client: Client) -> Client {
@@ -357,7 +372,7 @@ impl<S: Scenario> Run<S> {
         outcome.inspect_err(|why| self.fail(format_args!("{what}: {why}"))).ok()
     }
 
-    fn fail(&self, why: impl fmt::Display) {
+    pub fn fail(&self, why: impl fmt::Display) {
         if self.verdict.read(Option::is_none) {
             self.note(format_args!("FAILED: {why}"));
             self.verdict.set(Some(format!("after {:.3} s, {why}", self.started.elapsed().as_secs_f64())));

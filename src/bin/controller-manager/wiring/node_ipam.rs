@@ -17,7 +17,7 @@ use url::{Host, Url};
 use super::{Chosen, ControllerFlags, Wiring};
 use crate::{
     Exit,
-    flag_syntax::{Switch, name, ranges},
+    flag_syntax::{BoolFlag, name, ranges},
 };
 
 const SCOPE: &str = "https://www.googleapis.com/auth/compute";

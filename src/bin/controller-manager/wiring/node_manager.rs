@@ -2,7 +2,7 @@ use clap::Args;
 use kubeloop::controllers::node_manager::{self, Config};
 
 use super::{Chosen, ControllerFlags, Wiring};
-use crate::{Exit, flag_syntax::Switch};
+use crate::{Exit, flag_syntax::BoolFlag};
 
 #[derive(Debug, Args)]
 #[group(id = "node-manager")]

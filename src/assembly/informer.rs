@@ -1,0 +1,47 @@
+//! Gives an informer its store, its intake and its observer.
+
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::RwLock;
+
+use super::InformerOptions;
+use crate::{
+    Object,
+    client::Api,
+    informer::{IndexedMap, Intake, KeepDecoded, ListWatch, Lister, ReflectorConfig, SharedInformer},
+    instruments::{InformerHealth, KeepPacked, OwnWrites},
+};
+
+impl<K: Object> SharedInformer<K> {
+    /// An informer for the objects that `api` covers. It does nothing until it is [run](Self::run).
+    #[expect(clippy::needless_pass_by_value, reason = "the signature is public")]
+    pub fn new(api: Api<K>, options: InformerOptions) -> Self {
+        let client = api.client().clone();
+        let env = client.env();
+
+        let store = Arc::new(RwLock::new(OwnWrites::over(IndexedMap::new())));
+        let cache = Lister { store: store.clone() };
+        let intake: Box<dyn Intake<K>> = if options.packed && K::PROTOBUF.is_none() {
+            Box::new(KeepPacked::new(cache.clone()))
+        } else {
+            Box::new(KeepDecoded)
+        };
+        let name = api.collection().to_string();
+        let health = Arc::new(InformerHealth::new(name, env.metrics().clone(), env.tracer.clone()));
+        let list_watch = ListWatch { api, intake, transform: OnceLock::new(), cache, observer: health.clone() };
+        let reflector_config = ReflectorConfig {
+            use_watch_list: options.streaming,
+            page_size: options.page_size,
+            min_watch_timeout: options.min_watch_timeout,
+            clock: env.clock.clone(),
+            random: env.random.clone(),
+        };
+        let informer = Self::from_parts(list_watch, reflector_config, options.resync);
+
+        health.attach(&informer);
+        env.probes.add(&health);
+        store.write().informer = Arc::downgrade(&informer.0);
+        client.listen_for_writes(&store);
+        informer
+    }
+}

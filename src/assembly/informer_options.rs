@@ -1,0 +1,58 @@
+//! How an informer behaves. What it covers is set on its [`Api`](crate::client::Api).
+
+use std::time::Duration;
+
+/// The least time for which a watch is asked to stay open.
+const MIN_WATCH_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// Options of a [`SharedInformer`](crate::informer::SharedInformer). The defaults are client-go's.
+#[derive(Clone, Debug)]
+pub struct InformerOptions {
+    pub(super) resync: Duration,
+    pub(super) streaming: bool,
+    pub(super) page_size: Option<u32>,
+    pub(super) min_watch_timeout: Duration,
+    pub(super) packed: bool,
+}
+
+impl Default for InformerOptions {
+    fn default() -> Self {
+        Self {
+            resync: Duration::ZERO,
+            streaming: true,
+            page_size: None,
+            min_watch_timeout: MIN_WATCH_TIMEOUT,
+            packed: false,
+        }
+    }
+}
+
+impl InformerOptions {
+    /// How often handlers are reminded of every cached object, unless they choose a period of their own.
+    /// A resync reads only the cache. Zero, the default, turns it off for all handlers.
+    pub fn resync(self, period: Duration) -> Self {
+        Self { resync: period, ..self }
+    }
+
+    /// Whether to try a streaming list before a plain one. On by default; it spares the server's memory.
+    pub fn streaming(self, streaming: bool) -> Self {
+        Self { streaming, ..self }
+    }
+
+    /// Always lists in pages of this size, or unpaged if it is 0. By default, pages hold 500 objects, and a list that
+    /// the server can answer from its cache is not paged.
+    pub fn page_size(self, size: u32) -> Self {
+        Self { page_size: Some(size), ..self }
+    }
+
+    /// Each watch lasts between this and twice this. Less than the default of five minutes is ignored.
+    pub fn min_watch_timeout(self, timeout: Duration) -> Self {
+        Self { min_watch_timeout: timeout.max(MIN_WATCH_TIMEOUT), ..self }
+    }
+
+    /// Keeps objects compressed, and decodes one each time it is read. For whole objects that are many and are
+    /// seldom read. A projection in protobuf is small already, and is never packed.
+    pub fn packed(self, packed: bool) -> Self {
+        Self { packed, ..self }
+    }
+}

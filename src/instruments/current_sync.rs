@@ -1,0 +1,36 @@
+//! Ties the requests that a task makes to the sync that it is running.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::client::{Resource, WriteListener, Written};
+
+tokio::task_local! {
+    /// Set while a worker is inside `sync`.
+    pub static CURRENT_SYNC: Arc<CurrentSync>;
+}
+
+#[derive(Debug, Default)]
+pub struct CurrentSync {
+    /// The queue and the key. Left empty unless the process is traced.
+    pub name: (String, String),
+    /// The resourceVersions that its writes produced.
+    pub written: Mutex<Vec<u64>>,
+}
+
+/// The queue and key of the sync that this task is running, if any.
+pub fn current_sync() -> Option<(String, String)> {
+    CURRENT_SYNC.try_with(|sync| sync.name.clone()).ok()
+}
+
+/// Fills in [`CurrentSync::written`].
+pub struct NoteWrites;
+
+impl WriteListener for NoteWrites {
+    fn written(&self, _: &Resource, write: &Written) {
+        if let Written::Object { version, .. } = write {
+            _ = CURRENT_SYNC.try_with(|sync| sync.written.lock().push(*version));
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The observer of a controller's workers: the log lines and metrics of each sync, and the keys that were dropped.
+
+use std::{fmt, num::NonZeroUsize, time::Duration};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::{
+    client,
+    control_loop::{SyncError, WorkerObserver},
+    runtime::{
+        lazy_lru,
+        repeats::{Repeats, log_limited},
+    },
+    telemetry::{
+        metrics::{Counter, Metrics},
+        probe::Probe,
+        trace::{Stage, Tracer},
+    },
+    workqueue::Key,
+};
+
+const DROPPED_KEPT: NonZeroUsize = NonZeroUsize::new(100).unwrap();
+
+pub struct Diagnosis<K> {
+    name: String,
+    tracer: Tracer,
+    successes: Counter,
+    errors: Counter,
+    drops: Counter,
+    /// The latest dropped keys that have not succeeded since, each with its last error.
+    dropped: Mutex<LruCache<K, String>>,
+    warnings: Repeats,
+    give_ups: Repeats,
+}
+
+impl<K: Key> Diagnosis<K> {
+    pub fn new(name: &str, metrics: &Metrics, tracer: Tracer) -> Self {
+        let syncs =
+            |result| metrics.counter("kubeloop_syncs_total", "Syncs, by result", &[("name", name), ("result", result)]);
+        let help = "Keys given up until their next event";
+        Self {
+            name: name.to_owned(),
+            tracer,
+            successes: syncs("success"),
+            errors: syncs("error"),
+            drops: metrics.counter("kubeloop_dropped_keys_total", help, &[("name", name)]),
+            dropped: Mutex::new(lazy_lru(DROPPED_KEPT)),
+            warnings: Repeats::per_minute(10),
+            give_ups: Repeats::per_minute(10),
+        }
+    }
+}
+
+impl<K: Key + fmt::Display> WorkerObserver<K> for Diagnosis<K> {
+    fn succeeded(&self, key: &K) {
+        self.successes.inc();
+        self.dropped.lock().pop(key);
+    }
+
+    fn retrying(&self, key: &K, error: &SyncError, retry: u32, delay: Duration) {
+        self.errors.inc();
+        self.tracer.step(Stage::Backoff, &self.name, key, format_args!("retry {retry} in {delay:?}: {error}"));
+        if error.cause().downcast_ref().is_some_and(client::Error::is_conflict) {
+            tracing::debug!(%error, retry, ?delay, "the cache was behind; will retry");
+        } else {
+            log_limited!(self.warnings, warn, %error, retry, ?delay, "sync failed; will retry");
+        }
+    }
+
+    fn dropped(&self, key: &K, error: &SyncError) {
+        self.errors.inc();
+        self.drops.inc();
+        self.dropped.lock().put(key.clone(), error.to_string());
+        self.tracer.step(Stage::Drop, &self.name, key, error);
+        log_limited!(self.give_ups, error, %error, "sync failed; giving up until the next event or resync");
+    }
+
+    fn fatal(&self, key: &K, error: &SyncError) {
+        self.errors.inc();
+        self.tracer.step(Stage::Drop, &self.name, key, format_args!("fatal: {error}"));
+    }
+}
+
+impl<K: Key + fmt::Display> Probe for Diagnosis<K> {
+    fn debug(&self) -> Option<(&'static str, Value)> {
+        let dropped = self.dropped.lock();
+        let keys: Vec<_> = dropped.iter().map(|(key, error)| json!({"key": key.to_string(), "error": error})).collect();
+        Some(("dropped", json!({"name": self.name, "keys": keys})))
+    }
+}

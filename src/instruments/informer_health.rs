@@ -1,0 +1,199 @@
+//! The observer of an informer: whether it is keeping up, for `/readyz`, `/metrics`, the log and the trace.
+//!
+//! A reflector never gives up, so one that is forbidden to list looks, from outside, just like a quiet cluster.
+
+use std::{
+    fmt,
+    sync::{Arc, OnceLock, Weak},
+};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::cause::verb;
+use crate::{
+    Object, ObjectKey,
+    client::{Error, Undecodable, wire::EventType},
+    informer::{Delta, Event, InformerObserver, InformerState, Phase, SharedInformer, StoredEvent},
+    runtime::repeats::{Repeats, log_limited},
+    telemetry::{
+        metrics::{Metrics, float},
+        probe::{Check, Probe},
+        trace::{Stage, Tracer},
+    },
+};
+
+pub struct InformerHealth<K> {
+    name: String,
+    /// Weak, because the informer owns its observer.
+    informer: OnceLock<Weak<InformerState<K>>>,
+    /// Why the last list or watch failed, until a watch is open again.
+    problem: Mutex<Option<String>>,
+    metrics: Metrics,
+    tracer: Tracer,
+    problems: Repeats,
+    bad_objects: Repeats,
+}
+
+/// What a running informer looks like at one moment.
+struct Vitals {
+    synced: bool,
+    problem: Option<String>,
+    objects: usize,
+    backlog: usize,
+}
+
+impl<K: Object> InformerHealth<K> {
+    pub fn new(name: String, metrics: Metrics, tracer: Tracer) -> Self {
+        Self {
+            name,
+            informer: OnceLock::new(),
+            problem: Mutex::default(),
+            metrics,
+            tracer,
+            problems: Repeats::per_minute(2),
+            bad_objects: Repeats::per_minute(20),
+        }
+    }
+
+    pub fn attach(&self, informer: &SharedInformer<K>) {
+        _ = self.informer.set(Arc::downgrade(&informer.0));
+    }
+
+    fn informer(&self) -> Option<Arc<InformerState<K>>> {
+        self.informer.get()?.upgrade()
+    }
+
+    fn vitals(&self) -> Option<Vitals> {
+        let informer = self.informer().filter(|informer| informer.phase() == Phase::Running)?;
+        let objects = informer.cache.store.read().contents().objects.len();
+        let problem = self.problem.lock().clone();
+        Some(Vitals { synced: informer.lifecycle.get().synced, problem, objects, backlog: informer.backlog() })
+    }
+
+    fn count(&self, series: &'static str, help: &str) {
+        self.metrics.counter(series, help, &[("informer", &self.name)]).inc();
+    }
+
+    fn trace(&self, stage: Stage, key: impl fmt::Display, detail: impl fmt::Display) {
+        self.tracer.step(stage, &self.name, key, detail);
+    }
+}
+
+impl<K: Object> InformerObserver<K> for InformerHealth<K> {
+    fn listed(&self, method: &str, objects: usize, resource_version: &str) {
+        let labels = [("informer", &*self.name), ("method", method)];
+        self.metrics.counter("kubeloop_informer_snapshots_total", "Complete lists, plain or streamed", &labels).inc();
+        self.trace(Stage::Frame, "", format_args!("{method} of {objects} at version {resource_version}"));
+    }
+
+    fn watching(&self) {
+        if self.problem.lock().take().is_some() {
+            tracing::debug!(informer = self.name, "watching again");
+        }
+    }
+
+    fn received(&self, delta: &Delta<K>) {
+        match delta {
+            Delta::Changed(change) => {
+                let (kind, version) = (change.kind, &change.resource_version);
+                self.trace(Stage::Frame, &change.key, format_args!("{kind} at version {version}"));
+            }
+            Delta::Bookmark { resource_version, .. } => {
+                self.trace(Stage::Frame, "", format_args!("BOOKMARK at version {resource_version}"));
+            }
+            Delta::Replace(_) | Delta::Resync(_) => {}
+        }
+    }
+
+    fn failed(&self, error: &Error) {
+        let cause = match error {
+            _ if error.is_forbidden() => "forbidden",
+            _ if error.is_unauthorized() => "unauthorized",
+            _ if error.is_not_found() => "not served",
+            _ if error.is_too_many_requests() => "throttled",
+            Error::Transport { .. } => "unreachable",
+            Error::Decode { .. } => "bad reply",
+            _ => "server error",
+        };
+        let hint = if error.is_not_found() { "; is its CustomResourceDefinition installed?" } else { "" };
+        self.stalled(&format!("{cause}: {error}{hint}"));
+    }
+
+    fn stalled(&self, problem: &str) {
+        self.count("kubeloop_informer_errors_total", "Failed lists and watches");
+        log_limited!(self.problems, warn, informer = self.name, problem, "cannot list or watch; will keep trying");
+        *self.problem.lock() = Some(problem.to_owned());
+    }
+
+    fn undecodable(&self, error: &Undecodable) {
+        self.count("kubeloop_informer_undecodable_objects_total", "Objects skipped as undecodable");
+        log_limited!(self.bad_objects, warn, informer = self.name, %error, "skipped an object");
+    }
+
+    fn popped(&self, delta: &Delta<K>) {
+        match delta {
+            Delta::Changed(change) if change.kind == EventType::Deleted => {
+                self.trace(Stage::Fifo, &change.key, "delete");
+            }
+            Delta::Changed(change) if change.object.is_some() => self.trace(Stage::Fifo, &change.key, "upsert"),
+            Delta::Replace(_) => self.trace(Stage::Fifo, "", "replace"),
+            _ => {}
+        }
+    }
+
+    fn stored(&self, event: &StoredEvent<K>) {
+        let (stage, object) = match event {
+            Event::Added { object, .. } | Event::Updated { new: object, .. } => (Stage::Stored, object),
+            Event::Deleted(deleted) => (Stage::Removed, deleted.object()),
+        };
+        if self.tracer.wants(stage) {
+            let identity = object.identity();
+            self.trace(stage, ObjectKey::new(identity.namespace, identity.name), identity.resource_version);
+        }
+    }
+
+    fn resyncing(&self) {
+        self.trace(Stage::Fifo, "", "resync");
+    }
+
+    fn handling(&self, event: &Event<K>) {
+        if self.tracer.wants(Stage::Handler) {
+            self.trace(Stage::Handler, event.key(), verb(event));
+        }
+    }
+}
+
+impl<K: Object> Probe for InformerHealth<K> {
+    fn readiness(&self) -> Option<Check> {
+        let vitals = self.vitals()?;
+        let verdict = match vitals.problem {
+            Some(problem) => Err(problem),
+            None if vitals.synced => Ok(()),
+            None => Err("not synced yet".into()),
+        };
+        Some(Check { name: format!("informer {}", self.name), verdict })
+    }
+
+    fn take_readings(&self, metrics: &Metrics) {
+        let Some(Vitals { synced, problem, objects, backlog }) = self.vitals() else { return };
+        // Two informers of different Rust types can cover one collection. Their readings add up.
+        let read = |series, help, count| metrics.add_reading(series, help, &[("informer", &self.name)], float(count));
+        read("kubeloop_informer_synced", "Informers whose first snapshot is in the cache", synced.into());
+        read("kubeloop_informer_failing", "Informers that cannot list or watch", problem.is_some().into());
+        read("kubeloop_informer_objects", "Cached objects", objects);
+        read("kubeloop_informer_handler_backlog", "Events that wait for a handler", backlog);
+    }
+
+    fn is_busy(&self) -> bool {
+        self.informer().is_some_and(|informer| informer.backlog() > 0)
+    }
+
+    fn debug(&self) -> Option<(&'static str, Value)> {
+        let Vitals { synced, problem, objects, backlog } = self.vitals()?;
+        let state = json!({
+            "name": self.name, "synced": synced, "problem": problem, "objects": objects, "handlerBacklog": backlog,
+        });
+        Some(("informers", state))
+    }
+}

@@ -1,0 +1,229 @@
+//! Reading your own writes. Does the job of `tools/cache/mutation_cache.go`.
+//!
+//! A write returns before the watch echoes it. A sync that ran in between would see the old object and write again.
+//! So the reply to each write is laid over the store until the store catches up.
+//!
+//! One comparison decides everything. The watch delivers a resource's changes in version order, so if the store's
+//! version has reached that of a write, the store holds that write *or something later*, perhaps a deletion. Such a
+//! reply is ignored, which is why a late one can neither roll the cache back nor revive an object.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Weak,
+};
+
+use crate::{
+    Object, ObjectKey,
+    informer::{IndexFn, IndexedMap, InformerError, InformerState, Objects, Store, Stored},
+};
+
+/// How many deletions of objects that the cache never held are remembered. It need only exceed the writes in flight.
+const UNSEEN_KEPT: usize = 256;
+
+/// A store that shows readers this process's own writes, laid over what the watch has delivered.
+pub struct OwnWrites<K> {
+    /// The informer whose store this is. It decides which writes belong here, and decodes them.
+    pub informer: Weak<InformerState<K>>,
+    watched: IndexedMap<K>,
+    /// The versions of our writes that `watched` has not reached.
+    versions: BTreeMap<ObjectKey, u64>,
+    /// The same, in the order in which `watched` will catch up with them.
+    by_version: BTreeSet<(u64, ObjectKey)>,
+    /// The objects of those writes. One is missing if the write took it out of the informer's selection.
+    written: IndexedMap<K>,
+    /// The UIDs of objects that we deleted and that `watched` or `written` still holds.
+    deleted: BTreeMap<ObjectKey, String>,
+    /// The UIDs of objects that we deleted before we saw them. The reply that created one may still be on its way.
+    deleted_unseen: VecDeque<String>,
+}
+
+impl<K: Object> OwnWrites<K> {
+    pub fn over(watched: IndexedMap<K>) -> Self {
+        Self {
+            informer: Weak::new(),
+            watched,
+            versions: BTreeMap::new(),
+            by_version: BTreeSet::new(),
+            written: IndexedMap::new(),
+            deleted: BTreeMap::new(),
+            deleted_unseen: VecDeque::new(),
+        }
+    }
+
+    /// Whether a write at `version` is news.
+    pub fn is_behind(&self, key: &ObjectKey, version: u64) -> bool {
+        self.reached().is_some_and(|reached| reached < version)
+            && self.versions.get(key).is_none_or(|&written| written < version)
+    }
+
+    /// `object` is `None` if the write took it out of the informer's selection.
+    pub fn note_write(&mut self, key: &ObjectKey, version: u64, object: Option<Stored<K>>) {
+        if !self.is_behind(key, version) {
+            return;
+        }
+        self.forget_write(key);
+        self.versions.insert(key.clone(), version);
+        self.by_version.insert((version, key.clone()));
+        if let Some(object) = object
+            && !self.deleted_unseen.iter().any(|uid| uid == object.identity().uid)
+        {
+            self.written.insert(key, &object);
+        }
+    }
+
+    pub fn note_deletion(&mut self, key: &ObjectKey, uid: &str) {
+        if self.get(key).is_some_and(|object| object.identity().uid == uid) {
+            self.deleted.insert(key.clone(), uid.to_owned());
+        } else if !uid.is_empty() {
+            self.deleted_unseen.truncate(UNSEEN_KEPT - 1);
+            self.deleted_unseen.push_front(uid.to_owned());
+        }
+    }
+
+    /// The version that the watch has reached, if it is a number.
+    fn reached(&self) -> Option<u64> {
+        self.watched.resource_version.parse().ok()
+    }
+
+    /// Makes a change to `watched`, and then drops the writes that it has caught up with.
+    fn advance<R>(&mut self, change: impl FnOnce(&mut IndexedMap<K>) -> R) -> R {
+        let before = self.reached();
+        let result = change(&mut self.watched);
+        let Some(reached) = self.reached().filter(|&now| Some(now) >= before) else {
+            // A version that went backwards means a cluster restored from a backup, in which our writes never happened.
+            self.forget_everything();
+            return result;
+        };
+        while let Some((version, key)) = self.by_version.first().cloned()
+            && version <= reached
+        {
+            self.forget_write(&key);
+            self.forget_deletion_if_seen(&key);
+        }
+        result
+    }
+
+    fn forget_write(&mut self, key: &ObjectKey) {
+        if let Some(version) = self.versions.remove(key) {
+            self.by_version.remove(&(version, key.clone()));
+            self.written.remove(key);
+        }
+    }
+
+    /// A deletion needs no more hiding once neither map holds the deleted object.
+    fn forget_deletion_if_seen(&mut self, key: &ObjectKey) {
+        let Some(uid) = self.deleted.get(key) else { return };
+        let mut copies = [self.written.get(key), self.watched.get(key)].into_iter().flatten();
+        if !copies.any(|object| object.identity().uid == uid) {
+            self.deleted.remove(key);
+        }
+    }
+
+    fn forget_everything(&mut self) {
+        self.versions.clear();
+        self.by_version.clear();
+        self.written.replace(Objects::new(), "");
+        self.deleted.clear();
+        self.deleted_unseen.clear();
+    }
+
+    /// Whether readers see what the watch delivered under `key`.
+    fn shows_watched(&self, key: &ObjectKey) -> bool {
+        !self.versions.contains_key(key) && !self.is_deleted(&self.watched, key)
+    }
+
+    fn is_deleted(&self, map: &IndexedMap<K>, key: &ObjectKey) -> bool {
+        self.deleted.get(key).is_some_and(|uid| map.get(key).is_some_and(|object| object.identity().uid == uid))
+    }
+
+    /// Asks both maps for keys, and keeps those whose objects readers see.
+    fn visible_keys(&self, keys_in: impl Fn(&IndexedMap<K>) -> BTreeSet<ObjectKey>) -> BTreeSet<ObjectKey> {
+        let mut keys = keys_in(&self.watched);
+        keys.retain(|key| self.shows_watched(key));
+        keys.extend(keys_in(&self.written).into_iter().filter(|key| !self.is_deleted(&self.written, key)));
+        keys
+    }
+}
+
+impl<K: Object> Store<K> for OwnWrites<K> {
+    fn insert(&mut self, key: &ObjectKey, object: &Stored<K>) -> Option<Stored<K>> {
+        let old = self.advance(|watched| watched.insert(key, object));
+        self.forget_deletion_if_seen(key);
+        old
+    }
+
+    fn remove(&mut self, key: &ObjectKey) -> Option<Stored<K>> {
+        let old = self.watched.remove(key);
+        self.forget_deletion_if_seen(key);
+        old
+    }
+
+    fn replace(&mut self, objects: Objects<K>, resource_version: &str) -> Objects<K> {
+        let old = self.advance(|watched| watched.replace(objects, resource_version));
+        let deleted: Vec<ObjectKey> = self.deleted.keys().cloned().collect();
+        for key in &deleted {
+            self.forget_deletion_if_seen(key);
+        }
+        old
+    }
+
+    fn set_resource_version(&mut self, resource_version: &str) {
+        self.advance(|watched| watched.set_resource_version(resource_version));
+    }
+
+    fn add_index(&mut self, name: &str, function: IndexFn<K>) -> Result<usize, InformerError> {
+        self.watched.add_index(name, function.clone())?;
+        self.written.add_index(name, function)
+    }
+
+    fn contents(&self) -> &IndexedMap<K> {
+        &self.watched
+    }
+
+    fn get(&self, key: &ObjectKey) -> Option<&Stored<K>> {
+        let map = if self.versions.contains_key(key) { &self.written } else { &self.watched };
+        if self.is_deleted(map, key) { None } else { map.get(key) }
+    }
+
+    fn keys(&self, namespace: &str) -> BTreeSet<ObjectKey> {
+        self.visible_keys(|map| map.keys(namespace))
+    }
+
+    fn index_keys(&self, position: usize, value: &str) -> BTreeSet<ObjectKey> {
+        self.visible_keys(|map| map.index_keys(position, value))
+    }
+
+    fn index_entries(&self, position: usize) -> Vec<(&str, &ObjectKey)> {
+        let mut entries = self.watched.index_entries(position);
+        entries.retain(|(_, key)| self.shows_watched(key));
+        let written = self.written.index_entries(position).into_iter();
+        entries.extend(written.filter(|(_, key)| !self.is_deleted(&self.written, key)));
+        entries
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::client::tests::script::{Widget, widget};
+
+    #[test]
+    fn nothing_is_kept_of_writes_and_deletions_that_the_watch_has_passed() {
+        let object = |name, version| -> Stored<Widget> {
+            Arc::new(serde_json::from_value::<Widget>(widget(name, version)).unwrap())
+        };
+        let (mut store, [a, b]) = (OwnWrites::over(IndexedMap::new()), ["a", "b"].map(ObjectKey::named));
+        store.insert(&a, &object("a", 1));
+        store.note_write(&b, 2, Some(object("b", 2)));
+        store.note_deletion(&a, "uid-a");
+        let kept = |store: &OwnWrites<Widget>| {
+            [store.versions.len(), store.by_version.len(), store.written.objects.len(), store.deleted.len()]
+        };
+        assert_eq!(kept(&store), [1; 4]);
+        store.insert(&b, &object("b", 2));
+        store.remove(&a);
+        assert_eq!(kept(&store), [0; 4]);
+    }
+}

@@ -1,0 +1,270 @@
+//! What a controller sets itself up with, and the order in which it may start.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+
+use super::{leadership::Mandate, workers::RunWorkers};
+use crate::{
+    Env, Object,
+    assembly::{AnyInformer, InformerFactory, InformerOptions, QueueBuilder},
+    client::{Api, BuiltIn, Client},
+    control_loop::{Controller, SyncError, Worker},
+    election::Role,
+    events::{EventRecorder, EventSink},
+    informer::{Event, InformerError, Registration, SharedInformer},
+    instruments::{Cause, Diagnosis, HotLoopCheck, Trigger, current_sync},
+    runtime::tasks::Tasks,
+    telemetry::{
+        probe::{Check, Probe},
+        trace::Stage,
+    },
+    workqueue::{Key, RateLimiter, RateLimitingQueue, WorkQueue},
+};
+
+const STARTING: &str = "starting";
+
+/// What a manager provides to a controller.
+#[derive(Clone)]
+pub(super) struct Provisions {
+    pub mandate: Mandate,
+    pub factory: Arc<InformerFactory>,
+    pub informer_options: InformerOptions,
+    pub tasks: Tasks,
+    pub events: EventSink,
+    pub run_workers: Arc<dyn RunWorkers>,
+    pub fresh_first: bool,
+    /// Overrides every controller's resync period.
+    pub resync: Option<Duration>,
+}
+
+/// A controller's access to the cluster, the shared informers and the manager. Cheap to clone.
+///
+/// Ask it for informers and a queue, connect them with [`enqueue`](Self::enqueue), then [`run`](Self::run).
+/// Nothing needs to watch for shutdown: the manager drops the set-up future, and lets running syncs finish.
+#[derive(Clone)]
+pub struct Context {
+    provided: Provisions,
+    resync: Duration,
+    health: Arc<ControllerHealth>,
+    needs: Arc<Mutex<Needs>>,
+}
+
+/// What must be synced before the workers start.
+#[derive(Clone, Default)]
+struct Needs {
+    informers: Vec<Arc<dyn AnyInformer>>,
+    handlers: Vec<Registration>,
+}
+
+/// The controller's own line in `/readyz`.
+struct ControllerHealth {
+    name: String,
+    verdict: Mutex<Result<(), String>>,
+}
+
+impl Context {
+    /// The resync period of a controller that does not choose one.
+    pub const DEFAULT_RESYNC: Duration = Duration::from_secs(300);
+
+    pub(super) fn new(name: &str, provided: Provisions) -> Self {
+        let health = Arc::new(ControllerHealth { name: name.to_owned(), verdict: Mutex::new(Err(STARTING.into())) });
+        provided.mandate.client.env().probes.add(&health);
+        Self { provided, resync: Self::DEFAULT_RESYNC, health, needs: Arc::default() }
+    }
+
+    /// Sets how often later calls of [`enqueue`](Self::enqueue) queue every object again. That is what brings a
+    /// dropped key back, so choose zero, for never, only if something else does.
+    pub fn with_resync(self, period: Duration) -> Self {
+        Self { resync: period, ..self }
+    }
+
+    /// That period, unless the manager overrides it.
+    pub fn resync(&self) -> Duration {
+        self.provided.resync.unwrap_or(self.resync)
+    }
+
+    /// The client to write with. Under leader election, it refuses writes unless this process surely leads.
+    pub fn client(&self) -> &Client {
+        &self.provided.mandate.client
+    }
+
+    /// Shorthand for the client's [`api`](Client::api).
+    pub fn api<K: Object + BuiltIn>(&self) -> Api<K> {
+        self.client().api()
+    }
+
+    /// The wall clock and jitter. Take timestamps from here, so that a replay or a simulation controls them.
+    pub fn env(&self) -> &Env {
+        self.client().env()
+    }
+
+    /// A recorder for Kubernetes Events from `component`.
+    pub fn events(&self, component: &str) -> EventRecorder {
+        self.provided.events.recorder(self.client(), component)
+    }
+
+    /// The informer for what `api` covers, shared with other controllers. The workers will wait for it.
+    pub fn informer<K: Object>(&self, api: &Api<K>) -> SharedInformer<K> {
+        self.configured_informer(api, |options| options)
+    }
+
+    /// Like [`informer`](Self::informer). If nobody has asked for this one yet, `configure` adjusts its options.
+    pub fn configured_informer<K: Object>(
+        &self,
+        api: &Api<K>,
+        configure: impl FnOnce(InformerOptions) -> InformerOptions,
+    ) -> SharedInformer<K> {
+        // An informer whose own period is zero could never resync for a controller that comes later.
+        let period = if self.resync().is_zero() { Self::DEFAULT_RESYNC } else { self.resync() };
+        let informer = self.provided.factory.configured(api, |options| configure(options.resync(period)));
+        self.needs.lock().informers.push(Arc::new(informer.clone()));
+        informer
+    }
+
+    /// A queue that reports metrics under `name`, which must be unique in the process.
+    pub fn queue<Q: Key + fmt::Display>(&self, name: &str, limiter: impl RateLimiter<Q>) -> RateLimitingQueue<Q> {
+        QueueBuilder::new().named(name, self.env()).fresh_first(self.provided.fresh_first).rate_limiting(limiter)
+    }
+
+    /// Adds a handler to `informer` that adds to `queue` whichever keys `keys_for` gives for an event.
+    ///
+    /// Keys from the initial list and from resyncs go in as background work.
+    pub fn enqueue<K: Object, Q: Key, Keys: IntoIterator<Item = Q>>(
+        &self,
+        informer: &SharedInformer<K>,
+        queue: &WorkQueue<Q>,
+        mut keys_for: impl FnMut(&Event<K>) -> Keys + Send + 'static,
+    ) -> Result<(), InformerError> {
+        let (queue, tracer, source) = (queue.clone(), self.env().tracer.clone(), informer.name().to_owned());
+        let handler = informer.handler().resync(self.resync()).on_event(move |event| {
+            for key in keys_for(&event) {
+                let cause = Cause::of_event(&event, Cause::is_wanted(&tracer).then_some(&source));
+                queue.add_with_hint(key, &cause);
+            }
+        })?;
+        self.needs.lock().handlers.push(handler);
+        Ok(())
+    }
+
+    /// Adds `key` to `queue` now, and again after each [`resync`](Self::resync) period. For a key that needs a sync
+    /// even when there is no object whose events or resyncs could queue it.
+    pub fn enqueue_periodically<Q: Key>(&self, queue: &WorkQueue<Q>, key: Q) {
+        queue.add_with_hint(key.clone(), &Cause::from(Trigger::Initial));
+        let (queue, period) = (queue.clone(), self.resync());
+        if !period.is_zero() {
+            self.spawn(async move {
+                loop {
+                    tokio::time::sleep(period).await;
+                    queue.add_background(key.clone());
+                }
+            });
+        }
+    }
+
+    /// Starts the informers, and waits until this controller may act: it leads, if there is an election, and its
+    /// caches hold everything that was written until then. [`run`](Self::run) does this first.
+    pub async fn ready(&self) {
+        let Needs { informers, handlers } = self.needs.lock().clone();
+        for informer in &informers {
+            // Asking before it starts makes its first snapshot count. A standby's will have to be taken again.
+            if let Role::Leader { since } = self.provided.mandate.role.get() {
+                informer.make_current(since);
+            }
+            self.provided.factory.start_only(&**informer);
+        }
+        for informer in &informers {
+            informer.wait_for_sync().await;
+        }
+        // Whatever the controller itself has said stays.
+        if self.is_starting() {
+            self.set_readiness(Ok(()));
+        }
+
+        let leading_since = |role: &Role| if let Role::Leader { since } = *role { Some(since) } else { None };
+        let since = self.provided.mandate.role.wait_for(leading_since).await;
+        for informer in &informers {
+            informer.make_current(since);
+        }
+        for informer in &informers {
+            informer.wait_until_current(since).await;
+        }
+        for handler in &handlers {
+            handler.wait_for_sync().await;
+        }
+    }
+
+    /// Waits until [`ready`](Self::ready), then processes `queue` with this many workers (at least one) until the
+    /// manager stops or the queue is shut down. If the future is dropped, the workers finish their syncs and stop.
+    pub async fn run<C: Controller>(
+        &self,
+        controller: C,
+        queue: RateLimitingQueue<C::Key>,
+        workers: usize,
+    ) -> Result<(), SyncError> {
+        let tasks = self.provided.tasks.child();
+        let name = if queue.name().is_empty() { self.health.name.clone() } else { queue.name().to_owned() };
+        let _stop_workers = tasks.stopping().clone().drop_guard();
+        let _stop_queue = ShutDownOnDrop(WorkQueue::clone(&queue));
+        self.ready().await;
+
+        let (metrics, tracer) = (self.env().metrics(), &self.env().tracer);
+        let controller = HotLoopCheck::around(controller, &name, WorkQueue::clone(&queue), metrics, tracer.clone());
+        let diagnosis = Arc::new(Diagnosis::new(&name, metrics, tracer.clone()));
+        self.env().probes.add(&diagnosis);
+        let worker = Arc::new(Worker { controller, queue, tasks: tasks.clone(), observer: diagnosis });
+        self.provided.run_workers.run(&name, worker, workers.max(1), &tasks).await;
+        Ok(())
+    }
+
+    /// Runs `task` beside the controller until it is stopped. An error or a panic in it stops the manager.
+    pub fn spawn(&self, task: impl Future<Output = Result<(), SyncError>> + Send + 'static) {
+        self.provided.tasks.spawn(&self.health.name, async { task.await.map_err(|error| error.to_string()) });
+    }
+
+    /// A context for work that ends before the controller does. Its informers are its own, and end with its
+    /// [`stop`](Self::stop).
+    pub fn scope(&self) -> Self {
+        let tasks = self.provided.tasks.child();
+        let factory = Arc::new(InformerFactory::within(tasks.child(), self.provided.informer_options.clone()));
+        Self { provided: Provisions { factory, tasks, ..self.provided.clone() }, needs: Arc::default(), ..self.clone() }
+    }
+
+    /// Stops the workers and tasks of this context, and waits for running syncs. So never call it from one of those.
+    pub async fn stop(&self) {
+        self.provided.tasks.stop().await;
+    }
+
+    /// Sets what `/readyz` says of this controller, apart from its informers. It says `starting` until this is
+    /// called or the informers have synced.
+    pub fn set_readiness(&self, verdict: Result<(), String>) {
+        *self.health.verdict.lock() = verdict;
+    }
+
+    pub(super) fn is_starting(&self) -> bool {
+        self.health.verdict.lock().as_ref().is_err_and(|cause| cause == STARTING)
+    }
+
+    /// Logs what a sync has done, in words that a replay can also use for its narration.
+    pub fn note(&self, what: impl fmt::Display) {
+        tracing::info!("{what}");
+        let (queue, key) = current_sync().unwrap_or_default();
+        self.env().tracer.step(Stage::Note, &queue, key, format_args!("{}: {what}", self.health.name));
+    }
+}
+
+struct ShutDownOnDrop<K: Key>(WorkQueue<K>);
+
+impl<K: Key> Drop for ShutDownOnDrop<K> {
+    fn drop(&mut self) {
+        self.0.shut_down();
+    }
+}
+
+impl Probe for ControllerHealth {
+    fn readiness(&self) -> Option<Check> {
+        Some(Check { name: format!("controller {}", self.name), verdict: self.verdict.lock().clone() })
+    }
+}
+
+crate::runtime::opaque_debug!(Context);

@@ -1,0 +1,92 @@
+//! Running controllers against a recording, offline and in virtual time.
+//!
+//! The controllers and the machinery under them are the ones that run in production, and cannot tell the difference.
+//! A replay only gives them another transport (`player.rs`), another clock and leadership (`stand_ins.rs`), and
+//! workers that take keys in the recorded order (`workers.rs`). `director.rs` tells all of these when to act.
+
+mod director;
+mod narration;
+mod page;
+mod player;
+mod report;
+mod stand_ins;
+mod workers;
+
+use std::sync::Arc;
+
+use director::Director;
+pub use report::{Difference, Report};
+use stand_ins::{RecordedLeadership, ReplayClock};
+use tokio::sync::Notify;
+
+use crate::{
+    Env, client::Client, manager::Manager, recording::Recording, runtime::clock::SimulatedClock,
+    telemetry::trace::Tracer,
+};
+
+/// Plays a recording to real controllers, and compares what they write with what was written then.
+///
+/// Frames, replies and syncs happen in the recorded order, so a run with many workers replays too. Writes are
+/// compared object by object; timestamps, the names of Events and the leader election are left out.
+///
+/// ```
+/// use kubeloop::{controllers::nodelink, manager::Manager, recording::Recording, replay::Replay};
+///
+/// let recording = Recording::open("testdata/nodelink.jsonl")?;
+/// let report = Replay::new(recording).run(|client| {
+///     Manager::new(client).controller("nodelink", |context| nodelink::run(context, nodelink::Config::default()))
+/// });
+/// report.assert_same();
+/// # Ok::<(), kubeloop::recording::RecordingError>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "a replay does nothing until it is run"]
+pub struct Replay {
+    recording: Recording,
+    trace: bool,
+}
+
+impl Replay {
+    /// A replay of `recording`.
+    pub fn new(recording: Recording) -> Self {
+        Self { recording, trace: false }
+    }
+
+    /// Keeps every step of the machinery, for [`Report::narrate`] and its like.
+    pub fn traced(self) -> Self {
+        Self { trace: true, ..self }
+    }
+
+    /// Runs the manager that `build` makes from the replay's client, on a paused runtime of its own.
+    ///
+    /// # Panics
+    ///
+    /// If `build` panics, or if the system cannot start a thread.
+    pub fn run(self, build: impl FnOnce(Client) -> Manager + Send) -> Report {
+        let replay = || {
+            let (idle, mut runtime) = (Arc::new(Notify::new()), tokio::runtime::Builder::new_current_thread());
+            let parking = idle.clone();
+            runtime.enable_time().start_paused(true).on_thread_park(move || parking.notify_waiters());
+            runtime.build().expect("a runtime without I/O needs no resources").block_on(self.play(build, idle))
+        };
+        // On its own thread, so that it can be called from an async test too.
+        std::thread::scope(|scope| scope.spawn(replay).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
+    async fn play(self, build: impl FnOnce(Client) -> Manager, idle: Arc<Notify>) -> Report {
+        let header = self.recording.header().clone();
+        let director = Director::new(self.recording, self.trace, idle);
+        let mut env = Env::simulated(header.started(), 0);
+        env.clock = Arc::new(ReplayClock(SimulatedClock::starting_at(header.started())));
+        env.tracer = Tracer::to(director.journal());
+        let namespace = if header.namespace.is_empty() { "default" } else { &header.namespace };
+        let client =
+            Client::from_transport(Arc::clone(&director.player)).with_env(env).with_default_namespace(namespace);
+
+        let mut manager = build(client);
+        manager.leadership = Box::new(RecordedLeadership(director.role.clone()));
+        manager.run_workers = director.clone();
+        let (outcome, ()) = tokio::join!(biased; manager.run(director.stop.cancelled()), director.direct());
+        director.report(outcome.err())
+    }
+}

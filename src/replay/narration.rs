@@ -1,0 +1,122 @@
+//! A replay, told in words.
+
+use std::{collections::BTreeSet, fmt::Write};
+
+use super::{Report, report::Moment};
+use crate::telemetry::trace::{Stage, Step};
+
+/// A sentence is cut to this many characters in the short narration, so that its line fits in 120 columns.
+const SENTENCE_SHOWN: usize = 99;
+const STATUS_SHOWN: usize = 15;
+
+impl Report {
+    /// One short line for each event, write and failure. Empty unless the replay was [traced](super::Replay::traced).
+    pub fn narrate(&self) -> String {
+        let (mut text, mut heard) = (String::new(), BTreeSet::new());
+        for moment in &self.moments {
+            let Some((stage, sentence)) = in_short(&moment.step) else { continue };
+            // Several informers may watch one object, and each hears of its every change.
+            let is_change = moment.step.stage == Stage::Frame && sentence.contains(" at version ");
+            if !is_change || heard.insert(sentence.clone()) {
+                // An error ends in its status, which is the part to keep.
+                let ending = if moment.step.stage == Stage::Backoff { STATUS_SHOWN } else { 0 };
+                tell(&mut text, moment, stage, &cut(&sentence, SENTENCE_SHOWN - ending, ending));
+            }
+        }
+        text
+    }
+
+    /// One line for each step of the machinery. Empty unless the replay was [traced](super::Replay::traced).
+    pub fn explain(&self) -> String {
+        let mut text = String::new();
+        for moment in &self.moments {
+            let (stage, sentence) = describe(&moment.step, usize::MAX);
+            tell(&mut text, moment, stage, &sentence);
+        }
+        text
+    }
+}
+
+fn tell(text: &mut String, moment: &Moment, stage: &str, sentence: &str) {
+    // Names and messages come from the cluster, and must not be able to steer a terminal.
+    let sentence = sentence.replace(char::is_control, " ");
+    _ = writeln!(text, "{:8.3}s  {stage:<8} {sentence}", moment.at.as_secs_f64());
+}
+
+/// Keeps this many characters at either end.
+fn cut(text: &str, first: usize, last: usize) -> String {
+    let length = text.chars().count();
+    if length <= first.saturating_add(last) {
+        return text.to_owned();
+    }
+    text.chars().take(first).chain(['…']).chain(text.chars().skip(length - last)).collect()
+}
+
+/// Like [`describe`], but without API groups and selectors, and only for a step that is news.
+fn in_short(step @ Step { stage, source, key, detail }: &Step) -> Option<(&'static str, String)> {
+    match stage {
+        Stage::Frame if detail.starts_with("BOOKMARK") => None,
+        Stage::Frame => {
+            let resource = source.split(['.', '[']).next().unwrap_or_default();
+            Some(("frame", format!("{}: {detail}", format!("{resource} {key}").trim())))
+        }
+        Stage::Write => {
+            let (request, body) = detail.split_once('\n').unwrap_or((detail, ""));
+            let words: Vec<_> = request.split(' ').map(without_api_prefix).collect();
+            Some(("write", format!("{} {}", words.join(" "), without_precondition(body))))
+        }
+        Stage::Note | Stage::Backoff | Stage::Drop | Stage::Standby | Stage::Leading => {
+            Some(describe(step, usize::MAX))
+        }
+        _ => None,
+    }
+}
+
+/// `/apis/GROUP/VERSION/namespaces/NAME/pods/web` as `pods/web`. Any other word stays as it is.
+fn without_api_prefix(word: &str) -> String {
+    match &word.split('/').collect::<Vec<_>>()[..] {
+        ["", "api", _, rest @ ..] | ["", "apis", _, _, rest @ ..] => match rest {
+            ["namespaces", _, inside @ ..] if inside.len() > 1 => inside.join("/"),
+            _ => rest.join("/"),
+        },
+        _ => word.to_owned(),
+    }
+}
+
+/// Leaves out a leading `metadata` that holds only a resourceVersion, since it would crowd out the change itself.
+fn without_precondition(body: &str) -> String {
+    let rest =
+        body.strip_prefix(r#"{"metadata":{"resourceVersion":""#).map(|rest| rest.trim_start_matches(char::is_numeric));
+    rest.and_then(|rest| rest.strip_prefix(r#""},"#)).map_or(body.to_owned(), |change| format!("{{{change}"))
+}
+
+/// The name of a step's stage, and what happened.
+pub(super) fn describe(Step { stage, source, key, detail }: &Step, body_shown: usize) -> (&'static str, String) {
+    let subject = format!("{source} {key}");
+    let subject = subject.trim();
+    match stage {
+        Stage::Frame => ("frame", format!("{subject}: {detail}")),
+        Stage::Fifo => ("fifo", format!("{subject}: {detail} leaves the FIFO")),
+        Stage::Stored => ("store", format!("{subject}: now at version {detail}")),
+        Stage::Removed => ("store", format!("{subject}: removed")),
+        Stage::Handler => ("handler", format!("{subject}: {detail}")),
+        Stage::Queued => ("add", format!("{subject}: queued")),
+        Stage::Merged => ("add", format!("{subject}: merged, since it is dirty already")),
+        Stage::Held => ("add", format!("{subject}: held, since a worker has it")),
+        Stage::Delayed => ("delay", format!("{subject}: to be added in {detail}")),
+        Stage::Due => ("delay", format!("{subject}: due")),
+        Stage::Sync => ("sync", format!("{subject}, because: {detail}")),
+        Stage::Write => {
+            let (request, body) = detail.split_once('\n').unwrap_or((detail, ""));
+            let shown = cut(body, body_shown, 0);
+            ("write", format!("{}: {request} {shown}", if source.is_empty() { "events" } else { source }))
+        }
+        Stage::Backoff => ("backoff", format!("{subject}: {detail}")),
+        Stage::Drop => ("drop", format!("{subject}: {detail}")),
+        Stage::Done => ("done", subject.to_owned()),
+        Stage::Note => ("note", detail.clone()),
+        Stage::Standby => ("lease", "another process leads; standing by".into()),
+        Stage::Leading => ("lease", "this process leads".into()),
+        Stage::Stopped(_) => ("stop", "the manager stops".into()),
+    }
+}

@@ -1,0 +1,27 @@
+//! Chance, from one source that can be seeded, so that a test can repeat a run exactly.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+
+/// A source of random numbers. Clones draw from the same one. The default is unpredictable.
+#[derive(Clone, Debug, Default)]
+pub struct Random(Arc<Mutex<fastrand::Rng>>);
+
+impl Random {
+    pub fn with_seed(seed: u64) -> Self {
+        Self(Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))))
+    }
+
+    /// A duration from `base` up to, but short of, `base + factor × base`. Mirrors `wait.Jitter`.
+    pub fn jitter(&self, base: Duration, factor: f64) -> Duration {
+        let extra = base.as_secs_f64() * factor * self.0.lock().f64();
+        base.saturating_add(Duration::try_from_secs_f64(extra).unwrap_or_default())
+    }
+
+    /// A version 4 UUID. It is unique, but not secret.
+    pub fn uuid(&self) -> String {
+        let hex = format!("{:032x}", self.0.lock().u128(..));
+        format!("{}-{}-4{}-a{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..])
+    }
+}

@@ -1,0 +1,190 @@
+//! Ownership of spawned tasks.
+//!
+//! tokio confines a panic to its task, so a task could die unnoticed in a process that still looks healthy.
+//! Here every task belongs to a group that stops and joins it, and the first one to die is reported to the owner.
+
+use std::{any::Any, panic::AssertUnwindSafe, sync::Arc};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
+use tracing::Instrument;
+
+use super::signal::Signal;
+
+/// A task that panicked or failed for good. The process should end.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{task}: {cause}")]
+pub struct TaskFailure {
+    task: String,
+    cause: String,
+}
+
+impl TaskFailure {
+    /// The controller or informer that failed.
+    pub fn task(&self) -> &str {
+        &self.task
+    }
+}
+
+/// Puts a task on the runtime.
+pub type Spawner = Arc<dyn Fn(BoxFuture<'static, ()>) + Send + Sync>;
+
+/// The plain spawner.
+pub fn tokio_spawner() -> Spawner {
+    Arc::new(|task| _ = tokio::spawn(task))
+}
+
+/// A group of tasks. Clones are the same group.
+#[derive(Clone)]
+pub struct Tasks {
+    /// Asks the tasks to finish what they are doing.
+    stop: CancellationToken,
+    /// Drops them where they stand.
+    abort: CancellationToken,
+    /// This group's tracker first, then those of its ancestors, which wait for its tasks too.
+    trackers: Arc<[TaskTracker]>,
+    failure: Arc<Signal<Option<TaskFailure>>>,
+    spawner: Spawner,
+}
+
+impl Tasks {
+    pub fn new() -> Self {
+        Self::spawned_by(tokio_spawner())
+    }
+
+    pub fn spawned_by(spawner: Spawner) -> Self {
+        Self {
+            stop: CancellationToken::new(),
+            abort: CancellationToken::new(),
+            trackers: Arc::new([TaskTracker::new()]),
+            failure: Arc::default(),
+            spawner,
+        }
+    }
+
+    /// A group that can be stopped on its own, and also stops with this one.
+    pub fn child(&self) -> Self {
+        Self {
+            stop: self.stop.child_token(),
+            abort: self.abort.child_token(),
+            trackers: std::iter::once(TaskTracker::new()).chain(self.trackers.iter().cloned()).collect(),
+            failure: self.failure.clone(),
+            spawner: self.spawner.clone(),
+        }
+    }
+
+    /// Runs `task` until it ends or the group stops.
+    pub fn spawn(&self, name: impl Into<String>, task: impl Future<Output = Result<(), String>> + Send + 'static) {
+        let stop = self.stop.clone();
+        self.spawn_graceful(name, async move { unless(&stop, task).await.unwrap_or(Ok(())) });
+    }
+
+    /// Runs a task that watches [`Self::stopping`] itself, and so gets to finish what it is doing.
+    pub fn spawn_graceful(
+        &self,
+        name: impl Into<String>,
+        task: impl Future<Output = Result<(), String>> + Send + 'static,
+    ) {
+        let (group, name) = (self.clone(), name.into());
+        let tracked: Vec<_> = self.trackers.iter().map(TaskTracker::token).collect();
+        let task = Box::pin(task.in_current_span());
+        let task = async move {
+            if let Some(Err(cause)) = unless(&group.abort, catch_panic(task)).await.map(Result::flatten) {
+                group.fail(name, cause);
+            }
+            drop(tracked);
+        };
+        (self.spawner)(task.boxed());
+    }
+
+    pub fn fail(&self, task: String, cause: String) {
+        self.failure.update(|first| _ = first.get_or_insert(TaskFailure { task, cause }));
+    }
+
+    /// The first failure in this group or any that it is related to.
+    pub fn failure(&self) -> Option<TaskFailure> {
+        self.failure.get()
+    }
+
+    pub async fn failed(&self) -> TaskFailure {
+        self.failure.wait_for(Clone::clone).await
+    }
+
+    pub fn stopping(&self) -> &CancellationToken {
+        &self.stop
+    }
+
+    /// Asks the tasks to stop, and waits until they have.
+    pub async fn stop(&self) {
+        self.stop.cancel();
+        self.join().await;
+    }
+
+    /// Waits until no task is left.
+    pub async fn join(&self) {
+        self.trackers[0].close();
+        self.trackers[0].wait().await;
+    }
+
+    /// Drops the tasks, and waits until they are gone.
+    pub async fn abort(&self) {
+        self.abort.cancel();
+        self.stop().await;
+    }
+
+    /// Ties the tasks to the life of their owner.
+    pub fn abort_on_drop(&self) -> DropGuard {
+        self.abort.clone().drop_guard()
+    }
+}
+
+/// Runs `future`, but never polls it again once `token` is cancelled.
+pub async fn unless<T>(token: &CancellationToken, future: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        () = token.cancelled() => None,
+        output = future => Some(output),
+    }
+}
+
+/// Turns a panic in `future` into an error that holds its message.
+pub async fn catch_panic<T>(future: impl Future<Output = T>) -> Result<T, String> {
+    AssertUnwindSafe(future).catch_unwind().await.map_err(|panic| format!("panicked: {}", panic_message(&*panic)))
+}
+
+pub fn panic_message(panic: &dyn Any) -> &str {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    owned.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{future::pending, time::Duration};
+
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_in_a_child_group_reaches_the_owner() {
+        let owner = Tasks::new();
+        owner.child().spawn("pump", async { panic!("boom") });
+        assert_eq!(owner.failed().await.to_string(), "pump: panicked: boom");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn stop_waits_for_graceful_tasks_of_child_groups_and_abort_does_not() {
+        let (owner, start) = (Tasks::new(), Instant::now());
+        owner.spawn("endless", pending());
+        owner.child().spawn_graceful("slow", sleep(Duration::from_secs(5)).map(Ok));
+        owner.stop().await;
+        assert_eq!(start.elapsed(), Duration::from_secs(5));
+
+        owner.spawn_graceful("stuck", pending());
+        owner.abort().await;
+        assert_eq!((start.elapsed(), owner.failure()), (Duration::from_secs(5), None));
+    }
+}

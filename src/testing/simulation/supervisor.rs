@@ -1,0 +1,60 @@
+//! Starts the processes of a run, and starts each one again when it ends, as a kubelet would.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use super::{
+    Scenario,
+    evidence::Evidence,
+    link::Link,
+    process::{LEASE, Process},
+    run::{Run, Settings},
+};
+use crate::{
+    Env,
+    client::Client,
+    manager::{LeaderElection, Manager},
+};
+
+/// One whole run. Returns the first check that failed. Needs a runtime of its own, with paused time.
+pub async fn run<S: Scenario>(settings: Settings, seed: u64, evidence: Option<Arc<Mutex<Evidence>>>) -> Option<String> {
+    let run = match Run::<S>::new(settings, seed, evidence) {
+        Ok(run) => Arc::new(run),
+        Err(failure) => return Some(failure),
+    };
+    let supervisors: Vec<_> =
+        ('a'..).take(run.replicas).map(|name| tokio::spawn(supervise(run.clone(), name))).collect();
+    run.play().await;
+    for supervisor in supervisors {
+        if let Err(error) = supervisor.await {
+            run.fail(format_args!("the manager itself failed: {error}"));
+        }
+    }
+    run.verdict.get()
+}
+
+/// Keeps one replica running until the run is over.
+async fn supervise<S: Scenario>(run: Arc<Run<S>>, replica: char) {
+    for start in 1.. {
+        let process = Arc::new(Process::new(format!("{replica}{start}")));
+        let Some(seed) = run.started(replica, &process) else { return };
+        let link = Link { run: run.clone(), process: process.clone() };
+        let client = Client::from_transport(link).with_env(Env::simulated(run.world.now(), seed));
+        let mut manager = Manager::new(run.record(&process, client));
+        if run.elected {
+            manager = manager.leader_election(LeaderElection::new(LEASE.0, LEASE.1).identity(&process.name));
+        }
+        let Some(mut manager) = run.ask("starting", |scenario| Ok(scenario.manager(manager))) else { return };
+        manager.spawner = process.freezer.spawner();
+        let outcome = tokio::select! {
+            biased;
+            () = process.crashed() => None,
+            outcome = process.freezer.clone().govern(manager.run(process.ending())) => Some(outcome),
+        };
+        process.terminate();
+        let Some(pause) = run.ended(&process, outcome) else { return };
+        sleep(pause).await;
+    }
+}
