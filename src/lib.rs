@@ -1,8 +1,9 @@
 //! Kubernetes' client-go controller machinery, hand-written in Rust.
 //!
 //! An [`informer`] lists and watches a collection through the [`client`], and keeps it in an indexed cache. Its
-//! handlers put keys on a [`workqueue`]. One worker loop, in [`controllers`], takes each key to your `sync` and retries
-//! failures with backoff. A [`manager`] runs it all, with leader election, health checks and metrics.
+//! handlers put keys on a [`workqueue`]. One worker loop takes each key to the `sync` of one of your
+//! [`controllers`], and retries failures with backoff.
+//! A [`manager`] runs it all, with leader election, health checks and metrics.
 //!
 //! ```no_run
 #![doc = include_str!("../examples/labeler.rs")]
@@ -19,7 +20,7 @@
 //!
 //! # Reading the source
 //!
-//! Four folders hold what client-go also has, under its names. They can be read on their own, in this order:
+//! Four folders hold what client-go also has, under its names. Read them in this order:
 //!
 //! | Folder | Start at | For |
 //! |---|---|---|
@@ -27,6 +28,9 @@
 //! | `informer` | `mod.rs` | `ListAndWatch`, `Replace`, `handleDeltas` and `distribute` |
 //! | `control_loop` | `worker.rs` | `processNextWorkItem` and `handleErr` |
 //! | `election` | `elector.rs` | `acquire`, `renew` and `release` |
+//!
+//! They use three small helpers: `Signal` (a value that tasks can wait on, like Go's `sync.Cond`) and `Tasks` (a group of
+//! tasks that stop together) in `runtime`, and `Fence` (stops a deposed leader's writes) in `client`.
 //!
 //! What kubeloop adds to them is in `instruments`, and `assembly` and `manager` plug it in.
 //! `docs/architecture.md` has the whole layout.

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 pub(crate) struct Fence {
     deadline: Arc<Mutex<Option<Instant>>>,
     /// When a write last ended without an answer.
-    last_doubt: Arc<Mutex<Option<Instant>>>,
+    last_unanswered_write: Arc<Mutex<Option<Instant>>>,
 }
 
 /// A write on its way. Dropping this notes that it may still land.
@@ -28,7 +28,7 @@ impl InDoubt<'_> {
 impl Drop for InDoubt<'_> {
     fn drop(&mut self) {
         if let Some(fence) = self.0 {
-            *fence.last_doubt.lock() = Some(Instant::now());
+            *fence.last_unanswered_write.lock() = Some(Instant::now());
         }
     }
 }
@@ -50,8 +50,8 @@ impl Fence {
         InDoubt(Some(self))
     }
 
-    pub fn last_doubt(&self) -> Option<Instant> {
-        *self.last_doubt.lock()
+    pub fn last_unanswered_write(&self) -> Option<Instant> {
+        *self.last_unanswered_write.lock()
     }
 
     /// Runs `future`, but checks before each step of it, since it may wait for credentials or a connection first.

@@ -1,4 +1,4 @@
-//! The one worker loop that every controller runs on. Mirrors the loop of client-go's `sample-controller`.
+//! The one worker loop that every controller runs on. Mirrors the loop of Kubernetes' Deployment controller.
 //!
 //! Every controller has the same three steps:
 //!
@@ -16,4 +16,4 @@ mod worker;
 pub use controller::Controller;
 pub use error::SyncError;
 pub(crate) use observer::WorkerObserver;
-pub(crate) use worker::Worker;
+pub(crate) use worker::Workers;

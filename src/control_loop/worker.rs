@@ -6,12 +6,12 @@ use tracing::Instrument;
 
 use super::{Controller, SyncError, WorkerObserver, error::Severity};
 use crate::{
-    runtime::tasks::{Tasks, catch_panic, unless},
+    runtime::tasks::{Tasks, catch_panic, unless_cancelled},
     workqueue::{RateLimitingQueue, WorkItem},
 };
 
 /// What the workers of one queue share.
-pub struct Worker<C: Controller> {
+pub struct Workers<C: Controller> {
     pub controller: C,
     pub queue: RateLimitingQueue<C::Key>,
     /// The group that the workers belong to. It tells them to stop, and they tell it of a fatal error.
@@ -19,7 +19,7 @@ pub struct Worker<C: Controller> {
     pub observer: Arc<dyn WorkerObserver<C::Key>>,
 }
 
-impl<C: Controller> Worker<C> {
+impl<C: Controller> Workers<C> {
     /// One worker. client-go's `runWorker`.
     pub async fn run(&self) {
         while self.process_next_work_item().await {}
@@ -27,7 +27,7 @@ impl<C: Controller> Worker<C> {
 
     /// False when it is time to stop. Keys that still wait then are left: the next start lists everything anyway.
     async fn process_next_work_item(&self) -> bool {
-        let next = unless(self.tasks.stopping(), self.queue.get()).await;
+        let next = unless_cancelled(self.tasks.stopping(), self.queue.get()).await;
         let Some(item) = next.flatten() else { return false };
         self.process(item).await;
         true
@@ -99,7 +99,7 @@ mod tests {
     async fn the_loop_needs_no_manager_and_no_observer_to_retry_and_give_up() {
         let queue = RateLimitingQueue::new(Exponential::new(Duration::from_secs(1), Duration::MAX));
         let worker =
-            Worker { controller: AlwaysFails(Mutex::default()), queue, tasks: Tasks::new(), observer: Arc::new(()) };
+            Workers { controller: AlwaysFails(Mutex::default()), queue, tasks: Tasks::new(), observer: Arc::new(()) };
         let start = Instant::now();
         worker.queue.add("a");
         assert!(timeout(Duration::from_secs(3600), worker.run()).await.is_err());

@@ -9,6 +9,8 @@ pub(super) const JITTER: f64 = 1.2;
 const LONGEST_LEASE: Duration = Duration::from_secs(24 * 3600);
 
 /// Which Lease to contend for. Processes that use client-go can contend for the same one.
+///
+/// It needs `get`, `create` and `patch` on the Lease. client-go needs `update` in place of `patch`.
 #[derive(Clone, Debug)]
 pub struct LeaderElection {
     pub(crate) lease: ObjectKey,

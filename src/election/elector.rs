@@ -8,13 +8,13 @@ use tokio_util::sync::CancellationToken;
 use super::{ElectionObserver, LeaderElection, LeaseLock, config::JITTER, lease::Holder};
 use crate::{
     client::Fence,
-    runtime::{random::Random, signal::Signal, tasks::unless},
+    runtime::{random::Random, signal::Signal, tasks::unless_cancelled},
 };
 
 /// The name of the task that runs the elector.
 pub const ELECTION_TASK: &str = "leader election";
 /// How long a release waits at most for a write that got no answer.
-const LONGEST_DOUBT: Duration = Duration::from_secs(5);
+const LONGEST_RELEASE_DELAY: Duration = Duration::from_secs(5);
 
 /// How this process stands. Waiting for it to change does the job of client-go's `OnStartedLeading`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,11 +58,12 @@ impl Elector {
             self.start_leading(deadline);
             self.renew(deadline).await
         };
-        let why_lost = unless(&stop, lead).await;
+        let why_lost = unless_cancelled(&stop, lead).await;
         self.stop_leading();
         if let Some(why) = why_lost {
             return Err(why);
         }
+        // The lease was not lost: we were asked to stop.
         self.release().await;
         Ok(())
     }
@@ -124,7 +125,7 @@ impl Elector {
     }
 
     async fn try_acquire_or_renew(&mut self) -> Attempt {
-        // Counted from before the request, since the others count from some moment after it.
+        // Rivals start timing when they see this write. We start before we send it, so our deadline comes first.
         let deadline = Instant::now() + self.config.renew_deadline;
         let attempt = match self.lock.try_acquire_or_renew().await {
             Ok(Holder::Us) => Attempt::Won { deadline },
@@ -150,10 +151,10 @@ impl Elector {
 
     /// Frees the lease, so that a standby need not wait for it to run out.
     async fn release(&self) {
-        // A write that got no answer needs the same time to land as it would have had if the lease had run out.
-        if let Some(doubt) = self.fence.last_doubt() {
+        // A write that got no answer may still land. Give it some time, so that it lands before the next leader acts.
+        if let Some(unanswered) = self.fence.last_unanswered_write() {
             let gap = self.config.lease_duration.saturating_sub(self.config.renew_deadline);
-            sleep_until(doubt + gap.min(LONGEST_DOUBT)).await;
+            sleep_until(unanswered + gap.min(LONGEST_RELEASE_DELAY)).await;
         }
         match timeout(self.config.renew_deadline, self.lock.release()).await {
             Ok(Ok(())) => {}

@@ -48,7 +48,8 @@ pub(super) enum Holder {
     Other(String),
 }
 
-/// One candidate's view of the Lease. client-go's `resourcelock.LeaseLock`.
+/// One candidate's view of the Lease. It does the job of client-go's `resourcelock.LeaseLock`, and also has
+/// `tryAcquireOrRenew` and `observedTime`, which client-go keeps in the elector.
 pub struct LeaseLock {
     api: Api<Lease>,
     key: ObjectKey,

@@ -91,6 +91,11 @@ impl<K: Object> Event<K> {
 }
 
 impl<K: ?Sized> Event<K> {
+    /// Another event that points to the same objects.
+    pub(crate) fn duplicate(&self) -> Self {
+        self.map(|same_object| same_object)
+    }
+
     /// The same event, with each of its objects converted.
     pub(crate) fn map<T: ?Sized>(&self, convert: impl Fn(Arc<K>) -> Arc<T>) -> Event<T> {
         let convert = |object: &Arc<K>| convert(object.clone());

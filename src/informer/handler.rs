@@ -27,8 +27,8 @@ pub struct HandlerBuilder<'a, K> {
 impl<K: Object> HandlerBuilder<'_, K> {
     /// How often to remind this handler of every object. Zero means never, and the least is one second.
     ///
-    /// It has no effect on an informer whose own period is zero. Once the informer runs, a period shorter than any
-    /// that it had until then is raised to that.
+    /// It has no effect on an informer whose own period is zero. A running informer checks for due handlers at a
+    /// fixed interval, so a handler that is added later cannot get a shorter period than that.
     pub fn resync(self, period: Duration) -> Self {
         Self { resync: Some(period), ..self }
     }

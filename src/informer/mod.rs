@@ -15,9 +15,12 @@
 //! | `list_watch.rs` | Asks the server, and decodes each object. | `ListWatch`, `pager` |
 //! | `reflector.rs` | Lists, then watches, and recovers from each way in which that fails. | `ListAndWatch` |
 //! | `fifo.rs` | Holds the deltas, in order, until they are applied. | `RealFIFO` |
-//! | `shared_informer.rs` | Applies each delta to the store, then tells the listeners. | `handleDeltas`, `distribute` |
-//! | `store.rs` | The objects and their indexes. | `threadSafeMap`, `Replace` |
+//! | `shared_informer.rs` | Applies each delta to the store, then tells the listeners. | `handleDeltas`, `Replace`, `distribute` |
+//! | `store.rs` | The objects and their indexes. | `threadSafeMap` |
 //! | `listener.rs` | One handler's buffer, task and resync timer. | `processorListener` |
+//!
+//! One thing in them is not client-go's. A new leader must not act on a cache that lags behind the old leader's writes,
+//! so it asks for a fresh snapshot with `make_current`. Everything named `current_at` serves that, and can be skipped.
 
 mod error;
 mod event;

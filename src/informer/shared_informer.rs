@@ -125,7 +125,7 @@ impl<K: Object> SharedInformer<K> {
         let period = &state.resync_check_period;
         let reflector = Reflector::new(&state.list_watch, &fifo, &state.reflector_config, period, watch_error_handler);
         let mut handlers = JoinSet::new();
-        // Both ends of the FIFO share this task, so what was read is in the store before anything else runs.
+        // Both ends of the FIFO share this task, so a delta is applied as soon as the reflector has to wait.
         let work = async {
             tokio::select! {
                 biased;
@@ -165,7 +165,8 @@ impl<K: Object> SharedInformer<K> {
         self.0.before_start(|hooks| hooks.transform = Some(Arc::new(transform)))
     }
 
-    /// Calls `handler` when a list fails or a watch cannot be opened. The informer keeps trying regardless.
+    /// Calls `handler` when a list fails or a watch is refused. The informer keeps trying regardless. As in client-go, a
+    /// watch or a streaming list that meets a server which is down or busy is tried again without a call.
     pub fn set_watch_error_handler(
         &self,
         handler: impl Fn(&Error) + Send + Sync + 'static,
@@ -207,7 +208,7 @@ impl<K: Object> SharedInformer<K> {
         if state.phase() == Phase::Stopped {
             return Err(InformerError::Stopped);
         }
-        let resync_period = state.determine_resync_period(resync_period.unwrap_or(state.default_resync_period));
+        let resync_period = state.agree_on_resync_period(resync_period.unwrap_or(state.default_resync_period));
         let listener = Listener::new(resync_period, state.handler_tasks.new_stop_token());
         let registration = listener.registration.clone();
         let task = listener.run(handler, state.observer.clone());
@@ -351,8 +352,9 @@ impl<K: Object> InformerState<K> {
         }
     }
 
-    /// The period that a handler gets if it asks for `desired`. No handler can resync more often than we check.
-    fn determine_resync_period(&self, desired: Duration) -> Duration {
+    /// The period that a handler gets if it asks for `desired`. Until the start, the checks are made frequent enough
+    /// for it. After that, it cannot resync more often than we check.
+    fn agree_on_resync_period(&self, desired: Duration) -> Duration {
         if desired.is_zero() {
             return desired;
         }
@@ -389,7 +391,7 @@ fn distribute<K: Object>(listeners: &[Listener<K>], event: &StoredEvent<K>) {
     let is_sync = matches!(event, Event::Updated { old, new } if old.identity() == new.identity());
     for listener in listeners {
         if !is_sync || listener.is_syncing {
-            listener.add(event.map(std::convert::identity));
+            listener.add(event.duplicate());
         }
     }
 }

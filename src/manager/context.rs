@@ -9,7 +9,7 @@ use crate::{
     Env, Object,
     assembly::{AnyInformer, InformerFactory, InformerOptions, QueueBuilder},
     client::{Api, BuiltIn, Client},
-    control_loop::{Controller, SyncError, Worker},
+    control_loop::{Controller, SyncError, Workers},
     election::Role,
     events::{EventRecorder, EventSink},
     informer::{Event, InformerError, Registration, SharedInformer},
@@ -212,7 +212,7 @@ impl Context {
         let controller = HotLoopCheck::around(controller, &name, WorkQueue::clone(&queue), metrics, tracer.clone());
         let diagnosis = Arc::new(Diagnosis::new(&name, metrics, tracer.clone()));
         self.env().probes.add(&diagnosis);
-        let worker = Arc::new(Worker { controller, queue, tasks: tasks.clone(), observer: diagnosis });
+        let worker = Arc::new(Workers { controller, queue, tasks: tasks.clone(), observer: diagnosis });
         self.provided.run_workers.run(&name, worker, workers.max(1), &tasks).await;
         Ok(())
     }

@@ -8,9 +8,9 @@ use std::{any::Any, sync::Arc};
 use futures_util::{FutureExt, future::BoxFuture};
 
 use crate::{
-    control_loop::{Controller, Worker},
+    control_loop::{Controller, Workers},
     runtime::tasks::Tasks,
-    workqueue::{Hint, Key, Memo, Order},
+    workqueue::{Hint, Key, Memo, NO_HINT, Order},
 };
 
 /// Runs the workers of each of a manager's controllers.
@@ -44,7 +44,7 @@ impl RunWorkers for TaskForEachWorker {
     }
 }
 
-/// A [`Worker`] and its queue, whatever the controller's type.
+/// [`Workers`] and their queue, whatever the controller's type.
 pub trait AnyWorker: Send + Sync {
     /// The worker loop.
     fn run(self: Arc<Self>) -> BoxFuture<'static, ()>;
@@ -83,9 +83,9 @@ impl AnyKey {
     }
 }
 
-impl<C: Controller> AnyWorker for Worker<C> {
+impl<C: Controller> AnyWorker for Workers<C> {
     fn run(self: Arc<Self>) -> BoxFuture<'static, ()> {
-        async move { Worker::run(&self).await }.boxed()
+        async move { Workers::run(&self).await }.boxed()
     }
 
     fn process_ready_item(self: Arc<Self>) -> Option<BoxFuture<'static, ()>> {
@@ -101,7 +101,7 @@ impl<C: Controller> AnyWorker for Worker<C> {
         self.queue.0.with_state(|state| {
             let mut old = std::mem::replace(&mut state.order, Box::new(OfAnyKeys(order)));
             while let Some(key) = old.pop() {
-                state.order.push(key, &());
+                state.order.push(key, NO_HINT);
             }
         });
     }

@@ -79,7 +79,7 @@ impl Tasks {
     /// Runs `task` until it ends or the group stops.
     pub fn spawn(&self, name: impl Into<String>, task: impl Future<Output = Result<(), String>> + Send + 'static) {
         let stop = self.stop.clone();
-        self.spawn_graceful(name, async move { unless(&stop, task).await.unwrap_or(Ok(())) });
+        self.spawn_graceful(name, async move { unless_cancelled(&stop, task).await.unwrap_or(Ok(())) });
     }
 
     /// Runs a task that watches [`Self::stopping`] itself, and so gets to finish what it is doing.
@@ -92,7 +92,7 @@ impl Tasks {
         let tracked: Vec<_> = self.trackers.iter().map(TaskTracker::token).collect();
         let task = Box::pin(task.in_current_span());
         let task = async move {
-            if let Some(Err(cause)) = unless(&group.abort, catch_panic(task)).await.map(Result::flatten) {
+            if let Some(Err(cause)) = unless_cancelled(&group.abort, catch_panic(task)).await.map(Result::flatten) {
                 group.fail(name, cause);
             }
             drop(tracked);
@@ -142,7 +142,7 @@ impl Tasks {
 }
 
 /// Runs `future`, but never polls it again once `token` is cancelled.
-pub async fn unless<T>(token: &CancellationToken, future: impl Future<Output = T>) -> Option<T> {
+pub async fn unless_cancelled<T>(token: &CancellationToken, future: impl Future<Output = T>) -> Option<T> {
     tokio::select! {
         biased;
         () = token.cancelled() => None,

@@ -10,7 +10,7 @@
 //!
 //! Each layer derefs to the one below, and clones share one queue. Nothing here knows of Kubernetes.
 //!
-//! To read the source, start with `state.rs`: it has client-go's `Add`, `Get` and `Done`, and nothing else.
+//! To read the source, start with `state.rs`: it has client-go's `Add`, `Get` and `Done`.
 //!
 //! ```
 //! # #[tokio::main(flavor = "current_thread")] async fn main() {
@@ -47,7 +47,7 @@ pub use limiters::{
     Bucket, Exponential, FastSlow, MaxOf, RateLimiter, WithMaxWait, default_controller_rate_limiter,
     default_item_based_rate_limiter,
 };
-pub(crate) use observer::{Hint, Memo, QueueObserver};
+pub(crate) use observer::{Hint, Memo, NO_HINT, QueueObserver};
 pub(crate) use order::{FirstInFirstOut, Order};
 pub(crate) use queue::SharedQueue;
 pub use queue::{WorkItem, WorkQueue};

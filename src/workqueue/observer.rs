@@ -4,9 +4,12 @@
 
 use std::{any::Any, time::Duration};
 
-/// What the caller of an add says about it, such as why it happened. A plain `add` says `&()`.
+/// What the caller of an add says about it, such as why it happened.
 /// The queue passes this to its order and its observer, and never reads it.
 pub type Hint<'a> = &'a dyn Any;
+
+/// What a plain `add` says.
+pub const NO_HINT: Hint = &();
 
 /// What an observer wants to remember about one key, such as when it was added.
 /// The queue keeps this beside the key, so that the observer needs no table of its own, and never reads it.

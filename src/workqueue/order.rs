@@ -18,7 +18,7 @@ pub trait Order<K>: Send {
     /// `key` was added while it was dirty already. An order may move it forward.
     fn touch(&mut self, _key: &K, _hint: Hint) {}
 
-    /// `key` was added while a worker has it. It will be pushed when that worker is done.
+    /// `key` was added while a worker has it. It will be pushed when that worker is done. client-go has no such call.
     fn hold(&mut self, _key: &K, _hint: Hint) {}
 }
 

@@ -5,7 +5,7 @@ use std::{fmt, pin::pin, sync::Arc};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
-use super::{FirstInFirstOut, Hint, Key, Order, QueueObserver, QueueState};
+use super::{FirstInFirstOut, Hint, Key, NO_HINT, Order, QueueObserver, QueueState};
 
 /// A queue of keys that need work.
 ///
@@ -28,8 +28,8 @@ pub(crate) struct SharedQueue<K> {
 
 struct Locked<K> {
     state: QueueState<K>,
-    /// Callers of `get` that found nothing and have not been woken since. One that gave up is counted too, which costs
-    /// a needless wake-up and no more.
+    /// Callers of `get` that found nothing and have not been woken since. Counting them saves a busy queue the cost of
+    /// waking nobody. One that gave up is counted too, which costs a needless wake-up and no more.
     sleepers: usize,
     shutting_down: bool,
     draining: bool,
@@ -61,7 +61,7 @@ impl<K: Key> WorkQueue<K> {
 
     /// Marks `key` as needing work. Never waits. Does nothing after shutdown.
     pub fn add(&self, key: K) {
-        self.add_with_hint(key, &());
+        self.add_with_hint(key, NO_HINT);
     }
 
     pub(crate) fn add_with_hint(&self, key: K, hint: Hint) {
@@ -82,6 +82,7 @@ impl<K: Key> WorkQueue<K> {
         // A worker whose syncs never wait would otherwise keep its thread until the queue is empty.
         tokio::task::coop::consume_budget().await;
         loop {
+            // A shortcut for a busy queue. The rest of the loop is client-go's `for … { q.cond.Wait() }`.
             if let Some(item) = self.try_get() {
                 return Some(item);
             }

@@ -2,12 +2,14 @@
 //!
 //! A key is *dirty* if it needs a sync, and *processing* while a worker has it. It is *ready*, and so in the order,
 //! exactly when it is dirty and not processing. Everything that the queue promises follows from keeping that true.
+//!
+//! Skip `observer`, `hint` and `memo` as you read. They only carry news to the outside, and no rule depends on them.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Hint, Key, Memo, Order, QueueObserver};
+use super::{Hint, Key, Memo, NO_HINT, Order, QueueObserver};
 
 pub struct QueueState<K> {
     /// The keys that need a sync. This and `processing` are used as sets: the values belong to the observer.
@@ -62,7 +64,7 @@ impl<K: Key> QueueState<K> {
         if !self.dirty.contains_key(key) {
             return false;
         }
-        self.order.push(key.clone(), &());
+        self.order.push(key.clone(), NO_HINT);
         true
     }
 }
