@@ -1,4 +1,4 @@
-.PHONY: demo test lint e2e fixtures sim conformance fuzz cluster soak bench
+.PHONY: demo test lint e2e e2e-versions e2e-pods fixtures sim conformance fuzz cluster soak bench
 
 # Needs Rust alone.
 demo:
@@ -10,15 +10,25 @@ test:
 lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets --test e2e -- -D warnings
-	cargo clippy --locked --lib --no-default-features --features k8s-openapi/earliest -- -D warnings
+	cargo clippy --locked --lib --examples --no-default-features --features k8s-openapi/earliest -- -D warnings
 	cargo clippy --locked --no-default-features --features binary,k8s-latest -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --lib
 	hack/check-compatibility
 
 # Needs etcd and kube-apiserver, from KUBEBUILDER_ASSETS or fetched on first use, and Open vSwitch.
+# `make e2e KUBERNETES=1.31.4` fetches and uses that version.
 e2e:
 	cargo build --locked --examples
+	$(if $(KUBERNETES),KUBEBUILDER_ASSETS=$$(hack/fetch-control-plane $(KUBERNETES)) && export KUBEBUILDER_ASSETS &&) \
 	cargo test --locked --test e2e -- --test-threads=2
+
+# The oldest Kubernetes that is supported, one whose ServiceCIDRs are in beta, and the newest.
+e2e-versions:
+	for version in 1.25.3 1.31.4 1.34.3; do $(MAKE) e2e KUBERNETES=$$version || exit; done
+
+# Builds the image, and runs deploy/ in real Pods. Needs root; hack/pods/run lists the packages.
+e2e-pods:
+	hack/pods/run
 
 # Records the fixtures in testdata/ again. Without KUBELOOP_FIXTURES, the same tests only check that they replay.
 fixtures:

@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use kubeloop::{
     client::DeleteOptions,
-    k8s_openapi::{api::apps::v1::Deployment, apimachinery::pkg::apis::meta::v1::Condition},
+    k8s_openapi::{
+        api::apps::v1::{Deployment, DeploymentSpec},
+        apimachinery::pkg::apis::meta::v1::Condition,
+    },
     operator::{CustomObject, Finalizer, condition, is_controlled_by, owner_reference, owners, set_condition},
     prelude::*,
 };
@@ -67,8 +70,9 @@ impl Controller for Operator {
         if site.metadata.deletion_timestamp.is_some() {
             if let Some(deployment) = owned {
                 let this_one = DeleteOptions::default().if_same(deployment);
-                self.context.api::<Deployment>().delete_if_exists(key, &this_one).await?;
-                self.events.normal(&about, "TakenOffline", "deleted its Deployment");
+                if self.context.api::<Deployment>().delete_if_exists(key, &this_one).await? {
+                    self.events.normal(&about, "TakenOffline", "deleted its Deployment");
+                }
             }
             return Ok(FINALIZER.remove(&self.api, &site.metadata).await?);
         }
@@ -130,8 +134,10 @@ impl Operator {
 }
 
 fn is_as_wanted(deployment: &Deployment, wanted: &Spec) -> bool {
-    let mut containers = deployment.spec.template.spec.iter().flat_map(|pod| &pod.containers);
-    deployment.spec.replicas == Some(wanted.replicas)
+    // `spec` is optional in the older versions of Kubernetes. This line compiles with any.
+    let Some(spec) = Option::<&DeploymentSpec>::from(&deployment.spec) else { return false };
+    let mut containers = spec.template.spec.iter().flat_map(|pod| &pod.containers);
+    spec.replicas == Some(wanted.replicas)
         && containers.any(|container| container.image.as_ref() == Some(&wanted.image))
 }
 

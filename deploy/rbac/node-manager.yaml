@@ -3,6 +3,8 @@ kind: ClusterRole
 metadata: {name: "kubeloop:node-manager"}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  # For a Warning about an object that does not decode.
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

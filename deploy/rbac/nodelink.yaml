@@ -3,7 +3,7 @@ kind: ClusterRole
 metadata: {name: "kubeloop:nodelink"}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
-  - {apiGroups: [machine.openshift.io, cluster.k8s.io], resources: [machines], verbs: [list, watch]}
+  - {apiGroups: [machine.openshift.io, cluster.k8s.io, cluster.x-k8s.io], resources: [machines], verbs: [list, watch]}
   - {apiGroups: [machine.openshift.io], resources: [machines/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 ---

@@ -1,6 +1,6 @@
 //! One informer per collection, however many controllers want it. Mirrors `informers/factory.go`.
 
-use std::{any::Any, sync::Arc};
+use std::{any::Any, convert::Infallible, sync::Arc};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
@@ -10,60 +10,90 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::InformerOptions;
 use crate::{
     Object, TaskFailure,
-    client::{Api, Collection},
+    client::{Api, Client, Collection},
+    events::EventSink,
     informer::{InformerError, SharedInformer},
+    instruments::RestoreCheck,
     runtime::tasks::Tasks,
 };
 
 /// Hands out shared informers, and owns their tasks. Dropping it stops them.
 ///
-/// Two requests get the same informer if they agree in Rust type, resource, namespace and selectors.
-/// Use one factory for one cluster.
+/// Two requests get the same informer if they agree in Rust type, resource, namespace and selectors, and their clients
+/// are clones of one client. An informer from a factory also notices when its cluster is restored from a backup.
 pub struct InformerFactory {
     defaults: InformerOptions,
     entries: Mutex<Vec<HandedOut>>,
+    /// Takes the Warnings about objects that do not decode.
+    events: Option<EventSink>,
     tasks: Tasks,
     _abort: DropGuard,
 }
 
 /// One informer that has been handed out.
 struct HandedOut {
+    client: Client,
     collection: Collection,
+    options: InformerOptions,
     informer: Arc<dyn AnyInformer>,
-    started: bool,
+    /// Runs beside the informer. It is taken when that starts.
+    restore_check: Option<BoxFuture<'static, Infallible>>,
 }
 
 impl InformerFactory {
     /// A factory whose informers have these options.
     pub fn new(defaults: InformerOptions) -> Self {
-        Self::within(Tasks::new(), defaults)
+        Self::within(Tasks::new(), defaults, None)
     }
 
-    pub(crate) fn within(tasks: Tasks, defaults: InformerOptions) -> Self {
-        Self { defaults, entries: Mutex::default(), _abort: tasks.abort_on_drop(), tasks }
+    pub(crate) fn within(tasks: Tasks, defaults: InformerOptions, events: Option<EventSink>) -> Self {
+        Self { defaults, entries: Mutex::default(), events, _abort: tasks.abort_on_drop(), tasks }
     }
 
-    /// The informer for what `api` covers. Asking for it does not start it.
+    /// The informer for what `api` covers, whatever its options. Asking for it does not start it.
     pub fn informer<K: Object>(&self, api: &Api<K>) -> SharedInformer<K> {
-        self.configured(api, |defaults| defaults)
+        self.find_or_add(api, self.defaults.clone(), |_| true)
     }
 
-    /// Like [`informer`](Self::informer). If this is the first request for it, `configure` adjusts its options.
+    /// The informer for what `api` covers, with the options that `configure` makes of the factory's.
+    /// If there is one with other options, this is a second one, with a cache and a watch of its own.
     pub fn configured<K: Object>(
         &self,
         api: &Api<K>,
         configure: impl FnOnce(InformerOptions) -> InformerOptions,
     ) -> SharedInformer<K> {
+        let options = configure(self.defaults.clone());
+        self.find_or_add(api, options.clone(), |existing| *existing == options)
+    }
+
+    /// An informer whose options `will_do`, or else a new one with `options`.
+    pub(crate) fn find_or_add<K: Object>(
+        &self,
+        api: &Api<K>,
+        options: InformerOptions,
+        will_do: impl Fn(&InformerOptions) -> bool,
+    ) -> SharedInformer<K> {
         let mut entries = self.entries.lock();
-        for entry in entries.iter().filter(|entry| entry.collection == *api.collection()) {
+        for entry in entries.iter() {
             let any: &dyn Any = &*entry.informer;
-            if let Some(of_this_type) = any.downcast_ref::<SharedInformer<K>>() {
+            if let Some(of_this_type) = any.downcast_ref::<SharedInformer<K>>()
+                && entry.client.is_related_to(api.client())
+                && entry.collection == *api.collection()
+                && will_do(&entry.options)
+            {
                 return of_this_type.clone();
             }
         }
-        let informer = SharedInformer::new(api.clone(), configure(self.defaults.clone()));
-        let collection = api.collection().clone();
-        entries.push(HandedOut { collection, informer: Arc::new(informer.clone()), started: false });
+        let events = self.events.as_ref().map(|sink| sink.recorder(api.client(), "kubeloop"));
+        let (restore_check, checked_api) = RestoreCheck::new(api);
+        let informer = SharedInformer::assemble(checked_api, &options, events);
+        entries.push(HandedOut {
+            client: api.client().clone(),
+            collection: api.collection().clone(),
+            options,
+            informer: Arc::new(informer.clone()),
+            restore_check: Some(restore_check.run(informer.clone()).boxed()),
+        });
         informer
     }
 
@@ -79,20 +109,31 @@ impl InformerFactory {
 
     fn start_where(&self, wanted: impl Fn(&dyn AnyInformer) -> bool) {
         let stop = self.tasks.stopping();
-        for entry in self.entries.lock().iter_mut().filter(|entry| !entry.started && !stop.is_cancelled()) {
-            if wanted(&*entry.informer) {
-                entry.started = true;
-                let run = entry.informer.run_until(stop.clone());
-                let name = format!("informer {}", entry.informer.name());
-                self.tasks.spawn_graceful(name, async { run.await.map_err(|error| error.to_string()) });
-            }
+        if stop.is_cancelled() {
+            return;
+        }
+        for entry in self.entries.lock().iter_mut().filter(|entry| wanted(&*entry.informer)) {
+            let Some(restore_check) = entry.restore_check.take() else { continue };
+            let run = entry.informer.run_until(stop.clone());
+            self.tasks.spawn_graceful(format!("informer {}", entry.informer.name()), async {
+                tokio::select! {
+                    biased;
+                    outcome = run => outcome.map_err(|error| error.to_string()),
+                    never = restore_check => match never {},
+                }
+            });
         }
     }
 
     /// Waits until every informer that has been started is synced. False if one stopped first.
     pub async fn wait_for_cache_sync(&self) -> bool {
-        let started: Vec<_> =
-            self.entries.lock().iter().filter(|entry| entry.started).map(|entry| entry.informer.clone()).collect();
+        let started: Vec<_> = self
+            .entries
+            .lock()
+            .iter()
+            .filter(|entry| entry.restore_check.is_none())
+            .map(|entry| entry.informer.clone())
+            .collect();
         for informer in started {
             if !informer.wait_for_sync().await {
                 return false;

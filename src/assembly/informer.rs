@@ -8,26 +8,31 @@ use super::InformerOptions;
 use crate::{
     Object,
     client::Api,
+    events::EventRecorder,
     informer::{IndexedMap, Intake, KeepDecoded, ListWatch, Lister, ReflectorConfig, SharedInformer},
-    instruments::{InformerHealth, KeepPacked, OwnWrites},
+    instruments::{InformerHealth, KeepPacked, OwnWrites, veto_if_misled},
 };
 
 impl<K: Object> SharedInformer<K> {
     /// An informer for the objects that `api` covers. It does nothing until it is [run](Self::run).
     #[expect(clippy::needless_pass_by_value, reason = "the signature is public")]
     pub fn new(api: Api<K>, options: InformerOptions) -> Self {
+        Self::assemble(api, &options, None)
+    }
+
+    pub(super) fn assemble(api: Api<K>, options: &InformerOptions, events: Option<EventRecorder>) -> Self {
         let client = api.client().clone();
         let env = client.env();
 
         let store = Arc::new(RwLock::new(OwnWrites::over(IndexedMap::new())));
-        let cache = Lister { store: store.clone() };
+        let cache = Lister { store: store.clone(), after_read: veto_if_misled };
         let intake: Box<dyn Intake<K>> = if options.packed && K::PROTOBUF.is_none() {
             Box::new(KeepPacked::new(cache.clone()))
         } else {
             Box::new(KeepDecoded)
         };
         let name = api.collection().to_string();
-        let health = Arc::new(InformerHealth::new(name, env.metrics().clone(), env.tracer.clone()));
+        let health = Arc::new(InformerHealth::new(name, events, env.metrics().clone(), env.tracer.clone()));
         let list_watch = ListWatch { api, intake, transform: OnceLock::new(), cache, observer: health.clone() };
         let reflector_config = ReflectorConfig {
             use_watch_list: options.streaming,

@@ -6,9 +6,9 @@ use std::time::Duration;
 const MIN_WATCH_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Options of a [`SharedInformer`](crate::informer::SharedInformer). The defaults are client-go's.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InformerOptions {
-    pub(super) resync: Duration,
+    pub(crate) resync: Duration,
     pub(super) streaming: bool,
     pub(super) page_size: Option<u32>,
     pub(super) min_watch_timeout: Duration,

@@ -88,6 +88,10 @@ impl<K: Object> Api<K> {
         &self.client
     }
 
+    pub(crate) fn with_client(&self, client: Client) -> Self {
+        Self { client, ..self.clone() }
+    }
+
     pub(crate) fn collection(&self) -> &Collection {
         &self.collection
     }

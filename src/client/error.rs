@@ -46,6 +46,16 @@ pub enum Error {
     /// No client could be made.
     #[error(transparent)]
     Config(#[from] ConfigError),
+    /// A write was not sent, because the task that made it had read a cache which lacks an object that does not decode.
+    /// See [`Lister::undecodable`](crate::informer::Lister::undecodable).
+    #[error("{request}: stopped, because {reason}")]
+    #[non_exhaustive]
+    Withheld {
+        /// The method and path.
+        request: String,
+        /// Which object it was, and why it does not decode.
+        reason: String,
+    },
 }
 
 impl Error {

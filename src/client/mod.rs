@@ -35,6 +35,7 @@ mod status;
 #[cfg(test)]
 pub(crate) mod tests;
 mod transport;
+mod veto;
 mod warning;
 pub(crate) mod wire;
 mod writes;
@@ -54,4 +55,5 @@ pub use resource::{BuiltIn, Resource};
 pub use rest::Client;
 pub use status::{Status, StatusCause, StatusDetails};
 pub use transport::{Body, Failure, Request, Response, Transport, TransportError};
+pub(crate) use veto::Veto;
 pub(crate) use writes::{WriteListener, Written};

@@ -2,6 +2,7 @@
 
 use futures_util::stream;
 use http::Method;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tokio_stream::Stream;
 
 use super::{
@@ -37,6 +38,15 @@ pub struct Undecodable {
     pub key: Option<ObjectKey>,
     /// What does not fit.
     pub cause: String,
+    /// Its metadata, as far as that could be read.
+    pub metadata: Box<ObjectMeta>,
+}
+
+impl Undecodable {
+    pub(crate) fn new(raw: &Raw, cause: String) -> Self {
+        let key = raw.header().filter(|header| !header.name.is_empty()).map(|header| header.key());
+        Self { key, cause, metadata: Box::new(raw.object_meta()) }
+    }
 }
 
 /// What a watch reports.
@@ -106,10 +116,7 @@ impl<K: Object> Api<K> {
 
     pub(crate) fn decode_raw(&self, raw: &Raw) -> Result<K, Undecodable> {
         let named = |object: K| if object.name().is_empty() { Err("it has no name".into()) } else { Ok(object) };
-        raw.decode(self.collection().managed_fields).and_then(named).map_err(|cause| Undecodable {
-            key: raw.header().filter(|header| !header.name.is_empty()).map(|header| header.key()),
-            cause,
-        })
+        raw.decode(self.collection().managed_fields).and_then(named).map_err(|cause| Undecodable::new(raw, cause))
     }
 
     pub(crate) async fn list_raw(&self, options: &ListOptions, each: impl FnMut(Raw)) -> Result<ListMeta, Error> {

@@ -10,7 +10,7 @@ use http::{
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
-    Body, Config, Error, Failure, Fence, HttpTransport, Request, Response, Status, Transport, TransportError,
+    Body, Config, Error, Failure, Fence, HttpTransport, Request, Response, Status, Transport, TransportError, Veto,
     fork::{ApiServerOnly, Fork},
     metrics::RestMetrics,
     warning, wire,
@@ -25,6 +25,8 @@ use crate::{
 };
 
 const MAX_RETRIES: u32 = 10;
+/// The API server asks for seconds. A proxy that asks for hours would stop an informer for that long.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 /// The API server gives up on a request after 60 s, so a silence longer than this is a dead connection.
 const SILENCE: Duration = Duration::from_secs(70);
 /// How long after its `timeoutSeconds` a watch that the server has not ended counts as dead.
@@ -32,8 +34,9 @@ const WATCH_GRACE: Duration = Duration::from_secs(5);
 
 /// A connection to one cluster. Clones share it, and its QPS limit.
 ///
-/// A reply of 429 or 5xx with `Retry-After` is tried again after that many seconds, and a read whose connection
-/// broke after one second, 10 times at most. Dropping a call's future abandons the request; a write may still land.
+/// A reply of 429 or 5xx with `Retry-After` is tried again after that many seconds, up to a minute. A read whose
+/// connection broke is tried again after one second. Both happen 10 times at most.
+/// Dropping a call's future abandons the request; a write may still land.
 #[derive(Clone)]
 pub struct Client {
     transport: Arc<dyn Transport>,
@@ -137,6 +140,11 @@ impl Client {
         self.listeners.add(Arc::downgrade(listener) as _);
     }
 
+    /// Whether both come from one `new` or `from_transport`, and so surely lead to the same cluster.
+    pub(crate) fn is_related_to(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.listeners, &other.listeners)
+    }
+
     pub(super) fn json_only(&self) -> bool {
         self.transport.json_only()
     }
@@ -193,12 +201,17 @@ impl Client {
     }
 
     async fn send_once(&self, request: &Request) -> Result<Response, Error> {
+        if request.is_write()
+            && let Some(veto) = Veto::current()
+        {
+            return Err(Error::Withheld { request: request.name(), reason: veto.reason });
+        }
         let sending = async { self.transport.send(Request { unrecorded: self.unrecorded, ..request.clone() }).await };
         let outcome = match self.fence.as_ref().filter(|_| request.is_write()) {
             Some(fence) => {
                 let write = fence.begin_write();
                 let outcome = fence.guard(sending).await.ok_or_else(|| Error::NotLeader { request: request.name() })?;
-                if outcome.as_ref().err().is_none_or(|error| error.failure() == Failure::Refused) {
+                if is_settled(&outcome) {
                     write.settle();
                 }
                 outcome
@@ -268,12 +281,22 @@ fn timed_out() -> TransportError {
     TransportError::new(Failure::Timeout, "the server did not answer in time")
 }
 
+/// Whether a write has either happened by now, or never will.
+fn is_settled(outcome: &Result<Response, TransportError>) -> bool {
+    match outcome {
+        // After a 504, the server is still at it. Any other 5xx may come from a proxy, or from a timeout of etcd's.
+        Ok(response) => !response.status.is_server_error(),
+        Err(error) => error.failure() == Failure::Refused,
+    }
+}
+
 /// How long to wait before trying again, if that is safe.
 fn retry_after(request: &Request, outcome: &Result<Response, Error>) -> Option<Duration> {
     match outcome {
         // The header is the server's word that it did nothing, so even a POST may be repeated.
         Ok(Response { status, headers, .. }) if *status == StatusCode::TOO_MANY_REQUESTS || status.as_u16() >= 500 => {
-            headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok().map(Duration::from_secs)
+            let seconds = headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+            Some(Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER))
         }
         Ok(_) => None,
         // A write whose connection broke may have landed. Only its caller can tell whether to repeat it.

@@ -7,6 +7,8 @@ use serde::Deserialize;
 
 use crate::object::null_as_default;
 
+use crate::runtime::printable::Printable;
+
 /// Of an error body that is no `Status`, such as a proxy's page, this many bytes are kept.
 const TEXT_KEPT: usize = 2048;
 
@@ -144,6 +146,8 @@ impl Status {
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", self.message, format!("{} {}", self.code, self.reason).trim_end())
+        // The message quotes whatever the server refused, and goes into logs.
+        let code = format!("{} {}", self.code, self.reason);
+        write!(f, "{} ({})", Printable(&self.message), Printable(code.trim_end()))
     }
 }

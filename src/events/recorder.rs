@@ -6,7 +6,7 @@ use super::{
     EventSink, ObjectRef,
     occurrence::{Occurrence, Reporter},
 };
-use crate::client::Client;
+use crate::client::{Client, Veto};
 
 /// Records events in the name of one component. Cheap to clone.
 #[derive(Clone)]
@@ -42,6 +42,10 @@ impl EventRecorder {
     }
 
     fn record(&self, kind: &'static str, object: &ObjectRef, reason: &str, message: String) {
+        // A task that may have been misled would report what is not so.
+        if Veto::current().is_some() {
+            return;
+        }
         let (source, object, at) = (self.source.clone(), object.clone(), self.client.env().now());
         self.sink.push(&self.client, Occurrence { source, object, kind, reason: reason.into(), message, at });
     }

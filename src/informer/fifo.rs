@@ -6,12 +6,16 @@
 //! client-go's FIFO has a `Replace` method that turns a list into one delta for each object. Here a list stays one
 //! delta, and `replace` in `shared_informer.rs` works out what it changes.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use tokio::time::Instant;
 
 use super::{Objects, Stored};
-use crate::{ObjectKey, client::wire::EventType, runtime::signal::Signal};
+use crate::{
+    ObjectKey,
+    client::{Undecodable, wire::EventType},
+    runtime::signal::Signal,
+};
 
 /// At most this many deltas are applied under one lock of the store.
 const BATCH: usize = 1000;
@@ -34,15 +38,14 @@ pub struct Change<K> {
     pub kind: EventType,
     pub key: ObjectKey,
     pub resource_version: String,
-    /// `None` if it does not decode.
-    pub object: Option<Stored<K>>,
+    pub object: Result<Stored<K>, Undecodable>,
 }
 
 /// The whole content of a collection at one version. It is gathered aside, and queued once it is complete.
 pub struct Snapshot<K> {
     pub objects: Objects<K>,
     /// Objects that exist but do not decode.
-    pub undecodable: BTreeSet<ObjectKey>,
+    pub undecodable: BTreeMap<ObjectKey, Undecodable>,
     pub resource_version: String,
     /// If set, the snapshot holds every write that the server had accepted by then.
     pub current_at: Option<Instant>,
@@ -52,17 +55,19 @@ impl<K> Snapshot<K> {
     pub fn new() -> Self {
         Self {
             objects: Objects::new(),
-            undecodable: BTreeSet::new(),
+            undecodable: BTreeMap::new(),
             resource_version: String::new(),
             current_at: None,
         }
     }
 
-    /// `object` is `None` if it does not decode.
-    pub fn insert(&mut self, key: ObjectKey, object: Option<Stored<K>>) {
+    pub fn insert(&mut self, key: ObjectKey, object: Result<Stored<K>, Undecodable>) {
         match object {
-            Some(object) => _ = self.objects.insert(key, object),
-            None => _ = self.undecodable.insert(key),
+            Ok(object) => {
+                self.undecodable.remove(&key);
+                self.objects.insert(key, object);
+            }
+            Err(error) => _ = self.undecodable.insert(key, error),
         }
     }
 
@@ -119,7 +124,7 @@ mod tests {
             kind: EventType::Deleted,
             key: name.into(),
             resource_version: String::new(),
-            object: None,
+            object: Err(Undecodable { key: None, cause: String::new(), metadata: Box::default() }),
         })
     }
 

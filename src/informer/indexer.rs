@@ -15,7 +15,7 @@ pub struct Indexer<K>(Lister<K>);
 impl<K: Object> Indexer<K> {
     /// An empty store with no indexes.
     pub fn new() -> Self {
-        Self(Lister { store: Arc::new(RwLock::new(IndexedMap::new())) })
+        Self(Lister::new(Arc::new(RwLock::new(IndexedMap::new()))))
     }
 
     /// Files every object, present and future, under the values that `function` gives for it.

@@ -124,20 +124,20 @@ impl<K: Object> ListWatch<K> {
         self.intake.take_in(&self.api, raw, self.transform.get())
     }
 
-    /// The key of `raw`, and the object if it decodes. `None` if not even its name can be read.
-    fn decoded(&self, raw: &Raw) -> Option<(ObjectKey, Option<Stored<K>>)> {
+    /// The key of `raw`, and the object or why it does not decode. `None` if not even its name can be read.
+    fn decoded(&self, raw: &Raw) -> Option<(ObjectKey, Result<Stored<K>, Undecodable>)> {
         match self.take_in(raw) {
-            Ok((key, object)) => Some((key, Some(object))),
+            Ok((key, object)) => Some((key, Ok(object))),
             Err(error) => {
                 self.observer.undecodable(&error);
-                Some((error.key?, None))
+                Some((error.key.clone()?, Err(error)))
             }
         }
     }
 
-    fn cached_or_decoded(&self, raw: &Raw) -> Option<(ObjectKey, Option<Stored<K>>)> {
+    fn cached_or_decoded(&self, raw: &Raw) -> Option<(ObjectKey, Result<Stored<K>, Undecodable>)> {
         match self.cached_copy(raw) {
-            Some((key, object)) => Some((key, Some(object))),
+            Some((key, object)) => Some((key, Ok(object))),
             None => self.decoded(raw),
         }
     }
@@ -181,7 +181,7 @@ impl<K: Object> Watch<'_, K> {
         let source = self.source;
         if source.is_foreign(raw) {
             let cause = format!("it is not a {}", source.api.resource().kind());
-            source.observer.undecodable(&Undecodable { key: raw.header().map(|header| header.key()), cause });
+            source.observer.skipped(&Undecodable::new(raw, cause));
             return None;
         }
         if kind == EventType::Bookmark {
@@ -196,8 +196,8 @@ impl<K: Object> Watch<'_, K> {
         let (key, object) =
             if self.in_initial_events { source.cached_or_decoded(raw)? } else { source.decoded(raw)? };
         let resource_version = match &object {
-            Some(object) => object.identity().resource_version.to_owned(),
-            None => self.version_in_header(raw)?,
+            Ok(object) => object.identity().resource_version.to_owned(),
+            Err(_) => self.version_in_header(raw)?,
         };
         Some(Delta::Changed(Change { kind, key, resource_version, object }))
     }

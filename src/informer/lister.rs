@@ -2,23 +2,32 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockReadGuard};
 
-use super::{IndexFn, InformerError, Store, Stored, StoredObject};
-use crate::{Labeled, Object, ObjectKey, selector::LabelSelector};
+use super::{IndexFn, InformerError, Store, Stored, StoredObject, Unreadable};
+use crate::{Labeled, Object, ObjectKey, client::Undecodable, selector::LabelSelector};
 
 /// Reads a cache. Cheap to clone.
 ///
 /// It never asks the server and never waits for the cache to be synced. Each call sees one moment of the cache, with
 /// this process's own writes in it, and returns objects in the order of their keys.
+///
+/// It cannot return an object that does not decode as `K`. See [`undecodable`](Self::undecodable) for what keeps a
+/// controller from taking such an object for deleted.
 pub struct Lister<K> {
     pub(crate) store: Arc<RwLock<dyn Store<K>>>,
+    /// Is told of each read, with an undecodable object that the answer may lack. The plain one does nothing.
+    pub(crate) after_read: fn(Option<&Unreadable>),
 }
 
 impl<K: Object> Lister<K> {
+    pub(crate) fn new(store: Arc<RwLock<dyn Store<K>>>) -> Self {
+        Self { store, after_read: |_| () }
+    }
+
     /// The object under `key`. `None` usually means that it was deleted.
     pub fn get(&self, key: &ObjectKey) -> Option<Arc<K>> {
-        let stored = self.store.read().get(key)?.clone();
+        let stored = self.read(|missing, _| missing == key).get(key)?.clone();
         Some(stored.object())
     }
 
@@ -29,7 +38,9 @@ impl<K: Object> Lister<K> {
 
     /// The objects in one namespace, or in all if it is empty. Keys sort by namespace, so this needs no index.
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
-        self.get_all(|store| store.keys(namespace))
+        let store = self.read(|missing, _| is_in(namespace, missing));
+        let keys = store.keys(namespace);
+        get_all(store, &keys)
     }
 
     /// The objects in `namespace`, or in all if it is empty, that `selector` matches.
@@ -37,14 +48,34 @@ impl<K: Object> Lister<K> {
     where
         K: Labeled,
     {
-        let mut objects = self.in_namespace(namespace);
+        let store =
+            self.read(|missing, error| is_in(namespace, missing) && selector.matches(error.metadata.labels.as_ref()));
+        let keys = store.keys(namespace);
+        let mut objects = get_all(store, &keys);
         objects.retain(|object| selector.matches(object.labels()));
         objects
     }
 
     /// Every key.
     pub fn keys(&self) -> Vec<ObjectKey> {
-        self.store.read().keys("").into_iter().collect()
+        self.read_all().keys("").into_iter().collect()
+    }
+
+    /// The objects that exist but do not decode as `K`, each with its metadata and the cause.
+    ///
+    /// Under a [`Manager`](crate::manager::Manager), a sync is stopped when it reads something that such an object may
+    /// belong to: its key, a list that covers it, or any index. The sync's writes fail from then on, it ends at its
+    /// next `.await`, and its key is queued again when the object changes. In a controller's set-up, and in tasks from
+    /// [`Context::spawn`](crate::controllers::Context::spawn), writes fail until the object has changed and the task
+    /// has read again. Tasks that you spawn yourself are not guarded.
+    pub fn undecodable(&self) -> Vec<Undecodable> {
+        self.store.read().contents().undecodable.values().map(|object| object.error.clone()).collect()
+    }
+
+    /// A lister whose reads stop no sync, and neither do those of its [indexes](Self::index). It gives the last copy
+    /// that did decode, or else nothing. Use it where a missing object does no harm.
+    pub fn skipping_undecodable(&self) -> Self {
+        Self::new(self.store.clone())
     }
 
     /// The index of this name.
@@ -65,14 +96,28 @@ impl<K: Object> Lister<K> {
         Ok(Index { lister: self.clone(), position })
     }
 
-    /// Chooses keys and fetches their objects under one lock, so that both are of the same moment.
-    fn get_all(&self, choose_keys: impl FnOnce(&dyn Store<K>) -> BTreeSet<ObjectKey>) -> Vec<Arc<K>> {
+    /// Locks the store for a read whose answer would have held the undecodable objects that `concerns` accepts.
+    fn read(&self, concerns: impl Fn(&ObjectKey, &Undecodable) -> bool) -> RwLockReadGuard<'_, dyn Store<K>> {
         let store = self.store.read();
-        let keys = choose_keys(&*store);
-        let stored: Vec<Stored<K>> = keys.iter().filter_map(|key| store.get(key)).cloned().collect();
-        drop(store);
-        stored.into_iter().map(StoredObject::object).collect()
+        let missed = store.contents().undecodable.iter().find(|(key, object)| concerns(key, &object.error));
+        (self.after_read)(missed.map(|(_, object)| object));
+        store
     }
+
+    fn read_all(&self) -> RwLockReadGuard<'_, dyn Store<K>> {
+        self.read(|_, _| true)
+    }
+}
+
+fn is_in(namespace: &str, key: &ObjectKey) -> bool {
+    namespace.is_empty() || key.namespace() == Some(namespace)
+}
+
+/// Fetches objects under the lock under which their keys were chosen, so that both are of the same moment.
+fn get_all<K>(store: RwLockReadGuard<'_, dyn Store<K>>, keys: &BTreeSet<ObjectKey>) -> Vec<Arc<K>> {
+    let stored: Vec<Stored<K>> = keys.iter().filter_map(|key| store.get(key)).cloned().collect();
+    drop(store);
+    stored.into_iter().map(StoredObject::object).collect()
 }
 
 /// Finds cached objects by something other than their key. Cheap to clone.
@@ -84,13 +129,16 @@ pub struct Index<K> {
 impl<K: Object> Index<K> {
     /// The objects that are filed under `value`.
     pub fn get(&self, value: &str) -> Vec<Arc<K>> {
-        self.lister.get_all(|store| store.index_keys(self.position, value))
+        let store = self.lister.read_all();
+        let keys = store.index_keys(self.position, value);
+        get_all(store, &keys)
     }
 
     /// The objects that are filed under any of `values`, each once.
     pub fn get_any(&self, values: &[impl AsRef<str>]) -> Vec<Arc<K>> {
-        self.lister
-            .get_all(|store| values.iter().flat_map(|value| store.index_keys(self.position, value.as_ref())).collect())
+        let store = self.lister.read_all();
+        let keys = values.iter().flat_map(|value| store.index_keys(self.position, value.as_ref())).collect();
+        get_all(store, &keys)
     }
 
     /// The objects that share a value with `object`, which need not be cached itself.
@@ -101,12 +149,12 @@ impl<K: Object> Index<K> {
 
     /// The keys of the objects that are filed under `value`.
     pub fn keys(&self, value: &str) -> Vec<ObjectKey> {
-        self.lister.store.read().index_keys(self.position, value).into_iter().collect()
+        self.lister.read_all().index_keys(self.position, value).into_iter().collect()
     }
 
     /// Every value under which something is filed.
     pub fn values(&self) -> Vec<String> {
-        let store = self.lister.store.read();
+        let store = self.lister.read_all();
         let values: BTreeSet<&str> = store.index_entries(self.position).into_iter().map(|(value, _)| value).collect();
         values.into_iter().map(str::to_owned).collect()
     }
@@ -114,7 +162,7 @@ impl<K: Object> Index<K> {
 
 impl<K> Clone for Lister<K> {
     fn clone(&self) -> Self {
-        Self { store: self.store.clone() }
+        Self { store: self.store.clone(), after_read: self.after_read }
     }
 }
 

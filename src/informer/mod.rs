@@ -51,7 +51,7 @@ pub(crate) use observer::InformerObserver;
 pub(crate) use reflector::ReflectorConfig;
 pub use shared_informer::SharedInformer;
 pub(crate) use shared_informer::{InformerState, Phase};
-pub(crate) use store::{IndexedMap, Objects, Store};
+pub(crate) use store::{IndexedMap, Objects, Store, Unreadable};
 pub(crate) use stored::{IndexFn, Stored, StoredEvent, StoredObject};
 
 // These build informers with metrics, own writes and packing. They are offered here, but are no part of this module.

@@ -25,6 +25,9 @@ pub trait InformerObserver<K>: Send + Sync {
     /// An object does not fit `K`.
     fn undecodable(&self, _error: &Undecodable) {}
 
+    /// A watch sent something that does not belong to the collection.
+    fn skipped(&self, _error: &Undecodable) {}
+
     /// A delta left the FIFO.
     fn popped(&self, _delta: &Delta<K>) {}
 

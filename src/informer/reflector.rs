@@ -24,8 +24,11 @@ const DEFAULT_PAGE_SIZE: u32 = 500;
 const VERY_SHORT: Duration = Duration::from_secs(1);
 /// A watch that takes longer than this to open is reported.
 const OVERDUE: Duration = Duration::from_secs(15);
-/// A streaming list that is silent this long before its end comes from a server that ignored the request for one.
-const SILENCE: Duration = Duration::from_secs(30);
+/// A server or a proxy that does not know streaming lists answers with an ordinary watch, whose initial events never
+/// end. We tell the two apart by their pace: a list has this much time in hand, and never more.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Each new object gives it this much back, so a list of any length is safe while it brings 50 objects a second.
+const PATIENCE_PER_OBJECT: Duration = Duration::from_millis(20);
 /// A proxy that limits the length of a request would cut off every streaming list. Pages are shorter.
 const MAX_INTERRUPTIONS: u32 = 5;
 
@@ -45,7 +48,7 @@ pub struct Reflector<'a, K> {
     list_watch: &'a ListWatch<K>,
     fifo: &'a Fifo<K>,
     config: &'a ReflectorConfig,
-    /// Zero means never.
+    /// Zero means never. It can get shorter while the reflector runs.
     resync_period: &'a Signal<Duration>,
     watch_error_handler: Option<WatchErrorHandler>,
     observer: &'a dyn InformerObserver<K>,
@@ -66,7 +69,7 @@ enum Streamed<'a, K> {
     Complete(Snapshot<K>, Box<Watch<'a, K>>),
     /// It worked for a while, so another try may succeed.
     Interrupted,
-    /// The server hung up at once or fell silent, as it would again.
+    /// The server hung up at once or ran out of time, as it would again.
     Unsupported,
 }
 
@@ -188,8 +191,9 @@ impl<'a, K: Object> Reflector<'a, K> {
     async fn handle_list_watch(&self) -> Result<Streamed<'a, K>, Error> {
         let mut watch = self.open(self.watch_options(self.rewatch_resource_version()).initial_events()).await?;
         let mut snapshot = Snapshot::new();
+        let mut deadline = self.config.clock.deadline(PATIENCE);
         loop {
-            let Ok(next) = timeout_at(self.config.clock.deadline(SILENCE), watch.next()).await else {
+            let Ok(next) = timeout_at(deadline, watch.next()).await else {
                 return Ok(Streamed::Unsupported);
             };
             let delta = match next {
@@ -201,7 +205,12 @@ impl<'a, K: Object> Reflector<'a, K> {
             };
             match delta {
                 Delta::Changed(change) if change.kind == EventType::Deleted => snapshot.remove(&change.key),
-                Delta::Changed(change) => snapshot.insert(change.key, change.object),
+                Delta::Changed(change) => {
+                    if change.kind == EventType::Added {
+                        deadline = self.config.clock.deadline(PATIENCE).min(deadline + PATIENCE_PER_OBJECT);
+                    }
+                    snapshot.insert(change.key, change.object);
+                }
                 Delta::Bookmark { resource_version, ends_initial_events: true } => {
                     snapshot.resource_version = resource_version;
                     return Ok(Streamed::Complete(snapshot, Box::new(watch)));
@@ -343,8 +352,10 @@ impl<'a, K: Object> Reflector<'a, K> {
 async fn start_resync<K>(fifo: &Fifo<K>, period: &Signal<Duration>) -> Infallible {
     loop {
         period.wait_until(|period| !period.is_zero()).await;
-        sleep(period.get()).await;
-        fifo.push(Delta::Resync(Instant::now()));
+        let current = period.get();
+        if timeout(current, period.wait_until(|period| *period != current)).await.is_err() {
+            fifo.push(Delta::Resync(Instant::now()));
+        }
     }
 }
 

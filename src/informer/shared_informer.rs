@@ -27,7 +27,7 @@ const MIN_RESYNC: Duration = Duration::from_secs(1);
 /// - The cache follows the server with a delay. It may skip states of an object, but never goes back to an older one.
 /// - A handler gets its events one at a time, in order, on a task of its own.
 /// - A handler that is added late first hears of every cached object as added. No change is missed or doubled.
-/// - An object that does not decode is logged, counted and skipped. Its cached copy stays.
+/// - An object that does not decode causes no event, and its cached copy stays. See [`Lister::undecodable`].
 ///
 /// ```no_run
 /// use kubeloop::{client::Client, informer::{InformerOptions, SharedInformer}, k8s_openapi::api::core::v1::Pod};
@@ -197,6 +197,12 @@ impl<K: Object> SharedInformer<K> {
         self.0.lifecycle.wait_until(|lifecycle| lifecycle.current_at >= Some(moment)).await;
     }
 
+    /// Lets handlers that are added from now on resync this often, even if the informer is running.
+    pub(crate) fn allow_resync_every(&self, period: Duration) {
+        let period = period.max(MIN_RESYNC);
+        self.0.resync_check_period.update(|check| *check = if check.is_zero() { period } else { period.min(*check) });
+    }
+
     /// Adds a handler, and first tells it of everything that is in the store already.
     pub(super) fn add_listener<F: Future<Output = ()> + Send>(
         &self,
@@ -291,19 +297,22 @@ impl<K: Object> InformerState<K> {
     fn apply(&self, store: &mut dyn Store<K>, change: Change<K>) -> Option<StoredEvent<K>> {
         let Change { kind, key, resource_version, object } = change;
         let event = match (kind, object) {
-            (EventType::Deleted, Some(last)) => {
+            (EventType::Deleted, Ok(last)) => {
                 store.remove(&key);
                 Some(Event::Deleted(Deleted::Final(last)))
             }
             // Its final state does not decode, so the cached copy is the best that we have.
-            (EventType::Deleted, None) => store.remove(&key).map(|cached| Event::Deleted(Deleted::Tombstone(cached))),
+            (EventType::Deleted, Err(_)) => store.remove(&key).map(|cached| Event::Deleted(Deleted::Tombstone(cached))),
             // The store decides between added and updated, whichever of the two the server said.
-            (_, Some(new)) => match store.insert(&key, &new) {
+            (_, Ok(new)) => match store.insert(&key, &new) {
                 Some(old) => Some(Event::Updated { old, new }),
                 None => Some(Event::Added { object: new, initial: false }),
             },
             // An object that does not decode is not gone. Its cached copy stays.
-            (_, None) => None,
+            (_, Err(error)) => {
+                store.mark_undecodable(key, error);
+                None
+            }
         };
         store.set_resource_version(&resource_version);
         event.inspect(|event| self.observer.stored(event))
@@ -313,12 +322,16 @@ impl<K: Object> InformerState<K> {
     /// Does the job of the FIFO's `Replace` in client-go.
     fn replace(&self, store: &mut dyn Store<K>, snapshot: Snapshot<K>, is_initial_list: bool) -> Vec<StoredEvent<K>> {
         let Snapshot { mut objects, undecodable, resource_version, .. } = snapshot;
-        for key in undecodable {
-            if let Some(cached) = store.contents().objects.get(&key) {
-                objects.entry(key).or_insert_with(|| cached.clone());
+        // An object that does not decode is not gone. Its cached copy stays.
+        for key in undecodable.keys() {
+            if let Some(cached) = store.contents().objects.get(key) {
+                objects.entry(key.clone()).or_insert_with(|| cached.clone());
             }
         }
         let before = store.replace(objects, &resource_version);
+        for (key, error) in undecodable {
+            store.mark_undecodable(key, error);
+        }
         let after = &store.contents().objects;
 
         let mut events = Vec::new();

@@ -4,8 +4,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tokio_util::sync::CancellationToken;
+
 use super::{IndexFn, InformerError, Stored};
-use crate::{Object, ObjectKey};
+use crate::{Object, ObjectKey, client::Undecodable};
 
 pub type Objects<K> = BTreeMap<ObjectKey, Stored<K>>;
 
@@ -19,6 +21,9 @@ pub trait Store<K>: Send + Sync {
 
     /// client-go's `Replace`: swaps the whole content. Returns the old content.
     fn replace(&mut self, objects: Objects<K>, resource_version: &str) -> Objects<K>;
+
+    /// Notes that there is an object under `key` which does not decode, until the next change to that key.
+    fn mark_undecodable(&mut self, key: ObjectKey, error: Undecodable);
 
     /// Notes that the store has every change up to this version.
     fn set_resource_version(&mut self, resource_version: &str);
@@ -45,6 +50,8 @@ pub trait Store<K>: Send + Sync {
 pub struct IndexedMap<K> {
     pub objects: Objects<K>,
     pub indexes: Vec<IndexTable<K>>,
+    /// The objects that exist but do not decode. `objects` may still hold an older copy of one.
+    pub undecodable: BTreeMap<ObjectKey, Unreadable>,
     /// The version of the last change, snapshot or bookmark that was applied.
     pub resource_version: String,
 }
@@ -58,14 +65,33 @@ pub struct IndexTable<K> {
     entries: BTreeSet<(Box<str>, ObjectKey)>,
 }
 
+/// One state of an object that does not decode.
+pub struct Unreadable {
+    pub error: Undecodable,
+    /// Is cancelled when the store drops this, because the object has changed or is gone.
+    pub changed: CancellationToken,
+}
+
+impl Drop for Unreadable {
+    fn drop(&mut self) {
+        self.changed.cancel();
+    }
+}
+
 impl<K> IndexedMap<K> {
     pub fn new() -> Self {
-        Self { objects: Objects::new(), indexes: Vec::new(), resource_version: String::new() }
+        Self {
+            objects: Objects::new(),
+            indexes: Vec::new(),
+            undecodable: BTreeMap::new(),
+            resource_version: String::new(),
+        }
     }
 }
 
 impl<K: Object> Store<K> for IndexedMap<K> {
     fn insert(&mut self, key: &ObjectKey, object: &Stored<K>) -> Option<Stored<K>> {
+        self.undecodable.remove(key);
         let old = self.objects.insert(key.clone(), object.clone());
         for index in &mut self.indexes {
             index.update(key, old.as_ref(), Some(object));
@@ -75,6 +101,7 @@ impl<K: Object> Store<K> for IndexedMap<K> {
     }
 
     fn remove(&mut self, key: &ObjectKey) -> Option<Stored<K>> {
+        self.undecodable.remove(key);
         // It is filed under the values of the stored copy, which need not be those of its final state.
         let old = self.objects.remove(key)?;
         for index in &mut self.indexes {
@@ -84,6 +111,7 @@ impl<K: Object> Store<K> for IndexedMap<K> {
     }
 
     fn replace(&mut self, objects: Objects<K>, resource_version: &str) -> Objects<K> {
+        self.undecodable.clear();
         let old = std::mem::replace(&mut self.objects, objects);
         for index in &mut self.indexes {
             for (key, object) in &old {
@@ -97,6 +125,10 @@ impl<K: Object> Store<K> for IndexedMap<K> {
         }
         self.set_resource_version(resource_version);
         old
+    }
+
+    fn mark_undecodable(&mut self, key: ObjectKey, error: Undecodable) {
+        self.undecodable.insert(key, Unreadable { error, changed: CancellationToken::new() });
     }
 
     fn set_resource_version(&mut self, resource_version: &str) {

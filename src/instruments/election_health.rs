@@ -58,6 +58,6 @@ impl ElectionObserver for ElectionHealth {
 
 impl Probe for ElectionHealth {
     fn readiness(&self) -> Option<Check> {
-        Some(Check { name: ELECTION_TASK.into(), verdict: self.verdict.lock().clone() })
+        Some(Check::new(ELECTION_TASK, self.verdict.lock().clone()))
     }
 }

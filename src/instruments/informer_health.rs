@@ -12,10 +12,14 @@ use serde_json::{Value, json};
 
 use super::cause::verb;
 use crate::{
-    Object, ObjectKey,
+    Object, ObjectKey, PartialObjectMetadata,
     client::{Error, Undecodable, wire::EventType},
+    events::{EventRecorder, ObjectRef},
     informer::{Delta, Event, InformerObserver, InformerState, Phase, SharedInformer, StoredEvent},
-    runtime::repeats::{Repeats, log_limited},
+    runtime::{
+        printable::shortened,
+        repeats::{Repeats, log_limited},
+    },
     telemetry::{
         metrics::{Metrics, float},
         probe::{Check, Probe},
@@ -23,12 +27,19 @@ use crate::{
     },
 };
 
+/// `/readyz?verbose` names at most this many objects that do not decode.
+const UNDECODABLE_NAMED: usize = 10;
+/// The cause may quote a value of any length.
+const CAUSE_SHOWN: usize = 500;
+
 pub struct InformerHealth<K> {
     name: String,
     /// Weak, because the informer owns its observer.
     informer: OnceLock<Weak<InformerState<K>>>,
     /// Why the last list or watch failed, until a watch is open again.
     problem: Mutex<Option<String>>,
+    /// For the Warning on an object that does not decode.
+    events: Option<EventRecorder>,
     metrics: Metrics,
     tracer: Tracer,
     problems: Repeats,
@@ -41,14 +52,16 @@ struct Vitals {
     problem: Option<String>,
     objects: usize,
     backlog: usize,
+    undecodable: Vec<ObjectKey>,
 }
 
 impl<K: Object> InformerHealth<K> {
-    pub fn new(name: String, metrics: Metrics, tracer: Tracer) -> Self {
+    pub fn new(name: String, events: Option<EventRecorder>, metrics: Metrics, tracer: Tracer) -> Self {
         Self {
             name,
             informer: OnceLock::new(),
             problem: Mutex::default(),
+            events,
             metrics,
             tracer,
             problems: Repeats::per_minute(2),
@@ -66,9 +79,18 @@ impl<K: Object> InformerHealth<K> {
 
     fn vitals(&self) -> Option<Vitals> {
         let informer = self.informer().filter(|informer| informer.phase() == Phase::Running)?;
-        let objects = informer.cache.store.read().contents().objects.len();
+        let store = informer.cache.store.read();
+        let (objects, undecodable) =
+            (store.contents().objects.len(), store.contents().undecodable.keys().cloned().collect());
+        drop(store);
         let problem = self.problem.lock().clone();
-        Some(Vitals { synced: informer.lifecycle.get().synced, problem, objects, backlog: informer.backlog() })
+        Some(Vitals {
+            synced: informer.lifecycle.get().synced,
+            problem,
+            objects,
+            backlog: informer.backlog(),
+            undecodable,
+        })
     }
 
     fn count(&self, series: &'static str, help: &str) {
@@ -127,8 +149,24 @@ impl<K: Object> InformerObserver<K> for InformerHealth<K> {
     }
 
     fn undecodable(&self, error: &Undecodable) {
+        self.skipped(error);
+        if let (Some(events), Some(informer), Some(_)) = (&self.events, self.informer(), &error.key) {
+            let object = PartialObjectMetadata { metadata: (*error.metadata).clone() };
+            let about = ObjectRef::of(informer.list_watch.api.resource(), &object);
+            let cause = shortened(&error.cause, CAUSE_SHOWN);
+            events.warning(&about, "Undecodable", format_args!("a controller cannot read this object: {cause}"));
+        }
+    }
+
+    fn skipped(&self, error: &Undecodable) {
         self.count("kubeloop_informer_undecodable_objects_total", "Objects skipped as undecodable");
-        log_limited!(self.bad_objects, warn, informer = self.name, %error, "skipped an object");
+        log_limited!(
+            self.bad_objects,
+            warn,
+            informer = self.name,
+            error = shortened(&error.to_string(), CAUSE_SHOWN),
+            "skipped an object"
+        );
     }
 
     fn popped(&self, delta: &Delta<K>) {
@@ -136,7 +174,7 @@ impl<K: Object> InformerObserver<K> for InformerHealth<K> {
             Delta::Changed(change) if change.kind == EventType::Deleted => {
                 self.trace(Stage::Fifo, &change.key, "delete");
             }
-            Delta::Changed(change) if change.object.is_some() => self.trace(Stage::Fifo, &change.key, "upsert"),
+            Delta::Changed(change) if change.object.is_ok() => self.trace(Stage::Fifo, &change.key, "upsert"),
             Delta::Replace(_) => self.trace(Stage::Fifo, "", "replace"),
             _ => {}
         }
@@ -172,16 +210,22 @@ impl<K: Object> Probe for InformerHealth<K> {
             None if vitals.synced => Ok(()),
             None => Err("not synced yet".into()),
         };
-        Some(Check { name: format!("informer {}", self.name), verdict })
+        // One odd object must not make the process unready: that would hold up the very rollout that mends it.
+        let remark = (!vitals.undecodable.is_empty()).then(|| {
+            let named = Vec::from_iter(vitals.undecodable.iter().take(UNDECODABLE_NAMED).map(ToString::to_string));
+            format!("it cannot decode {} of its objects: {}", vitals.undecodable.len(), named.join(", "))
+        });
+        Some(Check { name: format!("informer {}", self.name), verdict, remark })
     }
 
     fn take_readings(&self, metrics: &Metrics) {
-        let Some(Vitals { synced, problem, objects, backlog }) = self.vitals() else { return };
+        let Some(Vitals { synced, problem, objects, backlog, undecodable }) = self.vitals() else { return };
         // Two informers of different Rust types can cover one collection. Their readings add up.
         let read = |series, help, count| metrics.add_reading(series, help, &[("informer", &self.name)], float(count));
         read("kubeloop_informer_synced", "Informers whose first snapshot is in the cache", synced.into());
         read("kubeloop_informer_failing", "Informers that cannot list or watch", problem.is_some().into());
         read("kubeloop_informer_objects", "Cached objects", objects);
+        read("kubeloop_informer_undecodable", "Objects that exist now and do not decode", undecodable.len());
         read("kubeloop_informer_handler_backlog", "Events that wait for a handler", backlog);
     }
 
@@ -190,7 +234,7 @@ impl<K: Object> Probe for InformerHealth<K> {
     }
 
     fn debug(&self) -> Option<(&'static str, Value)> {
-        let Vitals { synced, problem, objects, backlog } = self.vitals()?;
+        let Vitals { synced, problem, objects, backlog, .. } = self.vitals()?;
         let state = json!({
             "name": self.name, "synced": synced, "problem": problem, "objects": objects, "handlerBacklog": backlog,
         });

@@ -10,6 +10,8 @@
 //! | `informer::InformerObserver` | `informer_health.rs` | readiness, metrics, the trace |
 //! | `control_loop::WorkerObserver` | `diagnosis.rs` | logs, metrics, dropped keys |
 //! | `control_loop::Controller` | `hot_loop.rs`, with `current_sync.rs` | a warning for a sync that causes itself |
+//! | `control_loop::Controller` | `undecodable_guard.rs` | no writes by a sync that may have missed an object |
+//! | `client::Transport` | `restore_check.rs` | a new list after the cluster was restored from a backup |
 //! | `election::ElectionObserver` | `election_health.rs` | readiness, a metric, the trace |
 
 mod cause;
@@ -22,6 +24,8 @@ mod informer_health;
 mod own_writes;
 mod packed;
 mod queue_monitor;
+mod restore_check;
+mod undecodable_guard;
 mod write_feed;
 
 #[cfg(test)]
@@ -36,3 +40,5 @@ pub use informer_health::InformerHealth;
 pub use own_writes::OwnWrites;
 pub use packed::KeepPacked;
 pub use queue_monitor::{History, QueueMonitor};
+pub use restore_check::RestoreCheck;
+pub use undecodable_guard::{UndecodableGuard, veto_if_misled};

@@ -14,6 +14,7 @@ use std::{
 
 use crate::{
     Object, ObjectKey,
+    client::Undecodable,
     informer::{IndexFn, IndexedMap, InformerError, InformerState, Objects, Store, Stored},
 };
 
@@ -159,12 +160,24 @@ impl<K: Object> Store<K> for OwnWrites<K> {
     }
 
     fn replace(&mut self, objects: Objects<K>, resource_version: &str) -> Objects<K> {
-        let old = self.advance(|watched| watched.replace(objects, resource_version));
+        let shown = self.written.objects.clone();
+        let mut old = self.advance(|watched| watched.replace(objects, resource_version));
+        // Readers have seen these, and the watch never did: we made them, and they were deleted while none was open.
+        // Counting them into the old content makes the informer tell its handlers that they are gone.
+        for (key, object) in shown {
+            if !self.versions.contains_key(&key) && self.watched.get(&key).is_none() {
+                old.entry(key).or_insert(object);
+            }
+        }
         let deleted: Vec<ObjectKey> = self.deleted.keys().cloned().collect();
         for key in &deleted {
             self.forget_deletion_if_seen(key);
         }
         old
+    }
+
+    fn mark_undecodable(&mut self, key: ObjectKey, error: Undecodable) {
+        self.watched.mark_undecodable(key, error);
     }
 
     fn set_resource_version(&mut self, resource_version: &str) {

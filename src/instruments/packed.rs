@@ -77,7 +77,7 @@ impl<K: Object> Intake<K> for KeepPacked<K> {
         let json = raw.json_text(api.collection().managed_fields);
         match self.pack(&json, &object, transform) {
             Ok(packed) => Ok((object.key(), Arc::new(packed))),
-            Err(error) => Err(Undecodable { key: Some(object.key()), cause: format!("cannot pack it: {error}") }),
+            Err(error) => Err(Undecodable::new(raw, format!("cannot pack it: {error}"))),
         }
     }
 }

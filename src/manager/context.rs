@@ -8,14 +8,15 @@ use super::{leadership::Mandate, workers::RunWorkers};
 use crate::{
     Env, Object,
     assembly::{AnyInformer, InformerFactory, InformerOptions, QueueBuilder},
-    client::{Api, BuiltIn, Client},
+    client::{Api, BuiltIn, Client, Veto},
     control_loop::{Controller, SyncError, Workers},
     election::Role,
     events::{EventRecorder, EventSink},
     informer::{Event, InformerError, Registration, SharedInformer},
-    instruments::{Cause, Diagnosis, HotLoopCheck, Trigger, current_sync},
-    runtime::tasks::Tasks,
+    instruments::{Cause, Diagnosis, HotLoopCheck, Trigger, UndecodableGuard, current_sync},
+    runtime::tasks::{Tasks, unless_cancelled},
     telemetry::{
+        metrics::Metrics,
         probe::{Check, Probe},
         trace::Stage,
     },
@@ -61,6 +62,8 @@ struct Needs {
 struct ControllerHealth {
     name: String,
     verdict: Mutex<Result<(), String>>,
+    /// Why it has nothing to do.
+    idle: Mutex<Option<String>>,
 }
 
 impl Context {
@@ -68,7 +71,11 @@ impl Context {
     pub const DEFAULT_RESYNC: Duration = Duration::from_secs(300);
 
     pub(super) fn new(name: &str, provided: Provisions) -> Self {
-        let health = Arc::new(ControllerHealth { name: name.to_owned(), verdict: Mutex::new(Err(STARTING.into())) });
+        let health = Arc::new(ControllerHealth {
+            name: name.to_owned(),
+            verdict: Mutex::new(Err(STARTING.into())),
+            idle: Mutex::default(),
+        });
         provided.mandate.client.env().probes.add(&health);
         Self { provided, resync: Self::DEFAULT_RESYNC, health, needs: Arc::default() }
     }
@@ -106,18 +113,43 @@ impl Context {
 
     /// The informer for what `api` covers, shared with other controllers. The workers will wait for it.
     pub fn informer<K: Object>(&self, api: &Api<K>) -> SharedInformer<K> {
-        self.configured_informer(api, |options| options)
+        self.needed_informer(api, self.informer_options(), |_| true)
     }
 
-    /// Like [`informer`](Self::informer). If nobody has asked for this one yet, `configure` adjusts its options.
+    /// Like [`informer`](Self::informer), with the options that `configure` makes of the manager's.
+    /// If there is one with other options, this is a second one, with a cache and a watch of its own.
     pub fn configured_informer<K: Object>(
         &self,
         api: &Api<K>,
         configure: impl FnOnce(InformerOptions) -> InformerOptions,
     ) -> SharedInformer<K> {
-        // An informer whose own period is zero could never resync for a controller that comes later.
+        let usual = self.informer_options();
+        let wanted = configure(usual.clone());
+        // The period that came from this context is its handlers' own, and need not be the informer's.
+        let any_period_will_do = wanted.resync == usual.resync;
+        self.needed_informer(api, wanted.clone(), |existing| {
+            *existing == wanted || (any_period_will_do && existing.clone().resync(wanted.resync) == wanted)
+        })
+    }
+
+    fn informer_options(&self) -> InformerOptions {
+        // An informer whose own period is zero could never resync for a handler that comes later.
         let period = if self.resync().is_zero() { Self::DEFAULT_RESYNC } else { self.resync() };
-        let informer = self.provided.factory.configured(api, |options| configure(options.resync(period)));
+        self.provided.informer_options.clone().resync(period)
+    }
+
+    fn needed_informer<K: Object>(
+        &self,
+        api: &Api<K>,
+        options: InformerOptions,
+        will_do: impl Fn(&InformerOptions) -> bool,
+    ) -> SharedInformer<K> {
+        let period = options.resync;
+        let informer = self.provided.factory.find_or_add(api, options, will_do);
+        if !period.is_zero() {
+            // Another controller may have started it, with a longer period than this one needs.
+            informer.allow_resync_every(period);
+        }
         self.needs.lock().informers.push(Arc::new(informer.clone()));
         informer
     }
@@ -164,7 +196,13 @@ impl Context {
 
     /// Starts the informers, and waits until this controller may act: it leads, if there is an election, and its
     /// caches hold everything that was written until then. [`run`](Self::run) does this first.
+    ///
+    /// It also returns if this context is [stopped](Self::stop) meanwhile. The caches may then be empty.
     pub async fn ready(&self) {
+        unless_cancelled(self.provided.tasks.stopping(), self.wait_for_caches_and_leadership()).await;
+    }
+
+    async fn wait_for_caches_and_leadership(&self) {
         let Needs { informers, handlers } = self.needs.lock().clone();
         for informer in &informers {
             // Asking before it starts makes its first snapshot count. A standby's will have to be taken again.
@@ -207,7 +245,13 @@ impl Context {
         let _stop_workers = tasks.stopping().clone().drop_guard();
         let _stop_queue = ShutDownOnDrop(WorkQueue::clone(&queue));
         self.ready().await;
+        if tasks.stopping().is_cancelled() {
+            return Ok(());
+        }
 
+        let requeues = self.provided.tasks.child();
+        let _stop_requeues = requeues.stopping().clone().drop_guard();
+        let controller = UndecodableGuard::around(controller, WorkQueue::clone(&queue), requeues);
         let (metrics, tracer) = (self.env().metrics(), &self.env().tracer);
         let controller = HotLoopCheck::around(controller, &name, WorkQueue::clone(&queue), metrics, tracer.clone());
         let diagnosis = Arc::new(Diagnosis::new(&name, metrics, tracer.clone()));
@@ -219,14 +263,20 @@ impl Context {
 
     /// Runs `task` beside the controller until it is stopped. An error or a panic in it stops the manager.
     pub fn spawn(&self, task: impl Future<Output = Result<(), SyncError>> + Send + 'static) {
-        self.provided.tasks.spawn(&self.health.name, async { task.await.map_err(|error| error.to_string()) });
+        self.provided
+            .tasks
+            .spawn(&self.health.name, async { Veto::scope(task).await.map_err(|error| error.to_string()) });
     }
 
     /// A context for work that ends before the controller does. Its informers are its own, and end with its
     /// [`stop`](Self::stop).
     pub fn scope(&self) -> Self {
         let tasks = self.provided.tasks.child();
-        let factory = Arc::new(InformerFactory::within(tasks.child(), self.provided.informer_options.clone()));
+        let factory = Arc::new(InformerFactory::within(
+            tasks.child(),
+            self.provided.informer_options.clone(),
+            Some(self.provided.events.clone()),
+        ));
         Self { provided: Provisions { factory, tasks, ..self.provided.clone() }, needs: Arc::default(), ..self.clone() }
     }
 
@@ -239,6 +289,21 @@ impl Context {
     /// called or the informers have synced.
     pub fn set_readiness(&self, verdict: Result<(), String>) {
         *self.health.verdict.lock() = verdict;
+    }
+
+    /// Says why this controller has nothing to do, or with `None` that it has. Being idle is no failure, but an operator
+    /// should not have to guess: the reason goes to the log, to `/readyz?verbose` and to `kubeloop_controller_idle`.
+    pub fn set_idle(&self, reason: Option<&str>) {
+        let mut idle = self.health.idle.lock();
+        if idle.as_deref() == reason {
+            return;
+        }
+        *idle = reason.map(str::to_owned);
+        if let Some(reason) = reason {
+            tracing::info!(reason, "idle");
+        } else {
+            tracing::info!("no longer idle");
+        }
     }
 
     pub(super) fn is_starting(&self) -> bool {
@@ -263,7 +328,15 @@ impl<K: Key> Drop for ShutDownOnDrop<K> {
 
 impl Probe for ControllerHealth {
     fn readiness(&self) -> Option<Check> {
-        Some(Check { name: format!("controller {}", self.name), verdict: self.verdict.lock().clone() })
+        let remark = self.idle.lock().as_ref().map(|reason| format!("idle: {reason}"));
+        Some(Check { name: format!("controller {}", self.name), verdict: self.verdict.lock().clone(), remark })
+    }
+
+    fn take_readings(&self, metrics: &Metrics) {
+        if let Some(reason) = &*self.idle.lock() {
+            let labels = [("controller", &*self.name), ("reason", reason)];
+            metrics.add_reading("kubeloop_controller_idle", "1 while a controller has nothing to do", &labels, 1.0);
+        }
     }
 }
 

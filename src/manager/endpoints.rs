@@ -9,7 +9,7 @@ use tokio::{net::TcpListener, task::JoinSet, time::timeout};
 
 use crate::{
     Env,
-    runtime::tasks::Tasks,
+    runtime::{printable::Printable, tasks::Tasks},
     telemetry::{metrics::float, probe::Check},
 };
 
@@ -44,8 +44,7 @@ pub(super) async fn serve(listener: TcpListener, env: Env, tasks: Tasks, debug: 
 fn answer<B>(request: &Request<B>, env: &Env, tasks: &Tasks, debug: bool) -> Response<String> {
     let verbose =
         form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()).any(|(key, _)| key == "verbose");
-    let alive =
-        || Check { name: "tasks".into(), verdict: tasks.failure().map_or(Ok(()), |failure| Err(failure.to_string())) };
+    let alive = || Check::new("tasks", tasks.failure().map_or(Ok(()), |failure| Err(failure.to_string())));
     let (status, content_type, body) = match request.uri().path() {
         _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
             (StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n".into())
@@ -76,13 +75,15 @@ fn answer<B>(request: &Request<B>, env: &Env, tasks: &Tasks, debug: bool) -> Res
 /// In the form of the API server's own checks, but with the causes.
 fn checks(all: impl IntoIterator<Item = Check>, verbose: bool) -> (StatusCode, &'static str, String) {
     let (mut lines, mut passed) = (Vec::new(), true);
-    for Check { name, verdict } in all {
-        match verdict {
-            Ok(()) => lines.extend(verbose.then(|| format!("[+]{name} ok"))),
-            Err(cause) => {
-                passed = false;
-                lines.push(format!("[-]{name} failed: {}", cause.replace('\n', " ")));
-            }
+    for Check { name, verdict, remark } in all {
+        let line = match (&verdict, remark) {
+            (Ok(()), None) => format!("[+]{name} ok"),
+            (Ok(()), Some(remark)) => format!("[+]{name} ok, but {remark}"),
+            (Err(cause), _) => format!("[-]{name} failed: {}", cause.replace('\n', " ")),
+        };
+        passed &= verdict.is_ok();
+        if verbose || verdict.is_err() {
+            lines.push(Printable(&line).to_string());
         }
     }
     lines.push(if passed { "ok\n" } else { "failed\n" }.into());

@@ -27,7 +27,7 @@ pub use crate::election::{InvalidElection, LeaderElection};
 use crate::{
     TaskFailure,
     assembly::{InformerFactory, InformerOptions},
-    client::Client,
+    client::{Client, Veto},
     control_loop::SyncError,
     election::{ELECTION_TASK, Role},
     events::EventSink,
@@ -214,7 +214,11 @@ impl Manager {
         } else {
             unelected.clone()
         };
-        let factory = Arc::new(InformerFactory::within(groups.caches.clone(), self.informer_options.clone()));
+        let factory = Arc::new(InformerFactory::within(
+            groups.caches.clone(),
+            self.informer_options.clone(),
+            Some(events.clone()),
+        ));
 
         let mut contexts = Vec::new();
         for Planned { name, is_elected, set_up } in self.controllers {
@@ -241,7 +245,7 @@ impl Manager {
 async fn run_controller(set_up: SetUp, context: Context, mandate: Mandate) -> Result<(), String> {
     // If the first attempt wins the lease, the informers' first snapshots are a leader's, and need no second.
     mandate.role.wait_until(|role| *role != Role::Undecided).await;
-    set_up(context.clone()).await.map_err(|error| error.to_string())?;
+    Veto::scope(async { set_up(context.clone()).await }).await.map_err(|error| error.to_string())?;
     if context.is_starting() {
         tracing::warn!("the set-up returned without calling `Context::run`, so this controller does nothing");
     }

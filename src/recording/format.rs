@@ -5,17 +5,25 @@ use std::{collections::BTreeSet, io::Read, path::Path, time::Duration};
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value, value::RawValue};
 
+use super::json::{JsonText, check_length, members, parse_within};
 use crate::{
     client::{Failure, TransportError},
     object::null_as_default,
+    runtime::printable::{Printable, shortened},
     telemetry::trace::Ending,
 };
 
 const VERSION: u64 = 1;
 /// The longest recording that is opened, and the longest reply that is recorded.
 pub(super) const MAX_BYTES: usize = 1 << 30;
+/// The API server takes 3 MiB at most. The flows for 150,000 Pods are 5 MiB.
+const MAX_REQUEST_MIB: usize = 16;
+/// For the header, and for each field that is not a body.
+const MAX_FIELD_MIB: usize = 1;
+/// An error may quote the input.
+const CAUSE_SHOWN: usize = 300;
 const LONGEST_GAP: Duration = Duration::from_secs(24 * 3600);
 const MAX_SECONDS: f64 = 366.0 * 24.0 * 3600.0;
 
@@ -82,16 +90,16 @@ pub(crate) enum Entry {
         status: u16,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         retry_after: Option<String>,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        body: Option<Value>,
+        #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+        body: Option<JsonText>,
         /// A body that is not JSON.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         text: Option<String>,
     },
     Frame {
         id: u64,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        event: Option<Value>,
+        #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+        event: Option<JsonText>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         text: Option<String>,
     },
@@ -138,8 +146,8 @@ pub(crate) struct Call {
     pub path: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub content_type: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub body: Option<Value>,
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    pub body: Option<JsonText>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
 }
@@ -172,8 +180,8 @@ pub(super) fn split_body(bytes: &[u8]) -> (Option<Value>, Option<String>) {
 }
 
 #[cfg(feature = "replay")]
-pub(crate) fn join_body(json: Option<&Value>, text: Option<&String>) -> Bytes {
-    json.map(Value::to_string).or_else(|| text.cloned()).unwrap_or_default().into()
+pub(crate) fn join_body(json: Option<&JsonText>, text: Option<&String>) -> Bytes {
+    json.map_or_else(|| text.cloned().unwrap_or_default().into(), JsonText::bytes)
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -202,7 +210,7 @@ pub struct RecordingError {
 
 impl RecordingError {
     pub(crate) fn new(file: &str, line: Option<usize>, cause: impl std::fmt::Display) -> Self {
-        Self { file: file.to_owned(), line, cause: cause.to_string() }
+        Self { file: file.to_owned(), line, cause: Printable(&shortened(&cause.to_string(), CAUSE_SHOWN)).to_string() }
     }
 
     /// Reads a file of at most 1 GiB.
@@ -231,10 +239,13 @@ impl Recording {
     /// Reads a recording that is at hand; `name` is for errors. A last line that breaks off is left out, since
     /// that is what `kill -9` leaves.
     pub fn parse(name: &str, content: impl AsRef<[u8]>) -> Result<Self, RecordingError> {
-        let mut values = json_values(name, content.as_ref())?.into_iter();
+        let (text, ..) = encoding_rs::UTF_8.decode(content.as_ref());
+        let mut values = json_values(name, &text)?.into_iter();
         let fail = |line, cause: &dyn std::fmt::Display| RecordingError::new(name, Some(line), cause);
         let (first, header) = values.next().ok_or_else(|| RecordingError::new(name, None, "it has no header line"))?;
-        let header = parse_header(header).map_err(|cause| fail(first, &cause))?;
+        let header = parse_within(header, "the header", MAX_FIELD_MIB)
+            .and_then(parse_header)
+            .map_err(|cause| fail(first, &cause))?;
 
         let (mut lines, mut ids) = (Vec::<Line>::new(), BTreeSet::new());
         for (number, value) in values {
@@ -276,15 +287,15 @@ impl Recording {
 }
 
 /// The JSON values in a file, each with the line that it starts on. One that breaks off at the end is left out.
-pub(crate) fn json_values(name: &str, content: &[u8]) -> Result<Vec<(usize, Value)>, RecordingError> {
-    let (text, ..) = encoding_rs::UTF_8.decode(content);
-    let mut stream = serde_json::Deserializer::from_str(&text).into_iter::<Value>();
+pub(crate) fn json_values<'a>(name: &str, text: &'a str) -> Result<Vec<(usize, &'a RawValue)>, RecordingError> {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
     let (mut values, mut line, mut counted) = (Vec::new(), 1, 0);
     loop {
         let start = text.len() - text[stream.byte_offset()..].trim_start().len();
         (line, counted) = (line + text[counted..start].matches('\n').count(), start);
         match stream.next() {
-            Some(Ok(value)) => values.push((line, value)),
+            Some(Ok(value)) if value.get().starts_with('{') && value.get() != "{}" => values.push((line, value)),
+            Some(Ok(_)) => return Err(RecordingError::new(name, Some(line), "it is not a JSON object with fields")),
             Some(Err(error)) if !error.is_eof() || text.ends_with('\n') => {
                 return Err(RecordingError::new(name, Some(line), format_args!("it is not JSON: {error}")));
             }
@@ -313,11 +324,33 @@ fn parse_header(header: Value) -> Result<Header, String> {
     }
 }
 
-fn parse_entry(mut value: Value, ids: &mut BTreeSet<u64>) -> Result<(Duration, Entry), String> {
-    let at = value.as_object_mut().ok_or("it is not a JSON object")?.remove("at").map_or(Some(0.0), |at| at.as_f64());
+fn parse_entry(line: &RawValue, ids: &mut BTreeSet<u64>) -> Result<(Duration, Entry), String> {
+    let (mut fields, mut payloads) = (Map::new(), Vec::new());
+    for (name, raw) in members(line)? {
+        match name.as_str() {
+            "body" | "event" => payloads.push((name, raw)),
+            // A body that is not JSON. As a string, it takes no more memory than it does in the file.
+            "text" if raw.get().starts_with('"') => {
+                _ = fields.insert(name, parse_within(raw, "`text`", MAX_BYTES >> 20)?);
+            }
+            _ => _ = fields.insert(name.clone(), parse_within(raw, &format!("`{name}`"), MAX_FIELD_MIB)?),
+        }
+    }
+    let at = fields.remove("at").map_or(Some(0.0), |at| at.as_f64());
     let at =
         at.filter(|at| (0.0..=MAX_SECONDS).contains(at)).ok_or("`at` must be a number of seconds, up to a year")?;
-    let entry: Entry = serde_json::from_value(value).map_err(|error| error.to_string())?;
+    let mut entry: Entry = serde_json::from_value(fields.into()).map_err(|error| error.to_string())?;
+    for (name, raw) in payloads {
+        let place = match (&mut entry, name.as_str()) {
+            (Entry::Request(Call { body, .. }), "body") => {
+                check_length(raw, "the body of a request", MAX_REQUEST_MIB)?;
+                body
+            }
+            (Entry::Reply { body, .. }, "body") | (Entry::Frame { event: body, .. }, "event") => body,
+            _ => return Err(format!("unknown field `{name}`")),
+        };
+        *place = (raw.get() != "null").then(|| raw.into());
+    }
     match (&entry, entry.answers()) {
         (Entry::Request(call), _) if !ids.insert(call.id) => {
             Err(format!("there is already a request with id {}", call.id))

@@ -4,12 +4,15 @@
 //! and reports each write that differs. `docs/recordings.md` describes the format.
 
 mod format;
+mod json;
 mod recorder;
 mod redact;
 
-#[cfg(feature = "testing")]
-pub(crate) use format::json_values;
 #[cfg(feature = "replay")]
 pub(crate) use format::{Call, Entry, Line, join_body};
 pub use format::{Header, Origin, Recording, RecordingError};
+#[cfg(feature = "replay")]
+pub(crate) use json::JsonText;
 pub use recorder::Recorder;
+#[cfg(feature = "testing")]
+pub(crate) use {format::json_values, json::parse_within};

@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use super::format::{Call, split_body};
+use super::{
+    format::{Call, split_body},
+    json::JsonText,
+};
 use crate::client::Request;
 
 /// `redacted` in base64, so that a Secret still decodes.
@@ -30,10 +33,10 @@ impl Secrecy {
     }
 
     /// A body as it may be written down.
-    pub fn body(self, bytes: &[u8]) -> (Option<Value>, Option<String>) {
+    pub fn body(self, bytes: &[u8]) -> (Option<JsonText>, Option<String>) {
         let (mut json, text) = split_body(bytes);
         json.iter_mut().for_each(|json| self.redact(json));
-        (json, text.map(|text| if self == Self::Secret { "redacted".into() } else { text }))
+        (json.map(JsonText::from), text.map(|text| if self == Self::Secret { "redacted".into() } else { text }))
     }
 
     fn redact(mut self, value: &mut Value) {

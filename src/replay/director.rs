@@ -182,7 +182,7 @@ impl Journal {
     fn requested(&self, verdict: Verdict) {
         if verdict.made.is_write() && self.wants(Stage::Write) {
             let (source, key) = verdict.sync.clone().unwrap_or_default();
-            let body = verdict.made.body.as_ref().map(ToString::to_string).or(verdict.made.text.clone());
+            let body = verdict.made.body.as_ref().map(|body| body.parse().to_string()).or(verdict.made.text.clone());
             let detail = format!("{}\n{}", verdict.made.subject(), body.unwrap_or_default());
             self.record(Step { stage: Stage::Write, source, key, detail });
         }

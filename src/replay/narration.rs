@@ -72,11 +72,13 @@ fn in_short(step @ Step { stage, source, key, detail }: &Step) -> Option<(&'stat
     }
 }
 
-/// `/apis/GROUP/VERSION/namespaces/NAME/pods/web` as `pods/web`. Any other word stays as it is.
+/// `/apis/GROUP/VERSION/namespaces/shop/pods/web` as `pods/web in shop`. Any other word stays as it is.
 fn without_api_prefix(word: &str) -> String {
     match &word.split('/').collect::<Vec<_>>()[..] {
         ["", "api", _, rest @ ..] | ["", "apis", _, _, rest @ ..] => match rest {
-            ["namespaces", _, inside @ ..] if inside.len() > 1 => inside.join("/"),
+            ["namespaces", namespace, inside @ ..] if inside.len() > 1 => {
+                format!("{} in {namespace}", inside.join("/"))
+            }
             _ => rest.join("/"),
         },
         _ => word.to_owned(),

@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::{
     client::{Failure, Request, Response, Transport, TransportError},
     instruments::current_sync,
-    recording::{Call, Entry, Recording, join_body},
+    recording::{Call, Entry, JsonText, Recording, join_body},
     runtime::signal::Signal,
 };
 
@@ -65,6 +65,15 @@ impl Player {
             }
         });
         player
+    }
+
+    /// A controller may have learnt of another API since the recording was made. To keep it on the recorded path, that
+    /// API is not served.
+    fn is_discovery_that_was_never_recorded(&self, request: &Request) -> bool {
+        let is_discovery = matches!(request.path.split('/').collect::<Vec<_>>()[..], ["", "apis", _, _]);
+        is_discovery
+            && !request.is_write()
+            && self.state.read(|state| !state.awaited.contains_key(&Call::of(0, request).subject()))
     }
 
     /// Waits until the controllers have made the request with this id.
@@ -159,6 +168,9 @@ impl Transport for Player {
                     Ok(answer) => answer,
                     Err(_) => pending().await,
                 },
+                None if self.is_discovery_that_was_never_recorded(&request) => {
+                    Ok(Response::whole(StatusCode::NOT_FOUND, "the recorded run did not ask for this API"))
+                }
                 None if request.is_write() => {
                     Err(TransportError::new(Failure::Other, "the recording has no such write"))
                 }
@@ -181,14 +193,17 @@ impl Call {
     /// What it is about: the same for requests that may stand for each other, and fit to be shown.
     pub(crate) fn subject(&self) -> String {
         let mut path = self.path.split('?').next().unwrap_or_default().to_owned();
-        let text = |pointer| self.body.as_ref().and_then(|body| body.pointer(pointer)?.as_str());
+        let body = self.body.as_ref().filter(|_| self.method == "POST").map(JsonText::parse).unwrap_or_default();
+        let text = |pointer| body.pointer(pointer)?.as_str();
         let mut about = Vec::new();
         if !self.is_write() {
             let shown = |name| Some(format!("{name}={}", self.parameter(name)?));
             about
                 .extend(["watch", "sendInitialEvents", "labelSelector", "fieldSelector"].into_iter().filter_map(shown));
+            // A request for the server's version must not take the answer that was recorded for a whole list.
+            about.extend(shown("limit").filter(|limit| limit == "limit=1"));
         } else if !self.is_about_an_event() {
-            let name = text("/metadata/name").or(text("/metadata/generateName")).filter(|_| self.method == "POST");
+            let name = text("/metadata/name").or(text("/metadata/generateName"));
             about.extend(name.map(str::to_owned));
         } else if let Some((events, name)) = path.split_once("/events/") {
             // An Event is named after its object and the time.

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::player::Verdict;
 use crate::{
     TaskFailure,
-    recording::{Call, Entry, Recording},
+    recording::{Call, Entry, JsonText, Recording},
     telemetry::trace::{Ending, Step},
 };
 
@@ -170,8 +170,12 @@ impl Report {
 
 /// Everything about a write that must be the same in each run.
 fn content(call: &Call) -> String {
-    let mut body =
-        call.body.clone().or_else(|| call.text.as_ref().map(|text| text.lines().collect())).unwrap_or_default();
+    let mut body = call
+        .body
+        .as_ref()
+        .map(JsonText::parse)
+        .or_else(|| call.text.as_ref().map(|text| text.lines().collect()))
+        .unwrap_or_default();
     mask_times(&mut body);
     if let Some(name) = body.pointer_mut("/metadata/name").filter(|_| call.is_about_an_event()) {
         *name = "(generated)".into();

@@ -3,6 +3,7 @@
 
 pub mod backoff;
 pub mod clock;
+pub mod printable;
 pub mod random;
 pub mod repeats;
 pub mod signal;

@@ -12,6 +12,14 @@ pub struct Check {
     pub name: String,
     /// The error says why the part cannot do its job.
     pub verdict: Result<(), String>,
+    /// What an operator should know even though the check passes.
+    pub remark: Option<String>,
+}
+
+impl Check {
+    pub fn new(name: impl Into<String>, verdict: Result<(), String>) -> Self {
+        Self { name: name.into(), verdict, remark: None }
+    }
 }
 
 /// A running part that can be asked how it is doing.

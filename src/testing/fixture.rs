@@ -5,12 +5,14 @@ use std::{future::ready, path::Path};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
 use http::StatusCode;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
-    client::{Client, Request, Response, Transport, TransportError},
-    recording::{RecordingError, json_values},
+    client::{Client, Request, Response, Transport, TransportError, wire::MAX_OBJECT_BYTES},
+    recording::{RecordingError, json_values, parse_within},
 };
+
+const END: &str = "k8s.io/initial-events-end";
 
 /// Watch events from a file: a plain watch stream, or the output of
 /// `kubectl get --watch --output-watch-events -o json`.
@@ -19,7 +21,8 @@ use crate::{
 /// nothing more. If the file is a streaming list, its own snapshot comes first. Writes are refused.
 #[derive(Clone, Debug)]
 pub struct WatchFixture {
-    frames: Vec<Value>,
+    frames: Vec<Bytes>,
+    has_snapshot: bool,
 }
 
 impl WatchFixture {
@@ -30,12 +33,20 @@ impl WatchFixture {
 
     /// Reads events that are at hand; `name` is for errors. A last event that breaks off is left out.
     pub fn parse(name: &str, content: impl AsRef<[u8]>) -> Result<Self, RecordingError> {
-        let event = |(line, frame): (usize, Value)| {
-            let cause = "it is not a watch event with a `type` and an `object`; kubectl needs --output-watch-events";
-            let is_event = frame["type"].is_string() && frame["object"].is_object();
-            is_event.then_some(frame).ok_or_else(|| RecordingError::new(name, Some(line), cause))
-        };
-        Ok(Self { frames: json_values(name, content.as_ref())?.into_iter().map(event).collect::<Result<_, _>>()? })
+        let (text, ..) = encoding_rs::UTF_8.decode(content.as_ref());
+        let mut fixture = Self { frames: Vec::new(), has_snapshot: false };
+        for (line, raw) in json_values(name, &text)? {
+            let fail = |cause: &str| RecordingError::new(name, Some(line), cause);
+            let frame = parse_within(raw, "the event", MAX_OBJECT_BYTES >> 20).map_err(|cause| fail(&cause))?;
+            if !frame["type"].is_string() || !frame["object"].is_object() {
+                return Err(fail(
+                    "it is not a watch event with a `type` and an `object`; kubectl needs --output-watch-events",
+                ));
+            }
+            fixture.has_snapshot |= frame["object"]["metadata"]["annotations"][END] == "true";
+            fixture.frames.push(frame.to_string().into());
+        }
+        Ok(fixture)
     }
 
     /// A client whose every watch delivers these events.
@@ -44,13 +55,10 @@ impl WatchFixture {
     }
 
     fn watch(&self, streaming: bool) -> Response {
-        const END: &str = "k8s.io/initial-events-end";
-        let has_snapshot = self.frames.iter().any(|frame| frame["object"]["metadata"]["annotations"][END] == "true");
         let metadata = json!({"resourceVersion": "1", "annotations": {END: "true"}});
-        let empty_snapshot =
-            (streaming && !has_snapshot).then(|| json!({"type": "BOOKMARK", "object": {"metadata": metadata}}));
-        let frames: Vec<_> =
-            empty_snapshot.iter().chain(&self.frames).map(|frame| Ok(Bytes::from(frame.to_string()))).collect();
+        let bookmark = Bytes::from(json!({"type": "BOOKMARK", "object": {"metadata": metadata}}).to_string());
+        let empty_snapshot = (streaming && !self.has_snapshot).then_some(bookmark);
+        let frames: Vec<_> = empty_snapshot.iter().chain(&self.frames).cloned().map(Ok).collect();
         Response::new(StatusCode::OK, stream::iter(frames).chain(stream::pending()).boxed())
     }
 }
@@ -66,6 +74,10 @@ impl Transport for WatchFixture {
             // The informer has had the events, and its watch has timed out since.
             () if request.is_watch() && resumes => Response::new(StatusCode::OK, stream::pending().boxed()),
             () if request.is_watch() => self.watch(streaming),
+            // Someone checks that the server's version has not gone back. This one has none to give.
+            () if request.query("limit").as_deref() == Some("1") && request.query("resourceVersion").is_none() => {
+                Response::whole(StatusCode::OK, r#"{"metadata": {}, "items": []}"#)
+            }
             () => Response::whole(StatusCode::OK, r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#),
         };
         ready(Ok(response)).boxed()

@@ -14,12 +14,10 @@ use kubeloop::{
     k8s_openapi::api::core::v1::ConfigMap,
     prelude::*,
 };
-use parking_lot::Mutex;
 use serde_json::json;
-use tokio::{io::copy_bidirectional, net::TcpStream};
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::{harness::*, kubeconfig::proxy::listen};
+use crate::{harness::*, kubeconfig::proxy::BlackHole};
 
 const STORM: Duration = Duration::from_secs(10);
 
@@ -135,24 +133,11 @@ impl Trial {
 }
 
 async fn black_hole(cluster: &Cluster) {
-    let (port, swallow) = (cluster.plane.port(), Arc::new(Mutex::new(CancellationToken::new())));
-    let switch = swallow.clone();
-    let (_proxy, proxy_port) = listen(move |mut client| {
-        let swallowed = switch.lock().clone();
-        async move {
-            let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
-            match swallowed.run_until_cancelled(copy_bidirectional(&mut client, &mut server)).await {
-                Some(copied) => copied.map(drop),
-                // Both sockets stay open, and nothing passes.
-                None => std::future::pending().await,
-            }
-        }
-    })
-    .await;
-    let config = Config::from_kubeconfig(cluster.plane.kubeconfig_for_port(proxy_port).unwrap()).unwrap();
+    let hole = BlackHole::before(cluster.plane.port()).await;
+    let config = Config::from_kubeconfig(cluster.plane.kubeconfig_for_port(hole.port).unwrap()).unwrap();
     let trial = Trial::start(cluster, "black-hole", &config, Trouble::None);
     trial.converges_on(cluster, "before").await;
-    std::mem::take(&mut *swallow.lock()).cancel();
+    hole.swallow_open_connections();
     let swallowed = Instant::now();
     trial.converges_on(cluster, "after").await;
     println!("black hole: converged after {:?}", swallowed.elapsed());
@@ -213,7 +198,7 @@ async fn every_fault_ends_converged_without_a_tight_loop() {
     tokio::join!(
         black_hole(&cluster),
         rotated_token(&cluster),
-        spoiled("watches-close", Trouble::WatchesClose, 20, 2),
+        spoiled("watches-close", Trouble::WatchesClose, 24, 2),
         spoiled("too-many-requests", Trouble::TooManyRequests, 14, 2),
         spoiled("late-echoes", Trouble::LateEchoes, 3, 2),
         spoiled("panic", Trouble::PanicOnce, 3, 2),

@@ -159,6 +159,11 @@ impl Process {
         Self { child: command.stderr(File::create(&log).unwrap()).spawn().unwrap(), log }
     }
 
+    /// One whose standard error is not kept.
+    pub fn adopt(child: Child) -> Self {
+        Self { child, log: "/dev/null".into() }
+    }
+
     pub fn log(&self) -> String {
         std::fs::read_to_string(&self.log).unwrap()
     }

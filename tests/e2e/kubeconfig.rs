@@ -1,6 +1,7 @@
 //! kubectl is the judge: with each form of kubeconfig, both it and we ask the server who we are, and must agree.
 
 mod judge;
+mod matrix;
 pub mod proxy;
 
 use std::fs;
@@ -13,7 +14,7 @@ use tokio::process::Command;
 use self::{
     judge::{
         Judge,
-        Verdict::{self, Refused, Unsupported, User},
+        Verdict::{self, Refused, User},
         run,
     },
     proxy::{acceptor, listen, socks, tunnel},
@@ -30,7 +31,7 @@ async fn we_and_kubectl_agree_on_every_form() {
         println!("\nreview: {}", who_am_i().await.unwrap_or_else(|error| panic!("{error}")));
         return;
     }
-    let mut judge = Judge::start().await;
+    let mut judge = Judge::start(Vec::new()).await;
     tokens(&mut judge).await;
     client_certificates(&mut judge).await;
     servers(&mut judge).await;
@@ -83,7 +84,7 @@ async fn client_certificates(judge: &mut Judge) {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/kubeconfig/make-certificates");
     run(Command::new("bash").arg(script).current_dir(judge.plane.dir())).await;
     let files = |chain: &str, key: &str| json!({"token": null, "client-certificate": chain, "client-key": key});
-    for name in ["rsa-pkcs1", "rsa-pkcs8", "sec1", "p384", "ed25519", "chain", "version1"] {
+    for name in ["sec1", "chain", "version1"] {
         judge.form(name, &json!({}), &files(&format!("{name}.crt"), &format!("{name}.key")), &[], User(name)).await;
     }
     let inline =
@@ -93,7 +94,6 @@ async fn client_certificates(judge: &mut Judge) {
         ("certificate and key in one file", files("bundle.pem", "bundle.pem"), User("bundle")),
         ("another certificate's key", files("sec1.crt", "chain.key"), Refused("is not the key of")),
         ("encrypted key", files("sec1.crt", "encrypted.key"), Refused("an encrypted private key is not supported")),
-        ("P-521", files("p521.crt", "p521.key"), Unsupported("a private key of this type or size is not supported")),
     ] {
         judge.form(name, &json!({}), &user, &[], verdict).await;
     }
@@ -157,8 +157,15 @@ async fn proxies(judge: &mut Judge) {
         format!("https://127.0.0.1:{secure}"),
         format!("socks5://127.0.0.1:{socks}"),
     ] {
-        let cluster = json!({"server": format!("https://localhost:{dead}"), "proxy-url": url});
+        let mut cluster = json!({"server": format!("https://localhost:{dead}"), "proxy-url": url});
         judge.form(&url, &cluster, &none, &[("NO_PROXY", "*")], ADMIN).await;
+        // The server presents this certificate only to a client that sends its name. kubectl would ask an `https`
+        // proxy for that name too.
+        if !url.starts_with("https") {
+            cluster["certificate-authority"] = json!(judge.self_signed.path().join("crt"));
+            cluster["tls-server-name"] = "own.test".into();
+            judge.form(&format!("tls-server-name through {url}"), &cluster, &none, &[], ADMIN).await;
+        }
     }
     // 0.0.0.0 leads to this machine, yet does not count as loopback, for which the variables are ignored.
     let remote = |port| json!({"server": format!("https://0.0.0.0:{port}"), "tls-server-name": "kubernetes"});
@@ -221,6 +228,10 @@ async fn files(judge: &mut Judge) {
     let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| windows(text).encode_utf16().flat_map(bytes).collect();
     let anchored = format!("shared: &shared {{token: '{}'}}\n", judge.token)
         + &yaml.replace(&format!("token: {}", judge.token), "<<: *shared");
+    let sharing =
+        |number| format!("- {{name: c{number}, cluster: {{server: 'https://c', certificate-authority-data: *ca}}}}\n");
+    let fleet = format!("ca: &ca {}\n", judge.base64("ca.crt"))
+        + &yaml.replace("\nclusters:\n", &format!("\nclusters:\n{}", String::from_iter((0..2000).map(sharing))));
     let forms: [(_, Vec<u8>, _); _] = [
         ("YAML", yaml.clone().into(), ADMIN),
         ("CRLF and a byte-order mark", windows(&yaml).into(), ADMIN),
@@ -232,6 +243,7 @@ async fn files(judge: &mut Judge) {
         ("second document", format!("---\n{yaml}---\ncurrent-context: other\n").into(), ADMIN),
         ("repeated key", format!("current-context: other\n{yaml}").into(), ADMIN),
         ("anchor and merge key", anchored.into(), ADMIN),
+        ("2,000 clusters that share an anchor", fleet.into(), ADMIN),
         ("null list item", yaml.replace("\nusers:\n", "\nusers:\n- null\n").into(), ADMIN),
         ("repeated name", yaml.replace("\nusers:\n", "\nusers:\n- name: test\n").into(), Refused("is defined twice")),
         ("unknown context", yaml.replace("current-context: test", "current-context: a").into(), Refused("no context")),

@@ -25,4 +25,6 @@ mod operations;
 mod ovs;
 mod page;
 mod pod_route;
+mod restore;
 mod service_cidr;
+mod waits;

@@ -1,6 +1,9 @@
 use std::time::Instant;
 
-use kubeloop::{client::Patch, controllers::nodelink::MachineApi};
+use kubeloop::{
+    client::{Patch, Resource},
+    controllers::nodelink::MachineApi,
+};
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -105,4 +108,61 @@ async fn fixture_of_an_ambiguous_match_that_kubectl_describes() {
         cluster.wait_for(&nodes(), "worker-1", "/metadata/labels/role", json!("gpu")).await;
     };
     cluster.record("nodelink-ambiguous", note, cluster.command(&[]), story).await;
+}
+
+#[tokio::test]
+async fn it_says_why_it_is_idle_links_cluster_apis_machines_and_names_one_that_does_not_decode() {
+    let cluster = Cluster::start().await;
+    let says = async |process: &Process, words: &str| {
+        eventually(words, async || {
+            let (status, page) = process.get("/readyz?verbose").await;
+            (status == 200 && page.contains(words)).then_some(()).ok_or(page)
+        })
+        .await;
+    };
+    let process = cluster.spawn(&["--leader-elect=false"]);
+    says(&process, "idle: not served: machines in").await;
+    drop(process);
+
+    let resource = |version| Resource::namespaced(&format!("cluster.x-k8s.io/{version}"), "Machine", "machines");
+    cluster.install("cluster-api", &[resource("v1beta2")]).await;
+    let of_v1beta1 = ["--machine-api-version=cluster.x-k8s.io/v1beta1"];
+    for (name, flags) in [("v1beta2", &[][..]), ("v1beta1", &of_v1beta1)] {
+        let process = cluster.spawn(&[&["--leader-elect=false"], flags].concat());
+        if flags.is_empty() {
+            says(&process, "idle: no Machine in this cluster matches").await;
+            assert!(process.metric("kubeloop_controller_idle").await > 0.0 && process.log().contains("no Machine"));
+        }
+        let host = json!({"metadata": {"name": name}, "spec": {"providerID": format!("test:///{name}")}});
+        cluster.create(&nodes(), host.clone()).await;
+        cluster.create(&resource(name), host).await;
+        cluster
+            .wait_for(&nodes(), name, "/metadata/annotations/kubeloop~1machine", json!(format!("default/{name}")))
+            .await;
+
+        cluster
+            .create(&resource(name), json!({"metadata": {"name": format!("odd-{name}")}, "spec": {"providerID": 5}}))
+            .await;
+        says(&process, &format!("default/odd-{name}")).await;
+    }
+}
+
+#[tokio::test]
+async fn a_control_character_that_the_server_quotes_reaches_no_terminal() {
+    let (cluster, machines) = (Cluster::start().await, MachineApi::OpenShift.resource());
+    cluster.install("machines", std::slice::from_ref(&machines)).await;
+    let mut hostile = machine("m", "10.0.0.1");
+    hostile["spec"]["metadata"]["labels"] = json!({"role": "\u{9b}31m"});
+    cluster.create(&machines, hostile).await;
+    cluster.create(&nodes(), node("n", "10.0.0.1")).await;
+    let recording = cluster.plane.dir().join("recording");
+    let mut process = cluster.spawn(&["--leader-elect=false", "--record", recording.to_str().unwrap()]);
+    process.wait_for_log("retry=2").await;
+    process.terminate().await;
+
+    let mut replay = std::process::Command::new(env!("CARGO_BIN_EXE_controller-manager"));
+    let explained = replay.arg("replay").arg(&recording).arg("--explain").output().unwrap().stdout;
+    for text in [process.log(), String::from_utf8(explained).unwrap()] {
+        assert!(text.contains("31m") && text.chars().all(|c| c == '\n' || !c.is_control()), "{text:?}");
+    }
 }

@@ -17,13 +17,14 @@ use crate::{
 
 const FLAGS: [&str; 3] = ["--controllers=pod-route", "--node-name=node-1", "--gateway-namespace=default"];
 
-/// Antrea's other flows: the way to our table, one of our category in it, and the way on to the tunnel. The last
-/// belongs to somebody else, and differs from ours only in its cookie and address.
-const OTHERS: [&str; 4] = [
+/// Antrea's other flows: the way to our table, a multi-cluster flow in it, and the way on to the tunnel. The last
+/// two are Pod flows of its agent, one of them for a Pod that gets a flow of ours too.
+const OTHERS: [&str; 5] = [
     "table=0,actions=goto_table:20",
     "cookie=0x1060000000000,table=20,priority=200,ip,nw_dst=10.96.0.0/12,actions=set_field:aa:bb:cc:dd:ee:f0->eth_dst",
     "table=21,reg0=0x10/0xf0,actions=output:2",
-    "cookie=0x1010000000000,table=20,priority=210,ip,dl_dst=aa:bb:cc:dd:ee:f0,nw_dst=10.9.9.9,actions=drop",
+    "cookie=0x1060000000000,table=20,priority=210,ip,dl_dst=aa:bb:cc:dd:ee:f0,nw_dst=10.9.9.9,actions=drop",
+    "cookie=0x1060000000000,table=20,priority=210,ipv6,dl_dst=aa:bb:cc:dd:ee:f0,ipv6_dst=fd00::b,actions=drop",
 ];
 
 pub fn pods() -> Resource {
@@ -163,10 +164,10 @@ async fn flows_outlive_the_process_and_return_after_the_switch_restarts() {
 
     // The switch counts it among ours, but it has another priority.
     let lookalike =
-        "cookie=0x2060000000000,table=20,priority=9,ip,dl_dst=aa:bb:cc:dd:ee:f0,nw_dst=10.8.8.8,actions=drop";
+        "cookie=0x6b7562656c70,table=20,priority=9,ip,dl_dst=aa:bb:cc:dd:ee:f0,nw_dst=10.8.8.8,actions=drop";
     stage.ovs.ofctl("add-flow", lookalike);
     let by_number = ["--ovs-table=20", "--ovs-next-table=21", &format!("--gateway-mac={GATEWAY_MAC}")];
-    for flags in [&[][..], &by_number] {
+    for flags in [&[][..], &by_number, &["--ovs-next-table=21"], &["--ovs-table=20"]] {
         let successor = Process::spawn(stage.command(flags), stage.cluster.plane.dir());
         successor.wait_for_log("workers=5").await;
         successor.ready().await;
@@ -174,6 +175,18 @@ async fn flows_outlive_the_process_and_return_after_the_switch_restarts() {
     }
 
     assert!(stage.ovs.ofctl("dump-flows", "").contains("10.8.8.8"));
+
+    // Adding ours would replace it.
+    let in_our_place = "cookie=0x7,table=20,priority=209,ip,dl_dst=aa:bb:cc:dd:ee:f0,nw_dst=10.7.7.7,actions=drop";
+    stage.ovs.ofctl("add-flow", in_our_place);
+    stage.cluster.create(&pods(), pod("contested", "node-2", "10.7.7.7", "10.170.10.11")).await;
+    let polite = Process::spawn(stage.command(&[]), stage.cluster.plane.dir());
+    polite.wait_for_log("another owner has flows for Pod IPs").await;
+    polite.wait_for_log("workers=5").await;
+    polite.at_rest().await;
+    assert!(stage.ovs.ofctl("dump-flows", "cookie=0x7/-1").contains("nw_dst=10.7.7.7 actions=drop"));
+    drop(polite);
+    stage.set_status("contested", json!({"phase": "Failed"})).await;
 
     let astray = Process::spawn(stage.command(&["--ovs-table=Missing"]), stage.cluster.plane.dir());
     let is_told =

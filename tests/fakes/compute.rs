@@ -43,6 +43,7 @@ struct State {
     fingerprints: u64,
     /// Whether someone else changes an interface just before the next update of it.
     race: bool,
+    is_over_quota: bool,
 }
 
 struct Operation {
@@ -107,12 +108,20 @@ impl Compute {
         self.0.lock().race = true;
     }
 
+    /// While it is, every call is refused for its rate.
+    pub fn set_over_quota(&self, is_over_quota: bool) {
+        self.0.lock().is_over_quota = is_over_quota;
+    }
+
     /// Serves it under `/compute/v1/` to those who show `token`.
     pub async fn serve(&self, token: &str) -> Front {
         Front::serve(Gate(self.clone(), format!("Bearer {token}"))).await
     }
 
     async fn answer(&self, request: &Request) -> Result<Value, Refusal> {
+        if self.0.lock().is_over_quota {
+            return Err((403, "rateLimitExceeded", "Quota exceeded for quota metric 'Read requests'".into()));
+        }
         let steps: Vec<_> = request.bare_path().split('/').collect();
         let ["", "projects", project, "zones", zone, ref rest @ ..] = steps[..] else { return Err(not_found(request)) };
         let (zone, id) = (format!("{project}/{zone}"), |name| format!("gce://{project}/{zone}/{name}"));

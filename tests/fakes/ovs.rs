@@ -14,7 +14,7 @@ use tempfile::TempDir;
 pub const BRIDGE: &str = "br-int";
 pub const GATEWAY_MAC: &str = "0a:00:00:00:00:01";
 /// Matches pod-route's flows. `L3Forwarding` is table 20, and `L3DecTTL` is 21.
-pub const POD_FLOWS: &str = "table=20,cookie=0x1060000000000/-1,dl_dst=aa:bb:cc:dd:ee:f0";
+pub const POD_FLOWS: &str = "table=20,cookie=0x6b7562656c70/-1,dl_dst=aa:bb:cc:dd:ee:f0";
 const INSTALL: &str = "install Open vSwitch; on Debian, `apt-get install openvswitch-switch`";
 
 /// Dropping it kills both daemons.

@@ -9,6 +9,7 @@ fn the_demo_is_a_short_story_in_which_every_controller_speaks() {
         assert!(story.contains(&format!("note     {name}: ")), "{name} is silent: {story}");
     }
     assert!(story.lines().count() <= 50 && story.lines().all(|line| line.chars().count() <= 120), "{story}");
+    assert!(story.contains("PATCH machines/vm-1/status in default "), "{story}");
     assert_eq!(story.matches("nodes node-1: ADDED").count(), 1, "{story}");
     assert!(story.contains(r#"PATCH nodes/node-1 {"spec":{"podCIDR":"10.244.0.0/24""#), "{story}");
 }

@@ -221,13 +221,17 @@ async fn unelected_controllers_take_no_lease() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_release_waits_for_a_write_that_got_no_answer() {
-    let server = MemoryServer::new();
-    add_node(&server, "n");
-    server.inject(|request| request.path.contains("/nodes/").then_some(Fault::LoseRequest));
-    let start = Instant::now();
-    candidate(server.client(), "a").await.stop().await.unwrap();
-    assert_eq!((start.elapsed(), &lease(&server)["holderIdentity"]), (5 * SECOND, &json!("")));
+async fn the_release_waits_for_a_write_whose_outcome_is_unknown() {
+    for (fault, seconds) in
+        [(Fault::LoseRequest, 5), (Fault::Status(504), 5), (Fault::Status(502), 5), (Fault::Status(422), 0)]
+    {
+        let server = MemoryServer::new();
+        add_node(&server, "n");
+        server.inject(move |request| request.path.contains("/nodes/").then_some(fault));
+        let start = Instant::now();
+        candidate(server.client(), "a").await.stop().await.unwrap();
+        assert_eq!((start.elapsed().as_secs(), &lease(&server)["holderIdentity"]), (seconds, &json!("")), "{fault:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -21,4 +21,5 @@ mod service_cidr;
 #[path = "../fakes/switch.rs"]
 mod switch;
 mod toy;
+mod undecodable;
 mod worker_loop;

@@ -180,16 +180,14 @@ async fn a_node_that_finds_no_block_is_told_so_and_gets_the_next_that_is_freed()
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_start_fails_before_any_write_if_an_existing_range_does_not_fit() {
+async fn the_start_fails_before_any_write_if_nodes_have_ranges_and_none_fits() {
     let dual = "10.10.0.0/16,a00::/8";
     for (clusters, ranges, problem) in [
         ("10.10.0.0/16", &["10.10.0.1/24"][..], None),
         ("10.10.0.0/16", &["172.10.0.1/24"], Some("172.10.0.0/24 is outside the cluster range 10.10.0.0/16")),
-        ("10.10.0.0/16", &["10.10.0.1/24", "a00::/86"], Some("a00::/86 is a second range")),
         ("10.10.0.0/16", &["10.10.9.0/24"], Some("\"invalid\" is not a CIDR")),
         (dual, &["10.10.0.0/24", "a00::/86"], None),
         (dual, &["10.10.0.0/24"], None),
-        (dual, &["10.10.0.0/24", "cdd::/86"], Some("cdd::/86 is outside")),
         (dual, &["a00::/86", "10.10.0.0/24"], Some("a00::/86 is outside")),
     ] {
         let mut cluster = Cluster::new(clusters).showing_as_invalid("10.10.9.0/24");
@@ -203,6 +201,20 @@ async fn the_start_fails_before_any_write_if_an_existing_range_does_not_fit() {
             let failure = running.failure().await.to_string();
             assert!(failure.contains(&format!("Node old: {problem}")), "{failure}");
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_the_start_a_node_that_does_not_fit_fails_alone_with_an_event() {
+    for ranges in [&["10.9.0.0/24"][..], &["10.1.1.0/24", "a00::/86"]] {
+        let cluster = Cluster::new("10.1.0.0/16");
+        cluster.add("fits", &["10.1.0.0/24"]);
+        cluster.add("odd", ranges);
+        let running = cluster.start().await;
+        let given = cluster.join("new").await;
+        assert!(!running.has_ended() && !given.is_empty() && !ranges.contains(&given.as_str()), "{ranges:?}");
+        assert_eq!(events(&cluster.server), ["Warning CIDROutsideClusterRange"]);
+        cluster.assert_event_is_about("odd", "cidrAllocator");
     }
 }
 
@@ -394,6 +406,46 @@ async fn metrics_count_blocks_and_how_many_a_search_passed_over() {
     ] {
         assert_eq!(cluster.metric(series), value, "{series}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_does_not_decode_still_holds_its_range() {
+    let unreadable = json!({"metadata": {"name": "odd"}, "spec": {"podCIDRs": ["10.0.0.0/24"], "providerID": 5}});
+    let odd_conditions =
+        json!({"metadata": {"name": "odd"}, "spec": {"podCIDRs": ["10.0.0.0/24"]}, "status": {"conditions": 5}});
+    for (odd, while_it_is_there) in [(odd_conditions, "10.0.1.0/24"), (unreadable, "")] {
+        let cluster = Cluster::new("10.0.0.0/16");
+        cluster.server.create(&nodes(), odd);
+        let running = cluster.start().await;
+        assert_eq!(cluster.join("new").await, while_it_is_there);
+        cluster.delete("odd").await;
+        assert!(!cluster.ranges("new").is_empty() && !running.has_ended());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn as_many_waiting_nodes_are_served_as_blocks_are_freed() {
+    let cluster = Cluster::new("10.0.0.0/22");
+    cluster.add("wide", &["10.0.0.0/22"]);
+    let _running = cluster.start().await;
+    let waiting = ["a", "b", "c", "d", "e"];
+    waiting.iter().for_each(|name| cluster.add(name, &[]));
+    pass(3600).await;
+    cluster.delete("wide").await;
+    assert_eq!(waiting.iter().filter(|name| !cluster.ranges(name).is_empty()).count(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_number_of_blocks_is_a_series_under_kube_controller_managers_name() {
+    let cluster = Cluster::new("10.0.0.0/16");
+    let _running = cluster.start().await;
+    let page = cluster.client.env().render_metrics();
+    assert!(page.contains(r#"node_ipam_controller_cirdset_max_cidrs{clusterCIDR="10.0.0.0/16"} 256"#), "{page}");
+}
+
+#[test]
+fn more_than_sixteen_million_blocks_are_refused() {
+    assert_refused(&["--allocate-node-cidrs", "--cluster-cidr=0.0.0.0/0", "--node-cidr-mask-size=32"], "by 24 at most");
 }
 
 #[test]

@@ -17,6 +17,7 @@ const RANGE: &str = "patch range";
 const ALIAS: &str = "add alias";
 const CONDITION: &str = "patch condition";
 const INVALID_MODE: &str = "Warning CloudCIDRAllocatorInvalidMode";
+const FAILED: &str = "Warning CloudCIDRAllocatorFailed";
 const DELAYS: [u128; 15] =
     [250, 500, 1000, 2000, 4000, 8000, 10000, 10000, 10000, 10000, 10000, 10000, 10000, 10000, 10000];
 
@@ -88,16 +89,17 @@ async fn each_pairing_of_range_and_alias_has_its_outcome_in_each_mode() {
     let (none, one, mismatch) = (&[][..], &["10.1.1.0/24"][..], &["Warning CloudCIDRAllocatorMismatch"][..]);
     // The mode, the Node's range and the alias; then the writes, the events, whether it fails, and the range after.
     for (mode, ranges, aliases, steps, warnings, fails, after) in [
-        (FromCluster, none, none, &[RANGE, ALIAS, CONDITION][..], none, false, "10.1.0.0/24"),
+        (FromCluster, none, none, &[ALIAS, RANGE, CONDITION][..], none, false, "10.1.0.0/24"),
+        (FromCluster, none, one, &[RANGE, CONDITION], none, false, one[0]),
         (FromCluster, none, &["10.1.2.3/16"][..], none, &[INVALID_MODE][..], true, ""),
         (FromCluster, one, none, &[ALIAS, CONDITION], none, false, one[0]),
         (FromCluster, one, one, &[CONDITION], none, false, one[0]),
         (FromCluster, one, &["192.168.0.0/24"], none, mismatch, false, one[0]),
-        (FromCluster, &["10.2.0.0/24"], none, none, none, true, "10.2.0.0/24"),
+        (FromCluster, &["10.2.0.0/24"], none, none, &["Warning CIDROutsideClusterRange"], true, "10.2.0.0/24"),
         (FromCloud, none, none, none, &[INVALID_MODE], true, ""),
         (FromCloud, none, &["10.1.2.3/16"], &[RANGE, CONDITION], none, false, "10.1.0.0/16"),
         (FromCloud, none, &["10.2.0.0/24"], none, none, true, ""),
-        (FromCloud, none, &["nonsense"], none, none, true, ""),
+        (FromCloud, none, &["nonsense"], none, &[FAILED], true, ""),
         (FromCloud, one, none, none, &[INVALID_MODE], true, one[0]),
         (FromCloud, one, one, &[CONDITION], none, false, one[0]),
         (FromCloud, one, &["10.1.7.0/24", "10.1.1.0/24"], &[CONDITION], none, false, one[0]),
@@ -127,7 +129,7 @@ async fn the_writes_keep_other_aliases_and_conditions_and_pay_no_heed_to_other_r
     let _running = cloud.start().await;
     pass(2).await;
 
-    let [range, alias, wait, _] = &writes(&cloud.server)[..] else { panic!("expected four writes") };
+    let [alias, wait, range, _] = &writes(&cloud.server)[..] else { panic!("expected four writes") };
     assert_eq!(range.body, json!({"metadata": {"resourceVersion": version}, "spec": {"podCIDR": "10.1.0.0/24"}}));
     let update = "/projects/p/zones/z/instances/a/updateNetworkInterface?networkInterface=nic0&requestId=";
     assert!(alias.path.starts_with(update), "{alias}");
@@ -152,14 +154,15 @@ async fn an_ipv6_cluster_takes_the_interfaces_address() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_node_without_a_usable_instance_fails_with_no_event_and_takes_no_block() {
+async fn a_node_without_a_usable_instance_fails_with_an_event_and_takes_no_block() {
     let cloud = Cloud::new(FromCluster);
     cloud.server.create(&nodes(), json!({"metadata": {"name": "no-id"}}));
     cloud.add("no-instance", &[]);
     let _running = cloud.start().await;
     pass(200).await;
     assert_eq!((cloud.calls("GET").len(), cloud.has_failed()), (16, true));
-    assert_eq!((cloud.server.take_writes(), cloud.blocks_in_use()), (vec![], 0));
+    assert_eq!((writes(&cloud.server), cloud.blocks_in_use()), (vec![], 0));
+    assert_eq!(events(&cloud.server), [FAILED; 2]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -172,14 +175,52 @@ async fn a_configured_project_replaces_that_of_the_provider_id() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_instance_that_refuses_its_alias_costs_one_block_and_exhaustion_raises_no_event() {
+async fn an_instance_that_cannot_take_an_alias_costs_one_block_and_exhaustion_is_reported() {
     let cloud = Cloud::on(Cluster::new("10.1.0.0/23"), FromCluster);
     cloud.compute.add_instance_with(&id("no-interface"), []);
     cloud.add("no-interface", &[]);
     let _running = Running::start(cloud.manager()).await;
     pass(600).await;
     assert_eq!([cloud.join_pair("b").await, cloud.join_pair("c").await], ["10.1.1.0/24", ""]);
-    assert_eq!((cloud.network_unavailable("no-interface"), events(&cloud.server)), (Value::Null, vec![]));
+    assert_eq!((cloud.ranges("no-interface"), cloud.network_unavailable("no-interface")), (String::new(), Value::Null));
+    assert_eq!(events(&cloud.server), ["Normal CIDRNotAvailable", FAILED]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_range_that_the_cloud_refuses_is_never_written_to_the_node() {
+    let mut cloud = Cloud::on(Cluster::new("10.2.0.0/16"), FromCluster);
+    cloud.cluster.config.secondary_range_name = Some("pods".into());
+    let _running = cloud.start().await;
+    cloud.join_pair("a").await;
+    pass(300).await;
+    assert_eq!((cloud.ranges("a"), cloud.blocks_in_use()), (String::new(), 0));
+    assert!(events(&cloud.server).contains(&FAILED.to_owned()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_nodes_are_read_at_twenty_a_second() {
+    let cloud = Cloud::on(Cluster::new("10.0.0.0/8"), FromCloud);
+    for n in 0..400 {
+        let range = format!("10.{}.{}.0/24", n / 256, n % 256);
+        cloud.add_pair(&format!("n{n}"), &[&range], &[&range]);
+    }
+    let _running = cloud.start().await;
+    pass(10).await;
+    assert_eq!(cloud.calls("GET").len(), 100 + 20 * 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn all_calls_pause_for_longer_and_longer_while_the_cloud_says_that_they_are_too_many() {
+    let cloud = Cloud::new(FromCluster);
+    cloud.compute.set_over_quota(true);
+    (0..10).for_each(|n| cloud.add_pair(&format!("n{n}"), &[], &[]));
+    let _running = cloud.start().await;
+    pass(190).await;
+    let seconds = BTreeSet::from_iter(cloud.calls("GET").iter().map(|call| call.at.as_secs()));
+    assert_eq!(Vec::from_iter(seconds), [0, 1, 3, 7, 15, 31, 63, 123, 183]);
+    cloud.compute.set_over_quota(false);
+    pass(65).await;
+    assert!((0..10).all(|n| !cloud.ranges(&format!("n{n}")).is_empty()));
 }
 
 #[tokio::test(start_paused = true)]
@@ -199,13 +240,14 @@ async fn whichever_write_fails_and_however_a_retry_or_a_restart_finishes_the_job
             assert_eq!(cloud.join_pair("b").await, "10.1.1.0/24", "{ending} {fault:?}");
             assert_eq!(cloud.compute.aliases(&id("a")), ["10.1.0.0/24"], "{ending} {fault:?}");
             assert_eq!((cloud.ranges("a"), cloud.network_unavailable("a")), ("10.1.0.0/24".into(), json!("False")));
-            assert!(events(&cloud.server).is_empty() && !running.has_ended(), "{ending} {fault:?}");
+            let only_says_so = events(&cloud.server).iter().all(|event| event == FAILED);
+            assert!(only_says_so && !running.has_ended(), "{ending} {fault:?}");
         }
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stale_fingerprint_is_read_again_and_a_failed_operation_is_a_failure() {
+async fn a_stale_fingerprint_is_read_again_and_a_block_that_the_cloud_refuses_is_passed_over() {
     let cloud = Cloud::new(FromCluster);
     cloud.compute.add_instance(&id("no-node"), &["10.1.0.0/24"]);
     cloud.compute.race_next_update();
@@ -213,10 +255,7 @@ async fn a_stale_fingerprint_is_read_again_and_a_failed_operation_is_a_failure()
     cloud.join_pair("a").await;
     assert_eq!(cloud.calls("PATCH").iter().take(2).map(|it| it.status.unwrap()).collect::<Vec<_>>(), [412, 200]);
     pass(10).await;
-    assert_eq!(cloud.network_unavailable("a"), Value::Null);
-    cloud.compute.remove_instance(&id("no-node"));
-    pass(20).await;
-    assert_eq!(cloud.network_unavailable("a"), "False");
+    assert_eq!((cloud.ranges("a"), cloud.network_unavailable("a")), ("10.1.1.0/24".into(), json!("False")));
 }
 
 #[tokio::test(start_paused = true)]
@@ -266,14 +305,14 @@ async fn a_deletion_frees_the_block_or_warns_and_ends_all_calls() {
     cloud.add("bare", &[]);
     cloud.add_pair("unreadable", &["10.1.9.0/24"], &[]);
     let _running = Running::start(cloud.manager()).await;
-    assert_eq!((cloud.blocks_in_use(), events(&cloud.server)), (1, vec![]));
+    assert_eq!((cloud.blocks_in_use(), events(&cloud.server)), (1, vec![FAILED.to_owned()]));
     let calls = cloud.calls("GET").len();
     for name in ["held", "bare", "unreadable"] {
         cloud.delete(name).await;
     }
     pass(600).await;
     assert_eq!((cloud.blocks_in_use(), cloud.calls("GET").len()), (0, calls));
-    assert_eq!(events(&cloud.server), ["Warning CloudCIDRAllocatorInvalidPodCIDR"]);
+    assert_eq!(events(&cloud.server), [FAILED, "Warning CloudCIDRAllocatorInvalidPodCIDR"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -358,7 +397,7 @@ async fn a_dropped_node_returns_with_the_resync() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn each_instance_is_read_every_thirty_seconds_at_its_own_time_and_not_for_a_heartbeat() {
+async fn each_instance_is_read_every_thirty_seconds_and_not_for_a_heartbeat() {
     let cloud = Cloud::new(FromCluster);
     (0..10).for_each(|n| cloud.add_pair(&format!("n{n}"), &[], &[]));
     let _running = Running::start(cloud.manager()).await;
@@ -367,10 +406,8 @@ async fn each_instance_is_read_every_thirty_seconds_at_its_own_time_and_not_for_
     cloud.server.patch(&nodes(), "n0", json!({"metadata": {"labels": {"beat": "1"}}}));
     pass(91).await;
     let mut reads = cloud.calls("GET").split_off(before);
-    let seconds: BTreeSet<_> = reads.iter().map(|read| read.at.as_secs() % 30).collect();
-    assert!(seconds.len() >= 8, "{seconds:?}");
     reads.retain(|read| read.path.contains("/n0?"));
-    assert_eq!(gaps(&reads), [30_000, 30_000]);
+    assert_eq!(gaps(&reads), [30_000; 3]);
 
     cloud.compute.add_instance(&id("n0"), &[]);
     pass(32).await;
@@ -407,4 +444,6 @@ fn bad_cloud_configuration_is_refused_with_the_flag_and_the_cause() {
         "--service-cluster-ip-range=10.0.0.0/21",
     ];
     assert_refused(&flags, "--service-cluster-ip-range: the service range leaves no free block in 10.0.0.0/23");
+    let ipv6 = [flags[0], "--cluster-cidr=fd00::/48", "--cidr-allocator-type=IPAMFromCluster", flags[3], flags[4]];
+    assert_refused(&ipv6, "Compute Engine takes only IPv4 ranges as aliases");
 }

@@ -222,6 +222,22 @@ async fn giving_up_the_wait_is_not_a_timeout_and_ends_the_watch() {
     assert_eq!((cluster.baseline(), cluster.server.open_watches().len()), (None, 0));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_node_that_no_longer_decodes_is_not_taken_for_deleted() {
+    let cluster = Cluster::with(Some(node(&IPS, &CIDRS)));
+    let running = cluster.start(config(true, true)).await;
+    cluster.change(json!({"spec": {"unschedulable": "perhaps"}})).await;
+    cluster.server.compact();
+    cluster.server.close_watches();
+    pass(600).await;
+    assert!(!running.has_ended());
+
+    let restarted = Cluster { server: cluster.server.clone(), ..Cluster::default() };
+    let _running = restarted.start(config(true, true)).await;
+    pass(3600).await;
+    assert_eq!(restarted.baseline().unwrap().unwrap_err().to_string(), "gave up waiting for Node n to be readable");
+}
+
 #[test]
 fn the_recorded_fixture_ends_in_the_same_exit() {
     let report = Replay::new(Recording::open("testdata/node-manager.jsonl").unwrap()).run(|client| {

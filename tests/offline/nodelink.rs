@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use kubeloop::{
     ObjectKey,
+    client::Resource,
     controllers::nodelink::{self, Config, MachineApi},
     manager::Manager,
     testing::{Fault, MemoryServer},
@@ -322,6 +323,67 @@ async fn a_watch_that_echoes_late_causes_no_second_write() {
     assert_eq!(writes(&cluster.0).len(), 2);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_dead_node_is_not_adopted_by_the_machine_that_reuses_its_address() {
+    for was_linked in [true, false] {
+        let cluster = Cluster::new();
+        cluster.add_node("old-node", "test:///old", &["10.0.0.7"]);
+        let _running = Running::start(cluster.manager()).await;
+        if was_linked {
+            cluster.add_machine("old", "test:///old", &["10.0.0.7"]);
+            pass(10).await;
+            cluster.0.delete(&API.resource(), "old");
+        }
+        cluster.add_machine("m", "test:///new", &["10.0.0.7"]);
+        cluster.change_machine(json!({"spec": {"metadata": {"labels": {"of": "new"}}}})).await;
+        pass(10).await;
+        cluster.add_node("n", "test:///new", &["10.0.0.7"]);
+        pass(10).await;
+        assert_eq!([&cluster.machine()["status"]["nodeRef"]["name"], &cluster.link()], ["n", "default/m"]);
+        assert_eq!(cluster.0.get(&nodes(), "old-node").unwrap()["metadata"]["labels"], Value::Null);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_address_links_nothing_while_a_machine_does_not_decode_but_a_provider_id_does() {
+    let cluster = Cluster::with_pair();
+    cluster.add_node("by-id", "test:///1", &[]);
+    cluster.add_machine("by-id", "test:///1", &[]);
+    cluster.0.create(&API.resource(), json!({"metadata": {"name": "odd"}, "status": {"addresses": 5}}));
+    let _running = cluster.start().await;
+    assert_eq!(cluster.0.get(&nodes(), "by-id").unwrap()["metadata"]["annotations"][LINK], "default/by-id");
+    assert_eq!(cluster.link(), Value::Null);
+    cluster.0.delete(&API.resource(), "odd");
+    settle().await;
+    assert_eq!(cluster.link(), "default/m");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cluster_api_machine_is_linked_by_provider_id_alone_and_is_never_written() {
+    for (version, node_ref) in [("v1beta1", json!({"kind": "Node", "name": "n"})), ("v1beta2", json!({"name": "n"}))] {
+        let cluster = Cluster(MemoryServer::new());
+        let machines = Resource::namespaced(&format!("cluster.x-k8s.io/{version}"), "Machine", "machines");
+        cluster.0.serve(machines.clone());
+        cluster.add_node("n", "test:///1", &["10.0.0.1"]);
+        cluster.0.create(&machines, host("of-another-cluster", "", &["10.0.0.1"]));
+        let client = cluster.0.client();
+        let manager =
+            Manager::new(client.clone()).controller(nodelink::NAME, |it| nodelink::run(it, Config::default()));
+        let _running = Running::start(manager).await;
+        let is_idle = || client.env().render_metrics().contains(r#"kubeloop_controller_idle{controller="nodelink""#);
+        assert!(is_idle() && writes(&cluster.0).is_empty());
+
+        let mut machine = host("m", "test:///1", &[]);
+        machine["status"]["nodeRef"] = node_ref;
+        machine["spec"]["taints"] = json!([taint("of-cluster-api", "")]);
+        cluster.0.create(&machines, machine);
+        pass(11).await;
+        let [link] = &writes(&cluster.0)[..] else { panic!("expected one write") };
+        assert_eq!(link.body["metadata"]["annotations"], json!({"kubeloop/machine": "default/m"}));
+        assert!(link.body["spec"].is_null() && !is_idle());
+    }
+}
+
 #[test]
 fn the_recorded_fixtures_replay() {
     assert_fixture_replays("nodelink");
@@ -331,6 +393,6 @@ fn the_recorded_fixtures_replay() {
 
 #[test]
 fn bad_flags_are_refused() {
-    assert_refused(&["--machine-api-version=cluster.x-k8s.io/v1beta1"], "--machine-api-version");
+    assert_refused(&["--machine-api-version=cluster.x-k8s.io/v1alpha4"], "--machine-api-version");
     assert_refused(&["--machine-namespace=a/b"], "--machine-namespace");
 }

@@ -379,6 +379,20 @@ async fn a_run_with_periodic_checks_and_an_outage_replays_without_a_switch() {
     assert_eq!((report.same_writes(), cluster.switch.flows().len()), (writes(&cluster.server).len(), 21));
 }
 
+#[tokio::test(start_paused = true)]
+async fn the_flow_of_a_pod_that_does_not_decode_survives_a_restart() {
+    let cluster = Cluster::with_pod();
+    drop(cluster.start().await);
+    cluster.server.patch(&pods(), "p", json!({"spec": {"hostNetwork": "perhaps"}}));
+    let _running = Running::start(cluster.manager()).await;
+    cluster.add(pod("other", "192.168.1.13", HOST)).await;
+    pass(600).await;
+    assert_eq!(cluster.flows(), json!({IP: HOST, "192.168.1.13": HOST}));
+    cluster.delete(&pods(), "p").await;
+    pass(600).await;
+    assert_eq!(cluster.flows(), json!({"192.168.1.13": HOST}));
+}
+
 #[test]
 fn the_recorded_fixture_replays() {
     assert_fixture_replays("pod-route");

@@ -157,12 +157,21 @@ fn a_broken_recording_is_refused_with_its_line_and_cause() {
         (format!("{header}\n{request}\n{request}"), "f:3: there is already a request with id 1"),
         (format!("{header}\n{}", request.replace("path", "pth")), "f:2: unknown field `pth`"),
         (format!("{header}\n{}", r#"{"at":1e300,"is":"leading"}"#), "f:2: `at` must be a number of seconds"),
-        (format!("{header}\n{}", "[".repeat(100_000)), "f:2: it is not JSON: recursion limit"),
+        (format!("{header}\n{}\n", "[".repeat(100_000)), "f:2: it is not JSON"),
+        (
+            format!(r#"{header} {{"is":"leading","at":[{}0]}}"#, "0,".repeat(1 << 20)),
+            "f:1: `at` is longer than the limit of 1 MiB",
+        ),
+        (
+            format!("{header} {}", request.replace('}', &format!(r#","body":[{}0]}}"#, "0,".repeat(8 << 20)))),
+            "f:1: the body of a request is longer than the limit of 16 MiB",
+        ),
+        (format!(r#"{header} {{"is":"{}"}}"#, "x".repeat(500_000)), "f:1: unknown variant `xxx"),
         (format!("{header}\n{}\n", r#"{"is":"leading""#), "f:2: it is not JSON"),
         (format!("{header}\n{}", r#"{"at":31000000,"is":"leading"}"#), "f:2: `at` is more than a day after"),
     ] {
         let error = Recording::parse("f", text).unwrap_err().to_string();
-        assert!(error.starts_with(expected), "{error}");
+        assert!(error.starts_with(expected) && error.len() < 400, "{error:.500}");
     }
 }
 

@@ -238,6 +238,34 @@ async fn a_write_that_hangs_does_not_outlast_a_shutdown() {
     assert_eq!((asked.elapsed().as_secs(), cluster.steps()), (20, vec!["create"]));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_server_without_the_stable_api_leaves_it_idle_until_the_beta_api_is_served() {
+    let cluster = Cluster(MemoryServer::new());
+    cluster.0.unserve(&service_cidrs());
+    let (client, config) = (cluster.0.client(), Config::new(A.parse().unwrap()));
+    let manager = Manager::new(client.clone()).controller(service_cidr::NAME, |it| service_cidr::run(it, config));
+    let _running = Running::start(manager).await;
+    pass(5).await;
+    let is_idle = || client.env().render_metrics().contains(r#"kubeloop_controller_idle{controller="service-cidr""#);
+    assert!(is_idle());
+
+    let beta = Resource::cluster("networking.k8s.io/v1beta1", "ServiceCIDR", "servicecidrs");
+    cluster.0.serve(beta.clone());
+    pass(11).await;
+    let created = cluster.0.get(&beta, "kubernetes").unwrap();
+    assert_eq!([&created["spec"]["cidrs"][0], &created["status"]["conditions"][0]["status"]], [A, "True"]);
+    assert!(!is_idle());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_object_that_does_not_decode_is_not_created_again() {
+    let cluster = Cluster::holding(&[A]);
+    cluster.change(json!({"status": {"conditions": 5}})).await;
+    let _running = cluster.start(&[A]).await;
+    pass(60).await;
+    assert_eq!((cluster.steps(), events(&cluster.0)), (vec![], vec!["Warning Undecodable".to_owned()]));
+}
+
 #[test]
 fn the_recorded_fixture_replays() {
     assert_fixture_replays("service-cidr");

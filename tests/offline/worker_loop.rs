@@ -176,3 +176,20 @@ async fn a_key_that_its_own_writes_keep_queueing_is_reported_and_one_that_others
         assert!(client.env().render_metrics().contains(&line), "{own_writes}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn waiting_for_a_resource_that_is_not_served_ends_with_the_scope() {
+    let (tell, told) = tokio::sync::oneshot::channel();
+    let manager = Manager::new(MemoryServer::new().client()).controller("c", |context| async move {
+        let (scope, absent) = (context.scope(), kubeloop::client::Resource::cluster("example.com/v1", "A", "as"));
+        scope.informer(&scope.client().api_at::<kubeloop::DynamicObject>(absent));
+        tokio::join!(scope.ready(), async {
+            pass(10).await;
+            scope.stop().await;
+        });
+        _ = tell.send(());
+        Ok(())
+    });
+    let _running = Running::start(manager).await;
+    tokio::time::timeout(Duration::from_secs(11), told).await.unwrap().unwrap();
+}

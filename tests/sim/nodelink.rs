@@ -92,12 +92,18 @@ impl Links {
     }
 
     /// By provider id, else by the link that the Node has, else by its first address. Two Machines are as good as none.
-    fn machine_of<'a>(&self, node: &Value, machines: &'a [Value]) -> Option<&'a Value> {
-        let id = &node["spec"]["providerID"];
+    fn machine_of<'a>(&self, node: &Value, nodes: &[Value], machines: &'a [Value]) -> Option<&'a Value> {
+        let id = |host: &Value| host["spec"]["providerID"].as_str().map(str::to_owned);
+        // A Machine with an id is for the Node with that id, or else for one that has none yet.
+        let is_open = |machine: &Value| {
+            id(machine).is_none() || (id(node).is_none() && nodes.iter().all(|other| id(other) != id(machine)))
+        };
+        let has_outlived_its_machine = id(node).is_some() && !self.link(node).is_empty();
+        let has_the_address = |machine: &Value| ips(node).first().is_some_and(|ip| ips(machine).contains(ip));
         let rules: [&dyn Fn(&Value) -> bool; 3] = [
-            &|machine| !id.is_null() && machine["spec"]["providerID"] == *id,
-            &|machine| self.link(node) == key(machine),
-            &|machine| ips(node).first().is_some_and(|ip| ips(machine).contains(ip)),
+            &|machine| id(node).is_some() && id(machine) == id(node),
+            &|machine| is_open(machine) && self.link(node) == key(machine),
+            &|machine| is_open(machine) && has_the_address(machine) && !has_outlived_its_machine,
         ];
         let matches = rules.map(|rule| machines.iter().filter(|machine| rule(machine)).collect::<Vec<_>>());
         matches.into_iter().find(|found| !found.is_empty()).filter(|found| found.len() == 1).map(|found| found[0])
@@ -147,7 +153,7 @@ impl Scenario for Links {
         let (nodes, machines) = (world.list(&nodes()), world.list(&self.api.resource()));
         for node in &nodes {
             let (name, link) = (name(node), self.link(node));
-            let Some(machine) = self.machine_of(node, &machines) else { continue };
+            let Some(machine) = self.machine_of(node, &nodes, &machines) else { continue };
             ensure!(link == key(machine), "Node {name} is linked to {link:?}, not to {}", key(machine));
             let label = &machine["spec"]["metadata"]["labels"]["serial"];
             ensure!(node["metadata"]["labels"]["serial"] == *label, "Node {name} lacks the label of {link}");
@@ -156,7 +162,9 @@ impl Scenario for Links {
 
             let referred = nodes.iter().find(|it| it["metadata"]["uid"] == machine["status"]["nodeRef"]["uid"]);
             let is_right = match self.api {
-                MachineApi::OpenShift => referred.is_some_and(|it| self.machine_of(it, &machines) == Some(machine)),
+                MachineApi::OpenShift => {
+                    referred.is_some_and(|it| self.machine_of(it, &nodes, &machines) == Some(machine))
+                }
                 _ => machine["status"]["nodeRef"].is_null(),
             };
             ensure!(is_right, "{link} has the nodeRef {}", machine["status"]["nodeRef"]);

@@ -3,7 +3,7 @@
 use clap::ArgMatches;
 use kubeloop::{
     client::{Client, Config, ConfigOptions},
-    manager::{LeaderElection, Manager, termination},
+    manager::{LeaderElection, Manager},
     recording::{Header, Origin, Recorder},
 };
 use tokio::net::TcpListener;
@@ -12,13 +12,22 @@ use crate::{
     Exit,
     cli::{ConnectionFlags, ElectionFlags, RunFlags},
     logging,
+    signals::Signals,
     wiring::{ControllerFlags, Plan},
 };
 
-// One thread is enough for work that waits on a server, and it makes the order in a recording exact.
-#[tokio::main(flavor = "current_thread")]
-pub async fn run(flags: &RunFlags, given: &ArgMatches) -> Result<(), Exit> {
-    let terminated = termination();
+pub fn run(flags: &RunFlags, given: &ArgMatches) -> Result<(), Exit> {
+    let cannot_start = |error| Exit::Failure(format!("cannot start: {error}"));
+    let signals = Signals::watch().map_err(cannot_start)?;
+    // One thread is enough for work that waits on a server, and it makes the order in a recording exact.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
+    let outcome = runtime.block_on(run_controllers(flags, given, &signals));
+    // Dropping it would wait for name lookups that are under way.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn run_controllers(flags: &RunFlags, given: &ArgMatches, signals: &Signals) -> Result<(), Exit> {
     let mut plan = Plan::new(&flags.controllers)?;
     let election = election(&flags.election)?;
     let mut client = plan.connect(connect(&flags.connection)?)?;
@@ -33,7 +42,8 @@ pub async fn run(flags: &RunFlags, given: &ArgMatches) -> Result<(), Exit> {
         client = recorder.record(client);
     }
 
-    logging::start(&flags.observation);
+    let stop_requested = signals.stop_requested();
+    logging::start(&flags.observation, client.env().metrics());
     tracing::info!(version = env!("CARGO_PKG_VERSION"), controllers = plan.names().join(","), "starting");
     let mut manager = plan.install(Manager::new(client).debug(flags.observation.enable_debug));
     if let Some(election) = election {
@@ -43,15 +53,7 @@ pub async fn run(flags: &RunFlags, given: &ArgMatches) -> Result<(), Exit> {
         listener.local_addr().iter().for_each(|address| tracing::info!(%address, "serving health and metrics"));
         manager = manager.serve(listener);
     }
-    let twice = async {
-        termination().await;
-        termination().await;
-    };
-    tokio::select! {
-        biased;
-        outcome = manager.run(terminated) => outcome.map_err(|failure| Exit::Failure(failure.to_string()))?,
-        () = twice => return Err(Exit::Failure("stopped at once by a second signal".into())),
-    }
+    manager.run(stop_requested).await.map_err(|failure| Exit::Failure(failure.to_string()))?;
     match recorder.zip(flags.record.as_ref()) {
         Some((recorder, path)) => recorder.finish().map_err(|error| Exit::Failure(cannot_record(path, &error))),
         None => Ok(()),

@@ -1,19 +1,27 @@
 //! The log on standard error.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::OnceLock};
 
+use kubeloop::metrics::Metrics;
 use parking_lot::Mutex;
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
-use crate::cli::{LogFormat, ObservationFlags};
+use crate::{
+    cli::{LogFormat, ObservationFlags},
+    log_writer::LogWriter,
+};
 
-pub fn start(flags: &ObservationFlags) {
+static WRITER: OnceLock<LogWriter> = OnceLock::new();
+
+pub fn start(flags: &ObservationFlags, metrics: &Metrics) {
+    let lost = metrics.counter("kubeloop_log_lines_lost_total", "Lines that standard error was too slow for", &[]);
+    let writer = WRITER.get_or_init(|| LogWriter::start(lost));
     let ours = if flags.verbosity >= 4 { Level::DEBUG } else { Level::INFO };
     // Never more from the libraries below us, at any verbosity: their debug lines may hold headers.
     let filter =
         Targets::new().with_default(Level::WARN).with_targets([("kubeloop", ours), ("controller_manager", ours)]);
-    let lines = fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = fmt::layer().with_writer(|| writer.clone()).with_target(false);
     let lines = match flags.logging_format {
         LogFormat::Text => lines.boxed(),
         LogFormat::Json => lines.json().flatten_event(true).with_current_span(false).boxed(),
@@ -26,4 +34,11 @@ pub fn start(flags: &ObservationFlags) {
             tracing::error!(%panic);
         }
     }));
+}
+
+/// Gives the lines that are still waiting a moment to be written. Call it before the process ends.
+pub fn flush() {
+    if let Some(writer) = WRITER.get() {
+        writer.drain();
+    }
 }

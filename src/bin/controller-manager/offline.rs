@@ -47,15 +47,15 @@ fn play(
     }
     let report = replay.run(|client| plan.install(Manager::new(client)));
     if narrate {
-        print(format!("{}\n\n", header.note))?;
+        print(&format!("{}\n\n", header.note))?;
     }
     if narrate || output.explain {
-        print(if output.explain { report.explain() } else { report.narrate() } + "\n")?;
+        print(&(if output.explain { report.explain() } else { report.narrate() } + "\n"))?;
     }
     if let Some(path) = &output.html {
         let written = std::fs::write(path, report.html(name));
         written.map_err(|error| Exit::flag("html", format_args!("cannot write {}: {error}", path.display())))?;
     }
-    print(format!("{report}\n"))?;
+    print(&format!("{report}\n"))?;
     if report.is_same() { Ok(()) } else { Err(Exit::Failure(format!("the writes differ from those in {name}"))) }
 }

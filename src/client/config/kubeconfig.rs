@@ -99,7 +99,9 @@ pub(super) struct Variable {
 impl Kubeconfig {
     /// Parses YAML or JSON. As in kubectl, only the first document counts, and a repeated key's last value.
     pub fn parse(path: &Path, mut bytes: &[u8]) -> Result<Self, ConfigError> {
-        let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false };
+        // Many clusters may share one anchor. What the aliases expand to is still bounded.
+        let budget = serde_saphyr::budget! { enforce_alias_anchor_ratio: false, max_nodes: 1_000_000, max_events: 2_000_000, max_merge_keys: 50_000 };
+        let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false, budget: budget };
         // The reader, unlike the functions that take a slice, decodes UTF-16 and drops a byte-order mark.
         let first = serde_saphyr::read_with_options(&mut bytes, options).next().transpose();
         let file: Self = first.map_err(|error| syntax_error(path, &error))?.unwrap_or_default();
@@ -132,6 +134,14 @@ fn describe(error: &YamlError) -> String {
         YamlError::InvalidScalar { ty, .. } => format!("expected a {ty}"),
         YamlError::NullIntoString { .. } => "expected a string, found null".to_owned(),
         YamlError::UnknownAnchor { .. } => "unknown YAML alias; quote a value that starts with `*`".to_owned(),
+        YamlError::Budget { .. }
+        | YamlError::AliasReplayLimitExceeded { .. }
+        | YamlError::AliasExpansionLimitExceeded { .. }
+        | YamlError::AliasReplayStackDepthExceeded { .. } => {
+            "is over a limit for YAML: 64 levels, 50,000 anchors or aliases, and with the aliases expanded a million \
+             values and 64 MiB of text"
+                .to_owned()
+        }
         YamlError::Eof { .. } => "the file ends too early".to_owned(),
         YamlError::InvalidUtf8Input | YamlError::IOError { .. } => "is not UTF-8 or UTF-16 text".to_owned(),
         _ => "malformed YAML, or a value of the wrong type".to_owned(),

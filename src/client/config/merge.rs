@@ -4,7 +4,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs, io,
+    io,
     path::{Path, PathBuf},
 };
 
@@ -12,6 +12,7 @@ use super::{
     ConfigError, Environment,
     error::shown,
     kubeconfig::{Cluster, KubeContext, Kubeconfig, Named, NamedList, User},
+    text::read_file,
 };
 
 #[derive(Default)]
@@ -58,7 +59,7 @@ impl Merged {
 
         let mut merged = Self { searched, ..Self::default() };
         for path in &paths {
-            match fs::read(path) {
+            match read_file(path) {
                 Ok(bytes) => merged.add(path, Kubeconfig::parse(path, &bytes)?)?,
                 Err(error) if explicit.is_none() && is_absent(&error) => {}
                 Err(error) => return Err(ConfigError::read("kubeconfig", path, error)),

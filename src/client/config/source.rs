@@ -1,10 +1,10 @@
 //! Certificates, keys and tokens, which a kubeconfig gives either inline or by path.
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use super::{ConfigError, error::shown};
+use super::{ConfigError, error::shown, text::read_file};
 
 /// Bytes that may be secret, and the setting that they came from.
 #[derive(Clone)]
@@ -44,7 +44,7 @@ impl Source {
     pub fn read(&self) -> Result<Vec<u8>, ConfigError> {
         match &self.content {
             Content::Inline(bytes) => Ok(bytes.clone()),
-            Content::File(path) => fs::read(path).map_err(|cause| ConfigError::read(&self.setting, path, cause)),
+            Content::File(path) => read_file(path).map_err(|cause| ConfigError::read(&self.setting, path, cause)),
         }
     }
 

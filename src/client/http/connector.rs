@@ -1,6 +1,6 @@
 //! How connections are made: every setting that we give reqwest.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use reqwest::{
     Client, Proxy,
@@ -13,6 +13,7 @@ use url::Url;
 use super::{
     identity::TlsIdentity,
     tls::{self, Roots},
+    tunnel::{SendError, SendFn, TunnelSettings},
 };
 use crate::client::{Config, ConfigError};
 
@@ -25,6 +26,22 @@ const IDLE_CONNECTIONS: usize = 25;
 /// Each stream has a far smaller window of its own. Were this one small too, a few watches that are not being read
 /// would use it up and stall every request on the connection.
 const CONNECTION_WINDOW: u32 = 1 << 30;
+
+/// Sends requests on connections of its own. Clones share them.
+#[derive(Clone)]
+pub(super) enum HttpClient {
+    Plain(Client),
+    Tunnelled(Arc<SendFn>),
+}
+
+impl HttpClient {
+    pub async fn execute(self, request: reqwest::Request) -> Result<reqwest::Response, SendError> {
+        match self {
+            Self::Plain(client) => Ok(client.execute(request).await?),
+            Self::Tunnelled(send) => send(request).await,
+        }
+    }
+}
 
 pub(super) struct Connector {
     /// The server's URL as reqwest is given it.
@@ -47,7 +64,7 @@ impl Connector {
             config.tls_server_name.clone().map(ServerName::try_from).transpose().map_err(|_| bad_name())?;
 
         // Gateways route by the name in the TLS handshake, which reqwest takes from the URL. So the name goes into
-        // the URL and resolves to the real host. A proxy would resolve it itself: there it is verified but not sent.
+        // the URL and resolves to the real host. A proxy would resolve it itself, so that takes `tunnel.rs`.
         let mut real_host = None;
         if let (Some(ServerName::DnsName(name)), None) = (&server_name, &proxy) {
             real_host = base.host_str().map(|host| host.trim_matches(['[', ']']).to_owned());
@@ -80,9 +97,23 @@ impl Connector {
     }
 
     /// A client with no connections yet.
-    pub fn client(&self, roots: Roots, identity: Option<&TlsIdentity>) -> Result<Client, ConfigError> {
+    pub fn client(&self, roots: Roots, identity: Option<&TlsIdentity>) -> Result<HttpClient, ConfigError> {
         let mut tls = tls::client_config(roots, self.server_name.clone(), identity)
             .map_err(|error| ConfigError::invalid("TLS settings", error.to_string()))?;
+        let ping_after = Some(self.ping_after).filter(|time| !time.is_zero());
+        if let (Some(proxy), Some(name @ ServerName::DnsName(_))) = (&self.proxy, &self.server_name) {
+            let settings = TunnelSettings {
+                proxy,
+                tls,
+                server_name: name.clone(),
+                http2: self.http2,
+                connect_timeout: CONNECT_TIMEOUT,
+                connection_window: CONNECTION_WINDOW,
+                ping_after,
+                ping_timeout: self.ping_timeout,
+            };
+            return settings.client().map(HttpClient::Tunnelled);
+        }
         tls.alpn_protocols = if self.http2 { vec!["h2".into(), "http/1.1".into()] } else { vec!["http/1.1".into()] };
 
         let mut builder = Client::builder()
@@ -95,7 +126,7 @@ impl Connector {
             .pool_max_idle_per_host(IDLE_CONNECTIONS)
             .http2_initial_connection_window_size(CONNECTION_WINDOW)
             // A quiet watch and a dead connection look alike until one of them fails to answer a ping.
-            .http2_keep_alive_interval(Some(self.ping_after).filter(|time| !time.is_zero()))
+            .http2_keep_alive_interval(ping_after)
             .http2_keep_alive_timeout(self.ping_timeout)
             .http2_keep_alive_while_idle(true);
         if let Some(url) = &self.proxy {
@@ -106,7 +137,10 @@ impl Connector {
         if let Some(host) = &self.real_host {
             builder = builder.dns_resolver(ResolveTo(host.clone()));
         }
-        builder.build().map_err(|error| ConfigError::invalid("HTTP settings", error.without_url().to_string()))
+        builder
+            .build()
+            .map(HttpClient::Plain)
+            .map_err(|error| ConfigError::invalid("HTTP settings", error.without_url().to_string()))
     }
 }
 

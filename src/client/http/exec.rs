@@ -9,30 +9,71 @@ use std::{
 };
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
-use tokio::{process::Command, sync::Mutex, time::Instant};
+use tokio::{
+    io::AsyncReadExt,
+    process::{Child, Command},
+    time::{Instant, timeout},
+};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{credential::Credential, headers, identity::TlsIdentity};
-use crate::client::{
-    Failure, TransportError,
-    config::{ExecConfig, Interactive, Source},
+use crate::{
+    client::{
+        Failure, TransportError,
+        config::{ExecConfig, Interactive, Source},
+    },
+    runtime::signal::Signal,
 };
 
+/// For a run that has no terminal. A login in a browser may take minutes; with a terminal, the person decides.
+const TIME_LIMIT: Duration = Duration::from_secs(300);
+const MAX_OUTPUT: u64 = 1 << 20;
+/// A credential is renewed when half of its life is over, but no earlier than this before its end.
+const EARLIEST_RENEWAL: Duration = Duration::from_secs(300);
+/// The least time between two runs that no request is waiting for.
+const RENEWAL_PAUSE: Duration = Duration::from_secs(1);
+
 pub(super) struct Plugin {
-    config: ExecConfig,
-    /// Held while the plugin runs, so that requests wait for one run and a user is prompted once.
-    issued: Mutex<Option<Issued>>,
+    program: Arc<PluginProgram>,
+    runs: Arc<Signal<Runs>>,
+    /// The run is a task of its own, so that it outlives a request that gives up. It ends with the transport.
+    task: Mutex<Option<AbortOnDropHandle<()>>>,
+}
+
+struct PluginProgram(ExecConfig);
+
+#[derive(Default)]
+struct Runs {
+    issued: Option<Issued>,
+    /// Only one at a time, so that a user is prompted once.
+    is_running: bool,
+    finished: u64,
+    /// Why the last one failed.
+    failure: Option<String>,
 }
 
 struct Issued {
     credential: Arc<Credential>,
     expires: Option<Instant>,
+    renew_at: Option<Instant>,
 }
 
 impl Issued {
     fn is_usable(&self) -> bool {
         !self.credential.was_refused() && self.expires.is_none_or(|expires| Instant::now() < expires)
+    }
+
+    /// Plans the next run so that one which takes twice as long as the last still ends in time.
+    fn plan_renewal(&mut self, last_run: Duration) {
+        let now = Instant::now();
+        self.renew_at = self.expires.map(|expires| {
+            let left = expires.saturating_duration_since(now);
+            let ahead = EARLIEST_RENEWAL.min(left / 2).max(last_run * 2);
+            now + left.saturating_sub(ahead).max(RENEWAL_PAUSE)
+        });
     }
 }
 
@@ -55,26 +96,73 @@ struct ExecStatus {
 
 impl Plugin {
     pub fn new(config: ExecConfig) -> Self {
-        Self { config, issued: Mutex::new(None) }
+        Self { program: Arc::new(PluginProgram(config)), runs: Arc::default(), task: Mutex::default() }
     }
 
     /// The last credential, or a new one if that has expired or was refused. A failure is not remembered.
-    /// Dropping the future kills the plugin.
     pub async fn credential(&self) -> Result<Arc<Credential>, TransportError> {
-        let mut issued = self.issued.lock().await;
-        if let Some(issued) = issued.as_ref().filter(|issued| issued.is_usable()) {
-            return Ok(issued.credential.clone());
+        let (usable, finished, must_start) = self.runs.update(|runs| {
+            let usable = runs.issued.as_ref().filter(|issued| issued.is_usable());
+            let is_due = usable.is_none_or(|issued| issued.renew_at.is_some_and(|at| at <= Instant::now()));
+            let must_start = is_due && !runs.is_running;
+            runs.is_running |= must_start;
+            (usable.map(|issued| issued.credential.clone()), runs.finished, must_start)
+        });
+        if must_start {
+            self.start();
         }
-        let output = self.run(io::stdin().is_terminal()).await;
-        let fresh = output.and_then(|output| self.parse(&output)).map_err(|problem| {
-            // The arguments are left out: they may hold a secret.
-            TransportError::new(Failure::Other, format!("exec plugin {}: {problem}", self.config.command.display()))
-        })?;
-        Ok(issued.insert(fresh).credential.clone())
+        if let Some(credential) = usable {
+            return Ok(credential);
+        }
+        self.runs.wait_until(|runs| runs.finished > finished).await;
+        self.runs.read(|runs| match (&runs.failure, &runs.issued) {
+            (None, Some(issued)) => Ok(issued.credential.clone()),
+            (failure, _) => {
+                // The arguments are left out: they may hold a secret.
+                let (command, problem) = (self.program.0.command.display(), failure.as_deref().unwrap_or_default());
+                Err(TransportError::new(Failure::Other, format!("exec plugin {command}: {problem}")))
+            }
+        })
     }
 
+    fn start(&self) {
+        let (program, started) = (self.program.clone(), Instant::now());
+        let mut run = RunInProgress { runs: self.runs.clone(), started, outcome: Err("its run was cut short".into()) };
+        let task = tokio::spawn(async move {
+            run.outcome = program.run(io::stdin().is_terminal()).await.and_then(|output| program.parse(&output));
+            drop(run);
+        });
+        *self.task.lock() = Some(AbortOnDropHandle::new(task));
+    }
+}
+
+/// Dropping it records the outcome, even if the runtime that it was started on has ended first.
+struct RunInProgress {
+    runs: Arc<Signal<Runs>>,
+    started: Instant,
+    outcome: Result<Issued, String>,
+}
+
+impl Drop for RunInProgress {
+    fn drop(&mut self) {
+        self.runs.update(|runs| {
+            runs.is_running = false;
+            runs.finished += 1;
+            runs.failure = None;
+            match std::mem::replace(&mut self.outcome, Err(String::new())) {
+                Ok(issued) => runs.issued = Some(issued),
+                Err(problem) => runs.failure = Some(problem),
+            }
+            if let Some(issued) = &mut runs.issued {
+                issued.plan_renewal(self.started.elapsed());
+            }
+        });
+    }
+}
+
+impl PluginProgram {
     async fn run(&self, has_terminal: bool) -> Result<Vec<u8>, String> {
-        let ExecConfig { api_version, command, args, env, install_hint, interactive, cluster } = &self.config;
+        let ExecConfig { api_version, command, args, env, install_hint, interactive, cluster } = &self.0;
         if *interactive == Interactive::Always && !has_terminal {
             return Err("interactiveMode is Always, but standard input is not a terminal".to_owned());
         }
@@ -97,11 +185,8 @@ impl Plugin {
                 Some(hint) if error.kind() == io::ErrorKind::NotFound => format!("not found. {}", hint.trim()),
                 _ => format!("cannot be started: {error}"),
             })?;
-        let output = child.wait_with_output().await.map_err(|error| format!("cannot read its output: {error}"))?;
-        if !output.status.success() {
-            return Err(format!("failed with {}", output.status));
-        }
-        Ok(output.stdout)
+        let patience = if interactive { Duration::MAX } else { TIME_LIMIT };
+        timeout(patience, output_of(child)).await.map_err(|_| format!("did not finish within {TIME_LIMIT:?}"))?
     }
 
     /// No error quotes the output, which is a credential even when malformed.
@@ -110,7 +195,7 @@ impl Plugin {
         let reply: ExecCredential = serde_json::from_slice(output)
             .or_else(|_| serde_saphyr::from_reader(output))
             .map_err(|_| "its output is not an ExecCredential in JSON or YAML")?;
-        let expected = &self.config.api_version;
+        let expected = &self.0.api_version;
         if reply.api_version.as_ref() != Some(expected) || reply.kind.as_deref() != Some("ExecCredential") {
             return Err(format!(
                 "its output must have kind ExecCredential and the kubeconfig's apiVersion, {expected}"
@@ -133,8 +218,21 @@ impl Plugin {
             Some(text) => deadline(text.parse().map_err(|_| "status.expirationTimestamp is not an RFC 3339 time")?),
             None => None,
         };
-        Ok(Issued { credential: Credential::new(authorization, identity), expires })
+        Ok(Issued { credential: Credential::new(authorization, identity), expires, renew_at: None })
     }
+}
+
+async fn output_of(mut child: Child) -> Result<Vec<u8>, String> {
+    let cannot_read = |error| format!("cannot read its output: {error}");
+    let mut output = Vec::new();
+    if let Some(stdout) = child.stdout.take() {
+        stdout.take(MAX_OUTPUT + 1).read_to_end(&mut output).await.map_err(cannot_read)?;
+    }
+    if output.len() as u64 > MAX_OUTPUT {
+        return Err("its output is longer than the limit of 1 MiB".into());
+    }
+    let status = child.wait().await.map_err(cannot_read)?;
+    if status.success() { Ok(output) } else { Err(format!("failed with {status}")) }
 }
 
 /// A time of day on tokio's clock. `None` if it is too far ahead to express.
@@ -150,7 +248,7 @@ mod tests {
     #[tokio::test]
     async fn plugin_is_interactive_only_if_its_mode_allows_and_there_is_a_terminal() {
         let told = async |interactive, has_terminal| {
-            let plugin = Plugin::new(ExecConfig {
+            let plugin = PluginProgram(ExecConfig {
                 api_version: "v1".into(),
                 command: "printenv".into(),
                 args: vec!["KUBERNETES_EXEC_INFO".into()],

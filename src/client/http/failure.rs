@@ -4,15 +4,59 @@
 
 use std::{error::Error, io};
 
+use rustls::CertificateError;
+
 use crate::client::{Failure, TransportError};
 
-pub(super) fn convert(host: &str, error: reqwest::Error) -> TransportError {
-    let known = std::iter::successors(error.source(), |&error| cause(error)).find_map(classify);
-    let failure = known.unwrap_or(if error.is_timeout() { Failure::Timeout } else { Failure::Other });
-    // reqwest's own text adds nothing but the URL, and calls a broken connection an error in decoding.
-    let error = error.without_url();
-    let detail = TransportError::from_chain(failure, error.source().unwrap_or(&error));
-    TransportError::new(failure, format!("{host}: {detail}"))
+pub(super) fn convert(host: &str, error: &(dyn Error + 'static)) -> TransportError {
+    let chain = || std::iter::successors(error.source(), |&error| cause(error));
+    let is_timeout = error.downcast_ref().is_some_and(reqwest::Error::is_timeout);
+    let failure = chain().find_map(classify).unwrap_or(if is_timeout { Failure::Timeout } else { Failure::Other });
+    // The outermost text adds nothing but the URL, and calls a broken connection an error in decoding.
+    let detail = error
+        .source()
+        .map_or("the request failed".into(), |cause| TransportError::from_chain(failure, cause).to_string());
+    match chain().find_map(|error| in_plain_words(error.downcast_ref()?)) {
+        Some(words) => TransportError::new(failure, format!("{host}: {words} ({detail})")),
+        None => TransportError::new(failure, format!("{host}: {detail}")),
+    }
+}
+
+/// What is wrong with a server's certificate, where rustls only has a code for it.
+fn in_plain_words(error: &rustls::Error) -> Option<&'static str> {
+    let rustls::Error::InvalidCertificate(problem) = error else { return None };
+    Some(match problem {
+        CertificateError::UnknownIssuer => {
+            "the server's certificate is not from an authority that we were told to trust"
+        }
+        CertificateError::BadSignature => {
+            "a signature by the server or its authority is wrong, or was made with an RSA key of less than 2048 bits"
+        }
+        CertificateError::UnsupportedSignatureAlgorithmContext { .. }
+        | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
+            "the server's certificate is signed in a way that we do not accept; use SHA-256 or better, with RSA, \
+             P-256, P-384, P-521 or Ed25519"
+        }
+        CertificateError::InvalidPurpose | CertificateError::InvalidPurposeContext { .. } => {
+            "the server's certificate, or its authority's, has an extended key usage that does not name serverAuth"
+        }
+        CertificateError::Other(other) => match other.0.downcast_ref()? {
+            webpki::Error::CaUsedAsEndEntity => {
+                "the server's certificate is marked as an authority; issue it with CA:FALSE, or list it as the \
+                 certificate-authority itself"
+            }
+            webpki::Error::EndEntityUsedAsCa => "the server's certificate is signed by one that is no authority",
+            webpki::Error::UnsupportedCertVersion => "a certificate of the server's is older than X.509 version 3",
+            webpki::Error::UnsupportedCriticalExtension => {
+                "a certificate of the server's has a critical extension that we cannot check"
+            }
+            webpki::Error::NameConstraintViolation => {
+                "the server's certificate has a name that its authority may not issue"
+            }
+            _ => return None,
+        },
+        _ => return None,
+    })
 }
 
 /// Like `Error::source`, which for these two types skips the error that they wrap.

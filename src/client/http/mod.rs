@@ -1,10 +1,11 @@
 //! The transport that talks to a real server. Mirrors client-go's `transport` package.
 //!
 //! `credentials` says who we are at this moment, with the help of `exec` and `reloading`. `pool` keeps connections
-//! that match, built by `connector` and `tls`. `headers` holds what never changes, and `failure` sorts errors.
+//! that match, in `lanes` that `connector` and `tls` build. `headers` holds what never changes, and `failure` sorts errors.
 //!
-//! Nothing here runs in the background: requests, and the watches that they open, do the refreshing.
+//! Only a plugin runs in the background. Requests, and the watches that they open, do the refreshing.
 
+mod algorithms;
 mod connector;
 mod credential;
 mod credentials;
@@ -12,31 +13,38 @@ mod exec;
 mod failure;
 mod headers;
 mod identity;
+mod lanes;
 mod pool;
 mod reloading;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod tunnel;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 use http::{HeaderMap, StatusCode, header::AUTHORIZATION};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use self::{credentials::Credentials, pool::ConnectionPool};
+use self::{credentials::Credentials, lanes::Purpose, pool::ConnectionPool};
 use super::{Body, Config, ConfigError, Failure, Request, Response, Transport, TransportError};
 
 /// How often an open watch looks for a new client certificate when no request does.
 const WATCH_CERTIFICATE_CHECK: Duration = Duration::from_secs(5 * 60);
+/// A watch that has not opened after this long may be waiting for room on its connection.
+const SLOW_TO_OPEN: Duration = Duration::from_secs(2);
 
 /// Sends requests over HTTP/2 or HTTP/1.1, with a [`Config`]'s credentials.
 ///
-/// - Each request is sent once. A redirect is returned, not followed, so credentials reach no other host.
+/// - Each request but a watch is sent once. A redirect is returned, not followed, so credentials reach no other host.
 /// - A header that is already on the request, `Authorization` included, is left as it is.
 /// - Token, certificate and CA files are read again as they rotate, and an exec plugin runs again when its
 ///   credential expires or is refused. A new client certificate ends open watches with [`Failure::Lost`].
-/// - Only connecting has a time limit. An HTTP/2 connection that has gone silent is given up after 45 s.
+/// - Only connecting has a time limit. An HTTP/2 connection that has gone silent is given up after 45 s, and gets no
+///   new requests once one was abandoned there without an answer.
+/// - Watches, the election and other requests have separate connections, and more are opened when one is full.
 ///
 /// Clones share connections and credentials.
 #[derive(Clone)]
@@ -60,10 +68,9 @@ impl HttpTransport {
 
     async fn round_trip(&self, request: Request) -> Result<Response, TransportError> {
         let Endpoint { host, headers: fixed, credentials, pool } = &*self.0;
-        let is_watch = request.is_watch();
+        let purpose = Purpose::of(&request);
         let has_own_authorization = request.headers.contains_key(AUTHORIZATION);
         let credential = credentials.current().await?;
-        let connections = pool.connections(credential.identity.as_ref())?;
 
         let mut headers = fixed.clone();
         if let Some(authorization) = &credential.authorization {
@@ -73,20 +80,39 @@ impl HttpTransport {
         if let Some(authorization) = headers.get_mut(AUTHORIZATION) {
             authorization.set_sensitive(true);
         }
-        let mut outgoing = reqwest::Request::new(request.method, pool.url(&request.path));
-        *outgoing.headers_mut() = headers;
-        *outgoing.body_mut() = (!request.body.is_empty()).then(|| request.body.into());
 
-        let mut reply = connections.client.execute(outgoing).await.map_err(|error| failure::convert(host, error))?;
+        let (reply, mut seat, certificate_replaced) = 'lanes: loop {
+            let mut outgoing = reqwest::Request::new(request.method.clone(), pool.url(&request.path));
+            *outgoing.headers_mut() = headers.clone();
+            *outgoing.body_mut() = (!request.body.is_empty()).then(|| request.body.clone().into());
+            let (mut seat, certificate_replaced) = pool.take_seat(purpose, credential.identity.as_ref())?;
+            let mut sending = pin!(seat.client().execute(outgoing));
+            if purpose != Purpose::Watch {
+                break (sending.await, seat, certificate_replaced);
+            }
+            loop {
+                match timeout(SLOW_TO_OPEN, &mut sending).await {
+                    Ok(reply) => break 'lanes (reply, seat, certificate_replaced),
+                    Err(_) if pool.make_room_elsewhere(&mut seat) => continue 'lanes,
+                    Err(_) => {}
+                }
+            }
+        };
+        let mut reply = reply.map_err(|error| failure::convert(host, &*error))?;
+        seat.answered(reply.version());
         let (status, headers) = (reply.status(), std::mem::take(reply.headers_mut()));
         if status == StatusCode::UNAUTHORIZED && !has_own_authorization {
             credential.mark_refused();
         }
 
         let host = host.clone();
-        let mut body = reply.bytes_stream().map_err(move |error| failure::convert(&host, error)).boxed();
-        if is_watch && credential.identity.is_some() {
-            body = self.end_with_certificate(body, connections.certificate_replaced);
+        let convert = move |error: reqwest::Error| {
+            let _held_until_the_body_is_dropped = &seat;
+            failure::convert(&host, &error)
+        };
+        let mut body = reply.bytes_stream().map_err(convert).boxed();
+        if purpose == Purpose::Watch && credential.identity.is_some() {
+            body = self.end_with_certificate(body, certificate_replaced);
         }
         Ok(Response { status, headers, body })
     }
@@ -110,10 +136,10 @@ impl HttpTransport {
     }
 
     async fn wait_for_new_certificate(self, replaced: CancellationToken) {
-        while tokio::time::timeout(WATCH_CERTIFICATE_CHECK, replaced.cancelled()).await.is_err() {
+        while timeout(WATCH_CERTIFICATE_CHECK, replaced.cancelled()).await.is_err() {
             if let Some(identity) = self.0.credentials.configured_identity() {
-                // This cancels `replaced` if the files have changed. A failure is left for a request to report.
-                let _ = self.0.pool.connections(Some(&identity));
+                // This cancels `replaced` if the files have changed.
+                self.0.pool.rotate_if_changed(Some(&identity));
             }
         }
     }

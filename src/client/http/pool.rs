@@ -9,7 +9,13 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use super::{connector::Connector, identity::TlsIdentity, reloading::Reloading, tls::Roots};
+use super::{
+    connector::Connector,
+    identity::TlsIdentity,
+    lanes::{Lanes, Purpose, Seat},
+    reloading::Reloading,
+    tls::Roots,
+};
 use crate::client::{Config, ConfigError, Failure, TransportError, config::Trust};
 
 const AUTHORITY_MAX_AGE: Duration = Duration::from_secs(5 * 60);
@@ -22,15 +28,10 @@ pub(super) struct ConnectionPool {
 
 /// The connections in use, and what they were made with.
 struct Current {
-    connections: Connections,
+    lanes: Lanes,
     roots: Roots,
     identity: Option<TlsIdentity>,
-}
-
-#[derive(Clone)]
-pub(super) struct Connections {
-    pub client: reqwest::Client,
-    pub certificate_replaced: CancellationToken,
+    certificate_replaced: CancellationToken,
 }
 
 impl ConnectionPool {
@@ -47,30 +48,53 @@ impl ConnectionPool {
         })?;
 
         let first_roots = roots.get();
-        let client = connector.client(first_roots.clone(), identity.as_ref())?;
-        let connections = Connections { client, certificate_replaced: CancellationToken::new() };
-        Ok(Self { connector, roots, current: Mutex::new(Current { connections, roots: first_roots, identity }) })
+        // Only to report bad settings now, and not with the first request.
+        connector.client(first_roots.clone(), identity.as_ref())?;
+        let current = Current {
+            lanes: Lanes::new(),
+            roots: first_roots,
+            identity,
+            certificate_replaced: CancellationToken::new(),
+        };
+        Ok(Self { connector, roots, current: Mutex::new(current) })
     }
 
     pub fn url(&self, path_and_query: &str) -> Url {
         self.connector.url(path_and_query)
     }
 
-    /// Connections that present `identity` and trust the current roots.
-    pub fn connections(&self, identity: Option<&TlsIdentity>) -> Result<Connections, TransportError> {
+    /// A place on a connection that presents `identity` and trusts the current roots, and a token that is cancelled
+    /// when that certificate is replaced.
+    pub fn take_seat(
+        &self,
+        purpose: Purpose,
+        identity: Option<&TlsIdentity>,
+    ) -> Result<(Seat, CancellationToken), TransportError> {
+        self.rotate_if_changed(identity);
+        let current = &mut *self.current.lock();
+        let new_client = || self.connector.client(current.roots.clone(), current.identity.as_ref());
+        let seat = current.lanes.take_seat(purpose, new_client);
+        let seat = seat.map_err(|error| TransportError::from_chain(Failure::Other, &error))?;
+        Ok((seat, current.certificate_replaced.clone()))
+    }
+
+    /// See [`Lanes::make_room_elsewhere`].
+    pub fn make_room_elsewhere(&self, seat: &mut Seat) -> bool {
+        self.current.lock().lanes.make_room_elsewhere(seat)
+    }
+
+    pub fn rotate_if_changed(&self, identity: Option<&TlsIdentity>) {
         let mut current = self.current.lock();
         let roots = self.roots.get();
         let identity_changed = current.identity.as_ref() != identity;
         if identity_changed || current.roots.listed() != roots.listed() {
-            let client = self.connector.client(roots.clone(), identity);
-            current.connections.client = client.map_err(|error| TransportError::from_chain(Failure::Other, &error))?;
+            current.lanes = Lanes::new();
             current.roots = roots;
         }
         // New roots leave open watches alone: their server has been verified already.
         if identity_changed {
             current.identity = identity.cloned();
-            std::mem::take(&mut current.connections.certificate_replaced).cancel();
+            std::mem::take(&mut current.certificate_replaced).cancel();
         }
-        Ok(current.connections.clone())
     }
 }

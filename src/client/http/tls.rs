@@ -17,7 +17,7 @@ use rustls::{
     sign::SingleCertAndKey,
 };
 
-use super::identity::TlsIdentity;
+use super::{algorithms, identity::TlsIdentity};
 use crate::client::{ConfigError, config::Source};
 
 /// What a server's certificate is checked against.
@@ -62,7 +62,7 @@ impl Roots {
 /// Passed to whatever needs it and never installed, so the process's default stays the application's choice.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, which no API server requires")]
 pub(super) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(ring::default_provider())
+    Arc::new(CryptoProvider { signature_verification_algorithms: algorithms::VERIFICATION, ..ring::default_provider() })
 }
 
 /// TLS 1.2 or 1.3.

@@ -59,7 +59,7 @@ async fn only_429_and_5xx_with_whole_seconds_in_retry_after_are_repeated_even_fo
     for (code, header, expected) in [
         (429, Some("3"), &[0, 3000][..]),
         (500, Some("0"), &[0, 0]),
-        (503, Some("7200"), &[0, 7_200_000]),
+        (503, Some("7200"), &[0, 60_000]),
         (429, None, &[0]),
         (503, Some("Fri, 31 Dec 1999 23:59:59 GMT"), &[0]),
         (503, Some("1.5"), &[0]),

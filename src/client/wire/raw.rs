@@ -3,6 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use bytes::Bytes;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use prost::Message;
 use serde::Deserialize;
 
@@ -99,6 +100,26 @@ impl Raw {
     /// What is read before an object is decoded, or in place of that.
     pub fn header(&self) -> Option<Meta> {
         self.metadata()
+    }
+
+    /// All of its metadata but `managedFields`. If that does not decode, or is protobuf, only the main fields.
+    pub fn object_meta(&self) -> ObjectMeta {
+        if self.protobuf_kind.is_none()
+            && let Some(whole) = self.json_metadata::<ObjectMeta>()
+        {
+            return ObjectMeta { managed_fields: None, ..whole };
+        }
+        let (header, tags) = (self.header().unwrap_or_default(), self.metadata::<Tags>().unwrap_or_default());
+        let given = |text: String| Some(text).filter(|text| !text.is_empty());
+        ObjectMeta {
+            name: given(header.name),
+            namespace: given(header.namespace),
+            uid: given(header.uid),
+            resource_version: given(header.resource_version),
+            labels: Some(tags.labels),
+            annotations: Some(tags.annotations),
+            ..ObjectMeta::default()
+        }
     }
 
     pub fn fate(&self) -> Option<Fate> {

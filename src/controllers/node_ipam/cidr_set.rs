@@ -9,7 +9,9 @@ use ipnet::IpNet;
 
 use super::ConfigError;
 
-/// An IPv6 range could have more blocks than any bitmap has bits.
+/// 16 million blocks take 2 MB. The largest supported cluster has 5,000 Nodes.
+const MOST_IPV4_BITS: u8 = 24;
+/// kube-controller-manager's limit.
 const MOST_IPV6_BITS: u8 = 16;
 
 /// Two CIDRs never overlap in part: either one holds the other, or they are apart.
@@ -88,9 +90,10 @@ impl CidrSet {
             return Err(ConfigError::DoesNotFit(cluster, node_prefix));
         }
         let index_bits = node_prefix - cluster.prefix_len();
-        let size = 1_usize.checked_shl(index_bits.into());
-        let size = size.filter(|_| cluster.addr().is_ipv4() || index_bits <= MOST_IPV6_BITS);
-        let size = size.ok_or(ConfigError::TooBig(cluster, node_prefix))?;
+        if index_bits > if cluster.addr().is_ipv4() { MOST_IPV4_BITS } else { MOST_IPV6_BITS } {
+            return Err(ConfigError::TooBig(cluster, node_prefix));
+        }
+        let size = 1_usize << index_bits;
         let layout = Layout { cluster: cluster.trunc(), node_prefix };
         Ok(Self { layout, bits: vec![0; size.div_ceil(64)], size, used: 0, cursor: 0 })
     }

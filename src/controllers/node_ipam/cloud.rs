@@ -21,6 +21,7 @@ use kubeloop::{
 };
 
 const COMPONENT: &str = "cloudCIDRAllocator";
+const CLOUD_FAILED: &str = "CloudCIDRAllocatorFailed";
 /// A cloud has no watch, so this is how soon a change of an alias is noticed.
 const RESYNC: Duration = Duration::from_secs(30);
 const INITIAL_RETRY: Duration = Duration::from_millis(250);
@@ -31,9 +32,14 @@ pub(super) trait Cloud: Send + Sync + 'static {
     /// The instance's ranges that are meant for Pods, of either family.
     fn aliases(&self, provider_id: &str) -> impl Future<Output = Result<Vec<IpNet>, SyncError>> + Send;
 
-    /// Gives the instance one more, and waits until it has it.
+    /// Gives the instance one more, and waits until it has it. If it surely has not, the cause is an [`AliasRefused`].
     fn add_alias(&self, provider_id: &str, range: IpNet) -> impl Future<Output = Result<(), SyncError>> + Send;
 }
+
+/// The cloud will not give this range to this instance.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct AliasRefused(pub String);
 
 struct CloudAllocator<C> {
     context: Context,
@@ -64,15 +70,7 @@ enum Action {
 pub(super) async fn run(context: Context, config: &Config, cloud: impl Cloud) -> Result<(), SyncError> {
     let context = context.with_resync(RESYNC);
     let queue = context.queue(QUEUE, Exponential::new(INITIAL_RETRY, MAX_BACKOFF));
-    let (later, period) = (queue.clone(), context.resync());
-    let pool = Pool::open(&context, config, &queue, move |event| {
-        if event.is_resync() {
-            later.add_after(event.key(), stagger(&event.key(), period));
-            return None;
-        }
-        key_unless_heartbeat(event)
-    })
-    .await?;
+    let pool = Pool::open(&context, config, &queue, key_unless_heartbeat).await?;
 
     let allocator = CloudAllocator {
         context: context.clone(),
@@ -96,18 +94,17 @@ impl<C: Cloud> Controller for CloudAllocator<C> {
         self.warn_if_gone_with_unreadable_range(key);
         let Some(node) = node else { return Ok(()) };
         self.range_of(&node)?;
-        let alias = self.alias_of(&node).await?;
+        let alias = self.alias_of(&node).await.inspect_err(|error| {
+            // For a Node that has its range, this was only a routine check.
+            if node.spec.pod_cidrs.is_empty() {
+                self.warn(&node, CLOUD_FAILED, format!("cannot read the instance: {error}"));
+            }
+        })?;
         // The cloud may have taken long. If the Node is no longer the same, its event brings this key back.
         let Some(node) = self.latest(&node) else { return Ok(()) };
 
-        match decide(self.mode, self.range_of(&node)?, alias) {
-            Action::Allocate => {
-                // The Node is written first. After a crash in between, the block is then on record, and the next
-                // sync adds the alias. The other way round, nothing would show that the block is taken.
-                let block = self.pool.allocate(key)?[0];
-                self.write_range(&node, block).await?;
-                self.add_alias(&node, block).await?;
-            }
+        match decide(self.mode, self.range_of(&node)?, alias, |alias| self.pool.is_a_block(alias)) {
+            Action::Allocate => self.allocate(&node).await?,
             Action::AddAlias(range) => self.add_alias(&node, range).await?,
             Action::CopyAlias(alias) => {
                 self.pool.fitting(0, &alias.to_string())?;
@@ -134,10 +131,32 @@ impl<C: Cloud> CloudAllocator<C> {
     /// A range cannot change, so a bad one is not worth a retry.
     fn range_of(&self, node: &Arc<Node>) -> Result<Option<IpNet>, SyncError> {
         let Some(text) = node.spec.pod_cidrs.first() else { return Ok(None) };
-        if parse_cidr(text).is_err() {
+        if let Err(error) = parse_cidr(text) {
             self.unreadable.insert(node.key(), node.clone());
+            return Err(SyncError::permanent(format!("podCIDR: {error}")));
         }
-        self.pool.fitting(0, text).map(Some).map_err(|cause| SyncError::permanent(format!("podCIDR: {cause}")))
+        self.pool.fitting(0, text).map(Some).map_err(|cause| {
+            SyncError::permanent(self.warn(node, "CIDROutsideClusterRange", format!("podCIDR: {cause}")))
+        })
+    }
+
+    /// The cloud goes first, because a Node's range can never be changed. After a crash in between, the next process
+    /// does not know that the block is taken. But the cloud does, and refuses it to any other instance.
+    async fn allocate(&self, node: &Node) -> Result<(), SyncError> {
+        let blocks = self.pool.allocate(&node.key()).inspect_err(|exhausted| {
+            self.events.normal(&self.pool.reference(node), "CIDRNotAvailable", exhausted);
+        })?;
+        self.add_alias(node, blocks[0]).await.inspect_err(|error| {
+            // The retry then tries the next block.
+            if error.cause().is::<AliasRefused>() {
+                self.pool.give_back(&node.key());
+            }
+        })?;
+        match self.latest(node) {
+            Some(node) if node.spec.pod_cidrs.is_empty() => self.write_range(&node, blocks[0]).await,
+            // If someone else gave it a range meanwhile, the next sync reports the mismatch.
+            _ => Err("the Node changed while its alias was being added".into()),
+        }
     }
 
     async fn alias_of(&self, node: &Node) -> Result<Option<IpNet>, SyncError> {
@@ -166,7 +185,9 @@ impl<C: Cloud> CloudAllocator<C> {
     }
 
     async fn add_alias(&self, node: &Node, range: IpNet) -> Result<(), SyncError> {
-        self.cloud.add_alias(&node.spec.provider_id, range).await?;
+        self.cloud.add_alias(&node.spec.provider_id, range).await.inspect_err(|error| {
+            self.warn(node, CLOUD_FAILED, format!("cannot add the alias {range}: {error}"));
+        })?;
         self.context.note(format_args!("added the alias {range} to the instance of Node {}", node.key()));
         Ok(())
     }
@@ -192,7 +213,7 @@ impl<C: Cloud> CloudAllocator<C> {
             |alias| {
                 // The cloud would refuse it to any other instance. If another Node has it, it is kept anyway.
                 _ = self.pool.claim(&node.key(), alias);
-                format!("the instance has the alias {alias}, and IPAMFromCluster does not copy it to the Node")
+                format!("the instance has the alias {alias}, which is no block of the cluster range")
             },
         );
         self.warn(node, "CloudCIDRAllocatorInvalidMode", problem)
@@ -212,20 +233,15 @@ impl<C: Cloud> CloudAllocator<C> {
     }
 }
 
-fn decide(mode: Allocator, range: Option<IpNet>, alias: Option<IpNet>) -> Action {
+fn decide(mode: Allocator, range: Option<IpNet>, alias: Option<IpNet>, is_a_block: impl Fn(IpNet) -> bool) -> Action {
     match (mode, range, alias) {
         (_, Some(range), Some(alias)) if range == alias => Action::Agree,
         (_, Some(range), Some(alias)) => Action::Mismatch { range, alias },
         (Allocator::FromCluster, None, None) => Action::Allocate,
         (Allocator::FromCluster, Some(range), None) => Action::AddAlias(range),
+        // We added this alias, and did not get as far as writing the Node.
+        (Allocator::FromCluster, None, Some(alias)) if is_a_block(alias) => Action::CopyAlias(alias),
         (Allocator::FromCloud, None, Some(alias)) => Action::CopyAlias(alias),
         _ => Action::InvalidMode,
     }
-}
-
-/// A Node's fixed place within the resync period, so that the cloud is not asked about all of them at once.
-fn stagger(key: &ObjectKey, period: Duration) -> Duration {
-    const GOLDEN_RATIO: u32 = 0x9e37_79b9;
-    let hash = key.name().bytes().fold(0, |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(GOLDEN_RATIO));
-    period / 1024 * (hash >> 22)
 }

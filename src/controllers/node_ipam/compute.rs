@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::{
-    Method,
+    Method, StatusCode,
     header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue},
 };
 use ipnet::IpNet;
@@ -12,7 +12,11 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::{Config, cloud::Cloud};
+use super::{
+    Config,
+    cloud::{AliasRefused, Cloud},
+    throttle::Throttle,
+};
 use kubeloop::{
     client::{Client, Request},
     controllers::{SyncError, addresses::parse_cidr},
@@ -29,6 +33,10 @@ const OPERATION_FIELDS: &str = "name,status,httpErrorStatusCode,error";
 const MAX_REPLY_BYTES: usize = 1 << 20;
 /// For a whole read or add, polls included.
 const PATIENCE: Duration = Duration::from_secs(3600);
+/// For one call. The cloud ends a wait for an operation after two minutes.
+const CALL_PATIENCE: Duration = Duration::from_secs(180);
+/// The reasons with which a 403 means "too often", and not "forbidden".
+const RATE_LIMITS: [&str; 2] = ["rateLimitExceeded", "userRateLimitExceeded"];
 const POLL_PAUSE: Duration = Duration::from_secs(1);
 const POLLS_PER_SECOND: u32 = 5;
 /// How much of an interface's IPv6 range is for Pods.
@@ -40,6 +48,7 @@ pub(super) struct Compute {
     /// Empty for the subnet's primary range, as in the API.
     range_name: String,
     polls: Bucket,
+    throttle: Throttle,
 }
 
 /// Where an instance is, as escaped paths.
@@ -127,7 +136,13 @@ impl Cloud for Compute {
 impl Compute {
     pub fn new(client: Client, config: &Config) -> Self {
         let (project, range_name) = (config.project.clone(), config.secondary_range_name.clone().unwrap_or_default());
-        Self { client, project, range_name, polls: Bucket::new(POLLS_PER_SECOND.into(), POLLS_PER_SECOND) }
+        Self {
+            client,
+            project,
+            range_name,
+            polls: Bucket::new(POLLS_PER_SECOND.into(), POLLS_PER_SECOND),
+            throttle: Throttle::new(),
+        }
     }
 
     async fn patiently<T>(&self, calls: impl Future<Output = Result<T, SyncError>>) -> Result<T, SyncError> {
@@ -169,24 +184,38 @@ impl Compute {
             operation = self.call(wait).await?;
         }
         let Some(Problem { code, message }) = operation.error.errors.first() else { return Ok(()) };
-        Err(format!("operation {name} failed with {} {code}: {message}", operation.http_error_status_code).into())
+        let status = operation.http_error_status_code;
+        Err(AliasRefused(format!("operation {name} failed with {status} {code}: {message}")).into())
     }
 
     async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, SyncError> {
         let name = format!("{} {}", request.method, request.bare_path());
-        let response = self.client.call(CLOUD, request).await?;
-        let status = response.status;
-        let body = response.bytes(MAX_REPLY_BYTES).await.map_err(|cause| format!("{name}: {cause}"))?;
+        let is_update = request.method == Method::PATCH;
+        self.throttle.wait_for_turn().await;
+        let exchange = async {
+            let response = self.client.call(CLOUD, request).await?;
+            let status = response.status;
+            let body = response.bytes(MAX_REPLY_BYTES).await.map_err(|cause| format!("{name}: {cause}"))?;
+            Ok::<_, SyncError>((status, body))
+        };
+        let answer = self.client.env().timeout(CALL_PATIENCE, exchange).await;
+        let (status, body) = answer.ok_or_else(|| format!("{name}: the cloud did not answer in time"))??;
         if status.is_success() {
+            self.throttle.note_answer(false);
             return Ok(
                 serde_json::from_slice(&body).map_err(|cause| format!("{name}: cannot decode the reply: {cause}"))?
             );
         }
         // A proxy on the way may answer with anything.
         let Problems { message, errors } = serde_json::from_slice::<ErrorReply>(&body).unwrap_or_default().error;
+        let is_rate_limited = status == StatusCode::TOO_MANY_REQUESTS
+            || errors.iter().any(|problem| RATE_LIMITS.contains(&problem.code.as_str()));
+        self.throttle.note_answer(is_rate_limited);
+
         let reason = errors.first().map(|problem| format!(" ({})", problem.code)).unwrap_or_default();
-        let said = format!("{name}: the cloud answered {status}{reason}");
-        Err(if message.is_empty() { said } else { format!("{said}: {message}") }.into())
+        let details = if message.is_empty() { message } else { format!(": {message}") };
+        let said = format!("{name}: the cloud answered {status}{reason}{details}");
+        if is_update && status == StatusCode::BAD_REQUEST { Err(AliasRefused(said).into()) } else { Err(said.into()) }
     }
 }
 

@@ -56,6 +56,9 @@ impl Config {
 
     /// Whether it can work, as far as that can be told without a cluster.
     pub fn check(&self) -> Result<(), ConfigError> {
+        if self.allocator == Allocator::FromCluster && self.cluster.primary().addr().is_ipv6() {
+            return Err(ConfigError::NoIpv6Aliases(self.cluster.primary()));
+        }
         for mut set in self.sets()? {
             for &range in self.reserved() {
                 set.occupy(range);

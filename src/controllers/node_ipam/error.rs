@@ -13,10 +13,13 @@ pub enum ConfigError {
     #[error("{0} cannot be divided into /{1} blocks; the size must be from {least} to {most}",
         least = .0.prefix_len(), most = .0.max_prefix_len())]
     DoesNotFit(IpNet, u8),
-    /// This IPv6 cluster range has more than 2^16 blocks of this prefix length.
-    #[error("{0} is too big for /{1} blocks; with IPv6 the two sizes may differ by 16 at most")]
+    /// This cluster range has too many blocks of this prefix length: more than 2^24, or with IPv6 more than 2^16.
+    #[error("{0} is too big for /{1} blocks; the two sizes may differ by 24 at most, and with IPv6 by 16")]
     TooBig(IpNet, u8),
     /// In a cloud mode, the service range touches every block of this cluster range.
     #[error("the service range leaves no free block in {0}")]
     NothingLeft(IpNet),
+    /// With `IPAMFromCluster`, the first cluster range is this IPv6 one.
+    #[error("IPAMFromCluster cannot use {0}: Compute Engine takes only IPv4 ranges as aliases")]
+    NoIpv6Aliases(IpNet),
 }

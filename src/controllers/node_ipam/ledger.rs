@@ -103,6 +103,25 @@ impl Ledger {
         Ok(blocks)
     }
 
+    /// Ends the claim to the blocks that [`allocate`](Self::allocate) gave, because they can never be written.
+    pub fn give_back(&mut self, key: &ObjectKey) {
+        let Some(account) = self.accounts.get_mut(key) else { return };
+        let pending = std::mem::take(&mut account.pending);
+        account.claims.retain(|claim| !pending.contains(claim));
+        for block in pending {
+            self.release(key, block);
+        }
+    }
+
+    /// How many more Nodes could be given blocks.
+    pub fn room(&self) -> usize {
+        self.sets.iter().map(|(set, _)| set.size() - set.used()).min().unwrap_or_default()
+    }
+
+    pub fn is_reserved(&self, range: IpNet) -> bool {
+        self.reserved.iter().any(|&reserved| overlap(reserved, range))
+    }
+
     /// Adds to what a Node claims.
     pub fn claim(&mut self, key: &ObjectKey, range: IpNet) {
         let claims = &mut self.accounts.entry(key.clone()).or_default().claims;

@@ -17,6 +17,9 @@ impl SetMetrics {
     pub fn new(metrics: &Metrics, set: &CidrSet) -> Self {
         let range = set.layout().cluster.to_string();
         let by_range = &[("clusterCIDR", range.as_str())];
+        // `cirdset` is how kube-controller-manager spells it, and so how dashboards ask for it.
+        let size = metrics.gauge("node_ipam_controller_cirdset_max_cidrs", "The number of blocks", by_range);
+        size.set(float(set.size()));
         Self {
             allocations: metrics.counter(
                 "node_ipam_controller_cidrset_cidrs_allocations_total",

@@ -21,6 +21,7 @@ mod metrics;
 mod node;
 mod pool;
 mod range;
+mod throttle;
 
 pub use compute::CLOUD;
 pub use config::{Allocator, Config};
@@ -33,7 +34,7 @@ pub const NAME: &str = "node-ipam";
 /// Allocates until the manager stops.
 ///
 /// It fails at once if `config` does not pass its [`check`](Config::check). The range allocator also refuses to start
-/// if an existing Node's ranges do not fit the cluster's, since that means that `config` is for another cluster.
+/// if Nodes hold ranges and none of those fits the cluster's, since that means that `config` is for another cluster.
 pub async fn run(context: Context, config: Config) -> Result<(), SyncError> {
     config.check()?;
     match config.allocator {

@@ -50,7 +50,7 @@ pub(super) struct Spec {
 #[serde(default)]
 struct Status {
     #[prost(message, repeated, tag = "4")]
-    #[serde(deserialize_with = "null_as_default")]
+    #[serde(deserialize_with = "readable_conditions")]
     conditions: Vec<Condition>,
 }
 
@@ -62,6 +62,12 @@ struct Condition {
     kind: String,
     #[prost(string, tag = "2")]
     status: String,
+}
+
+/// While a Node does not decode, its ranges are unknown and no other Node can be given any. Conditions are not worth that.
+fn readable_conditions<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Condition>, D::Error> {
+    let conditions = serde_json::Value::deserialize(from)?;
+    Ok(serde_json::from_value(conditions).unwrap_or_default())
 }
 
 /// A field of which only the presence matters.

@@ -89,12 +89,35 @@ impl Pool {
         self.waiting.lock().remove(key);
         if !ended.is_empty() {
             self.context.note(format_args!("took back {} from Node {key}", list(&ended)));
-            // A Node that waits for a block may be deep in its backoff, or dropped.
-            if let Some(next) = self.waiting.lock().pop_first() {
-                self.queue.add(next);
-            }
         }
-        node.filter(|node| !node.is_terminating())
+        let node = node.filter(|node| !node.is_terminating());
+        // A Node that was woken for a free block and does not take it passes its turn on.
+        let takes_no_block = node.as_ref().is_none_or(|node| !node.spec.pod_cidrs.is_empty());
+        if !ended.is_empty() || takes_no_block {
+            self.wake_waiting_nodes();
+        }
+        node
+    }
+
+    /// A Node that waits for a block may be deep in its backoff, or dropped. Queues as many as there is room for.
+    fn wake_waiting_nodes(&self) {
+        let room = self.ledger.lock().room();
+        let mut waiting = self.waiting.lock();
+        for _ in 0..room {
+            let Some(next) = waiting.pop_first() else { break };
+            self.queue.add(next);
+        }
+    }
+
+    /// Frees the blocks from [`allocate`](Self::allocate). Only for blocks that surely were not written anywhere.
+    pub fn give_back(&self, key: &ObjectKey) {
+        self.ledger.lock().give_back(key);
+    }
+
+    /// Whether [`allocate`](Self::allocate) could have given `range`.
+    pub fn is_a_block(&self, range: IpNet) -> bool {
+        let is_of = |layout: &Layout| layout.cluster.contains(&range) && range.prefix_len() == layout.node_prefix;
+        self.layouts.iter().any(is_of) && !self.ledger.lock().is_reserved(range)
     }
 
     /// The blocks for a Node that shows none. They stay its own, whatever becomes of the write.

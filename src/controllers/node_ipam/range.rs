@@ -30,9 +30,7 @@ pub(super) async fn run(context: Context, config: &Config) -> Result<(), SyncErr
     let queue = context.queue(QUEUE, default_controller_rate_limiter());
     let pool = Pool::open(&context, config, &queue, key_unless_heartbeat).await?;
     let allocator = RangeAllocator { context: context.clone(), events: context.events(COMPONENT), pool };
-    for node in allocator.pool.nodes.list() {
-        allocator.check(&node).map_err(SyncError::fatal)?;
-    }
+    allocator.check_that_this_is_the_right_cluster()?;
     context.run(allocator, queue, WORKERS).await
 }
 
@@ -45,7 +43,10 @@ impl Controller for RangeAllocator {
         let Some(node) = self.pool.settle(key) else { return Ok(()) };
         if !node.spec.pod_cidrs.is_empty() {
             // They cannot change, so no retry would help.
-            return self.check(&node).map_err(SyncError::permanent);
+            return self.check(&node).map_err(|problem| {
+                self.events.warning(&self.pool.reference(&node), "CIDROutsideClusterRange", &problem);
+                SyncError::permanent(problem)
+            });
         }
         let blocks = self.pool.allocate(key).inspect_err(|exhausted| {
             self.events.normal(&self.pool.reference(&node), "CIDRNotAvailable", exhausted);
@@ -55,6 +56,18 @@ impl Controller for RangeAllocator {
 }
 
 impl RangeAllocator {
+    /// One Node with a foreign range is that Node's problem. If all have one, the cluster range is wrong, and every
+    /// block that we gave out would be too.
+    fn check_that_this_is_the_right_cluster(&self) -> Result<(), SyncError> {
+        let mut holders = self.pool.nodes.list();
+        holders.retain(|node| !node.spec.pod_cidrs.is_empty());
+        if holders.iter().any(|node| self.pool.fitting(0, &node.spec.pod_cidrs[0]).is_ok()) {
+            return Ok(());
+        }
+        let Some(first) = holders.first() else { return Ok(()) };
+        self.check(first).map_err(|problem| SyncError::fatal(format!("no Node's range fits the cluster's: {problem}")))
+    }
+
     fn check(&self, node: &Node) -> Result<(), String> {
         for (position, text) in node.spec.pod_cidrs.iter().enumerate() {
             self.pool.fitting(position, text).map_err(|cause| format!("podCIDRs of Node {}: {cause}", node.key()))?;

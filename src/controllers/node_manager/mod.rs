@@ -66,6 +66,9 @@ pub enum StartError {
     /// The Node has no pod CIDR.
     #[error("gave up waiting for Node {0} to be given a pod CIDR")]
     NoPodCidr(String),
+    /// The Node exists, but does not decode.
+    #[error("gave up waiting for Node {0} to be readable")]
+    Undecodable(String),
 }
 
 /// What a process may assume about its Node. Cheap to clone; the watch ends when the last clone is dropped.
@@ -102,12 +105,17 @@ impl NodeManager {
         let informer = scope.informer(&scope.api::<Node>().fields(FieldSelector::name(&name)));
         scope.ready().await;
 
-        let nodes = informer.lister();
+        let nodes = informer.lister().skipping_undecodable();
         let mut baseline = poll(&nodes, &config, config.ip_timeout, |facts| !facts.ips.is_empty()).await;
         if config.watch_pod_cidrs {
             baseline = poll(&nodes, &config, config.pod_cidr_timeout, |facts| !facts.pod_cidrs.is_empty()).await;
         }
+        let is_undecodable = !nodes.undecodable().is_empty();
         match (&baseline.uid, config.watch_pod_cidrs && baseline.pod_cidrs.is_empty()) {
+            (None, true) if is_undecodable => return Err(StartError::Undecodable(name)),
+            (None, false) if is_undecodable => {
+                tracing::error!(node = name, "the Node does not decode; going on without its IPs");
+            }
             (None, true) => return Err(StartError::NoNode(name)),
             (Some(_), true) => return Err(StartError::NoPodCidr(name)),
             (None, false) => tracing::error!(node = name, "the Node does not exist; going on without its IPs"),

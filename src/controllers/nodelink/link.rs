@@ -1,42 +1,35 @@
-//! nodelink's decisions, as pure functions.
+//! What a Node gets from its Machine.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
 use super::{
     MachineApi,
-    objects::{Machine, Node},
+    objects::{Machine, Node, Spec},
 };
-use kubeloop::{Object, ObjectKey};
-
-/// The match of the first rule that has any. If that rule has several, their keys are the error: a weaker rule must
-/// not settle what a stronger one left open.
-pub(super) fn first_match<K: Object>(by_rule: [Vec<Arc<K>>; 3]) -> Result<Option<Arc<K>>, Vec<ObjectKey>> {
-    match by_rule.into_iter().find(|matches| !matches.is_empty()).as_deref() {
-        None => Ok(None),
-        Some([only]) => Ok(Some(only.clone())),
-        Some(rivals) => Err(rivals.iter().map(|rival| rival.key()).collect()),
-    }
-}
+use kubeloop::Object;
 
 /// The merge patch that gives `node` what `machine` wants on it, if anything is missing. It never removes anything.
 pub(super) fn node_patch(node: &Node, machine: &Machine, api: MachineApi) -> Option<Value> {
-    let mut annotations = machine.spec.metadata.annotations.clone();
+    // Cluster API's own controller decides on a Node's labels and taints, and would undo ours.
+    let nothing = Spec::default();
+    let wanted = if api.is_cluster_api() { &nothing } else { &machine.spec };
+    let mut annotations = wanted.metadata.annotations.clone();
     // Last, so that a Machine's own annotations cannot point the Node elsewhere.
     annotations.insert(api.link_annotation().to_owned(), machine.key().to_string());
 
     let mut patch = Value::Null;
-    for (key, value) in missing(&machine.spec.metadata.labels, node.metadata.labels.as_ref()) {
+    for (key, value) in missing(&wanted.metadata.labels, node.metadata.labels.as_ref()) {
         patch["metadata"]["labels"][key] = json!(value);
     }
     for (key, value) in missing(&annotations, node.metadata.annotations.as_ref()) {
         patch["metadata"]["annotations"][key] = json!(value);
     }
     let mut taints = Vec::from_iter(&node.spec.taints);
-    for wanted in &machine.spec.taints {
-        if !taints.iter().any(|taint| (&taint.key, &taint.effect) == (&wanted.key, &wanted.effect)) {
-            taints.push(wanted);
+    for new in &wanted.taints {
+        if !taints.iter().any(|taint| (&taint.key, &taint.effect) == (&new.key, &new.effect)) {
+            taints.push(new);
         }
     }
     if taints.len() > node.spec.taints.len() {

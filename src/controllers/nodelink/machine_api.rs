@@ -1,4 +1,4 @@
-//! The two Machine APIs, and finding out which one a cluster has.
+//! The Machine APIs, and finding out which one a cluster has.
 
 use std::{fmt, str::FromStr, time::Duration};
 
@@ -9,18 +9,22 @@ use kubeloop::{
 
 const DISCOVERY_PERIOD: Duration = Duration::from_secs(10);
 
-/// An API that has Machines.
+/// An API that has Machines. Of those that a cluster serves, the first in this list is chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MachineApi {
-    /// `machine.openshift.io/v1beta1`. Chosen if both are served.
+    /// `machine.openshift.io/v1beta1`.
     OpenShift,
     /// `cluster.k8s.io/v1alpha1`.
     ClusterV1Alpha1,
+    /// Cluster API's `cluster.x-k8s.io/v1beta2`.
+    ClusterApiV1Beta2,
+    /// Cluster API's `cluster.x-k8s.io/v1beta1`.
+    ClusterApiV1Beta1,
 }
 
 impl MachineApi {
-    const ALL: [Self; 2] = [Self::OpenShift, Self::ClusterV1Alpha1];
+    const ALL: [Self; 4] = [Self::OpenShift, Self::ClusterV1Alpha1, Self::ClusterApiV1Beta2, Self::ClusterApiV1Beta1];
 
     /// Where its Machines live.
     pub fn resource(self) -> Resource {
@@ -32,6 +36,8 @@ impl MachineApi {
         match self {
             Self::OpenShift => "machine.openshift.io/machine",
             Self::ClusterV1Alpha1 => "cluster.k8s.io/machine",
+            // `cluster.x-k8s.io/machine` is Cluster API's own, and has no namespace in it.
+            Self::ClusterApiV1Beta2 | Self::ClusterApiV1Beta1 => "kubeloop/machine",
         }
     }
 
@@ -39,10 +45,17 @@ impl MachineApi {
         self == Self::OpenShift
     }
 
+    /// Cluster API has a controller of its own that links Nodes. We add our annotation, and touch nothing of that one's.
+    pub(super) fn is_cluster_api(self) -> bool {
+        matches!(self, Self::ClusterApiV1Beta2 | Self::ClusterApiV1Beta1)
+    }
+
     fn api_version(self) -> &'static str {
         match self {
             Self::OpenShift => "machine.openshift.io/v1beta1",
             Self::ClusterV1Alpha1 => "cluster.k8s.io/v1alpha1",
+            Self::ClusterApiV1Beta2 => "cluster.x-k8s.io/v1beta2",
+            Self::ClusterApiV1Beta1 => "cluster.x-k8s.io/v1beta1",
         }
     }
 }
@@ -50,21 +63,18 @@ impl MachineApi {
 /// Asks the server until it serves one, or the one that is `chosen`. Meanwhile it is ready only if that is `optional`.
 pub(super) async fn discover(context: &Context, chosen: Option<MachineApi>, optional: bool) -> MachineApi {
     let wanted = chosen.map_or(MachineApi::ALL.to_vec(), |api| vec![api]);
-    let mut logged = String::new();
     loop {
         let (problem, tolerable) = match first_served(context.client(), &wanted).await {
             Ok(Some(api)) => {
                 tracing::info!(%api, "found the Machine API");
                 context.set_readiness(Ok(()));
+                context.set_idle(None);
                 return api;
             }
             Ok(None) => (format!("not served: machines in {}", either(&wanted)), optional),
             Err(error) => (format!("discovery failed: {error}"), false),
         };
-        if logged != problem {
-            tracing::info!(problem, "standing by");
-            logged.clone_from(&problem);
-        }
+        context.set_idle(Some(&problem));
         context.set_readiness(if tolerable { Ok(()) } else { Err(problem) });
         tokio::time::sleep(DISCOVERY_PERIOD).await;
     }
@@ -89,7 +99,7 @@ impl fmt::Display for MachineApi {
     }
 }
 
-/// Text that names neither Machine API.
+/// Text that names no Machine API.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("it must be {}", either(&MachineApi::ALL))]
 #[non_exhaustive]

@@ -5,13 +5,15 @@
 
 mod link;
 mod machine_api;
+mod matching;
 mod objects;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use dashmap::DashMap;
 use k8s_openapi::api::core::v1 as core;
 pub use machine_api::{MachineApi, UnknownMachineApi};
+use matching::Matcher;
 use objects::{Host, Machine, Node};
 use serde_json::json;
 
@@ -20,7 +22,7 @@ use kubeloop::{
     client::{Api, Patch, Resource},
     controllers::{Context, Controller, SyncError},
     events::{EventRecorder, ObjectRef},
-    informer::{Event, Index, InformerError, Lister, SharedInformer},
+    informer::{Event, SharedInformer},
     workqueue::default_controller_rate_limiter,
 };
 
@@ -28,6 +30,7 @@ use kubeloop::{
 pub const NAME: &str = "nodelink";
 const WORKERS: usize = 1;
 const RESYNC: Duration = Duration::from_secs(5);
+const IDLENESS_PERIOD: Duration = Duration::from_secs(10);
 
 /// Which Machines to link. The default is those of whichever API is served, in all namespaces.
 #[derive(Clone, Debug, Default)]
@@ -45,68 +48,61 @@ struct NodeLink {
     context: Context,
     events: EventRecorder,
     machine_api: MachineApi,
-    nodes: Cache,
-    machines: Cache,
+    api_of_nodes: Api<Node>,
+    api_of_machines: Api<Machine>,
+    matcher: Matcher,
     /// The UID and readiness with which each Node was last reported to its Machine.
     reported: DashMap<ObjectKey, (String, bool)>,
     /// The ambiguity that each Node was last warned of.
     warned: DashMap<ObjectKey, String>,
 }
 
-/// Nodes or Machines, and the two things by which one finds the other.
-#[derive(Clone)]
-struct Cache {
-    api: Api<Host>,
-    all: Lister<Host>,
-    by_provider_id: Index<Host>,
-    by_internal_ip: Index<Host>,
-}
-
 /// Waits until a Machine API is served, then links Nodes until the manager stops.
 pub async fn run(context: Context, config: Config) -> Result<(), SyncError> {
     let context = context.with_resync(RESYNC);
     let machine_api = machine_api::discover(&context, config.api, config.optional).await;
-    let node_api = context.client().api_at(Resource::of::<core::Node>());
-    let machines = context.client().api_at(machine_api.resource());
-    let (nodes, node_informer) = Cache::new(&context, node_api)?;
-    let (machines, machine_informer) = Cache::new(&context, machines.namespace(&config.namespace.unwrap_or_default()))?;
-    let nodes_by_link = node_informer.add_index("link", move |node| Vec::from_iter(node.link(machine_api).cloned()))?;
+    let api_of_nodes = context.client().api_at(Resource::of::<core::Node>());
+    let api_of_machines =
+        context.client().api_at(machine_api.resource()).namespace(&config.namespace.unwrap_or_default());
+    let (nodes, machines) = (context.informer(&api_of_nodes), context.informer(&api_of_machines));
+    let matcher = Matcher::new(machine_api, &nodes, &machines)?;
 
     let queue = context.queue(NAME, default_controller_rate_limiter());
-    context.enqueue(&node_informer, &queue, |event| [event.key()])?;
-    let node_finder = NodeFinder { nodes: nodes.clone(), by_link: nodes_by_link };
-    context.enqueue(&machine_informer, &queue, move |event| node_finder.node_of(event))?;
+    context.enqueue(&nodes, &queue, |event| [event.key()])?;
+    let finder = matcher.clone();
+    context.enqueue(&machines, &queue, move |event| {
+        let machine = event.object();
+        let is_going = matches!(event, Event::Deleted(_)) || machine.metadata.deletion_timestamp.is_some();
+        if is_going { Vec::new() } else { finder.nodes_near(machine) }
+    })?;
+    context.spawn(report_idleness(context.clone(), matcher.clone(), [nodes, machines]));
 
     let controller = NodeLink {
         context: context.clone(),
         events: context.events(NAME),
         machine_api,
-        nodes,
-        machines,
+        api_of_nodes,
+        api_of_machines,
+        matcher,
         reported: DashMap::new(),
         warned: DashMap::new(),
     };
     context.run(controller, queue, WORKERS).await
 }
 
-/// The queue holds Nodes, so the event of a Machine has to find its Node.
-struct NodeFinder {
-    nodes: Cache,
-    by_link: Index<Node>,
-}
-
-impl NodeFinder {
-    fn node_of(&self, event: &Event<Machine>) -> Option<ObjectKey> {
-        let machine = event.object();
-        if matches!(event, Event::Deleted(_)) || machine.metadata.deletion_timestamp.is_some() {
-            return None;
-        }
-        let found = link::first_match([
-            self.nodes.by_provider_id.get_any(&machine.provider_ids()),
-            self.by_link.get(&machine.key().to_string()),
-            self.nodes.by_internal_ip.get_any(&machine.internal_ips()),
-        ]);
-        found.ok()?.map(|node| node.key())
+/// A cluster can serve Machines and still have none of its own: Cluster API keeps them in a management cluster.
+async fn report_idleness(
+    context: Context,
+    matcher: Matcher,
+    informers: [SharedInformer<Host>; 2],
+) -> Result<(), SyncError> {
+    for informer in &informers {
+        informer.wait_for_sync().await;
+    }
+    loop {
+        let is_linking = matcher.nodes.all.list().iter().any(|node| matches!(matcher.machine_of(node), Ok(Some(_))));
+        context.set_idle(if is_linking { None } else { Some("no Machine in this cluster matches any of its Nodes") });
+        tokio::time::sleep(IDLENESS_PERIOD).await;
     }
 }
 
@@ -116,12 +112,13 @@ impl Controller for NodeLink {
     const MAX_RETRIES: u32 = 15;
 
     async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {
-        let Some(node) = self.nodes.all.get(key).filter(|node| node.metadata.deletion_timestamp.is_none()) else {
+        let Some(node) = self.matcher.nodes.all.get(key).filter(|node| node.metadata.deletion_timestamp.is_none())
+        else {
             self.reported.remove(key);
             self.warned.remove(key);
             return Ok(());
         };
-        let found = self.machine_of(&node).map_err(|rivals| self.ambiguous(&node, &rivals))?;
+        let found = self.matcher.machine_of(&node).map_err(|rivals| self.ambiguous(&node, &rivals))?;
         self.warned.remove(key);
         // Not every Node has a Machine. If one appears, its event brings this key back.
         let Some(machine) = found else { return Ok(()) };
@@ -131,7 +128,7 @@ impl Controller for NodeLink {
         }
         if let Some(change) = link::node_patch(&node, &machine, self.machine_api) {
             // A merge patch replaces the whole list of taints, so it must not land on a list that we have not seen.
-            self.nodes.api.patch(key, &Patch::merge(change).if_unchanged(&*node)).await?;
+            self.api_of_nodes.patch(key, &Patch::merge(change).if_unchanged(&*node)).await?;
             self.context.note(format_args!("linked Node {key} to Machine {}", machine.key()));
         }
         Ok(())
@@ -139,20 +136,11 @@ impl Controller for NodeLink {
 }
 
 impl NodeLink {
-    fn machine_of(&self, node: &Node) -> Result<Option<Arc<Machine>>, Vec<ObjectKey>> {
-        let linked = node.link(self.machine_api).and_then(|link| self.machines.all.get(&link.parse().ok()?));
-        link::first_match([
-            self.machines.by_provider_id.get_any(&node.provider_ids()),
-            Vec::from_iter(linked),
-            node.internal_ips().first().map(|ip| self.machines.by_internal_ip.get(ip)).unwrap_or_default(),
-        ])
-    }
-
     fn ambiguous(&self, node: &Node, rivals: &[ObjectKey]) -> String {
         let rivals = Vec::from_iter(rivals.iter().map(ToString::to_string)).join(", ");
         let problem = format!("more than one Machine matches this Node: {rivals}");
         if self.warned.insert(node.key(), problem.clone()).as_ref() != Some(&problem) {
-            self.events.warning(&ObjectRef::of(self.nodes.api.resource(), node), "AmbiguousMachine", &problem);
+            self.events.warning(&ObjectRef::of(self.api_of_nodes.resource(), node), "AmbiguousMachine", &problem);
         }
         problem
     }
@@ -166,7 +154,7 @@ impl NodeLink {
         if due {
             let node_ref = json!({"kind": "Node", "name": identity.name, "uid": identity.uid});
             let status = json!({"status": {"nodeRef": node_ref, "lastUpdated": self.context.env().timestamp()}});
-            self.machines.api.patch_status(machine.key(), &Patch::merge(status).if_unchanged(machine)).await?;
+            self.api_of_machines.patch_status(machine.key(), &Patch::merge(status).if_unchanged(machine)).await?;
         }
         self.reported.insert(key, now);
         Ok(())
@@ -174,21 +162,12 @@ impl NodeLink {
 
     /// Whether the Machine refers to a live Node that matches it too. Two such Nodes would otherwise take turns for ever.
     fn is_taken(&self, machine: &Machine) -> bool {
-        let holder = machine.node_name().and_then(|name| self.nodes.all.get(&name.into()));
+        let holder = machine.node_name().and_then(|name| self.matcher.nodes.all.get(&name.into()));
         holder.is_some_and(|holder| {
-            let its_machine = self.machine_of(&holder).ok().flatten();
+            let its_machine = self.matcher.machine_of(&holder).ok().flatten();
             machine.refers_to(&holder)
                 && holder.metadata.deletion_timestamp.is_none()
                 && its_machine.is_some_and(|its| its.key() == machine.key())
         })
-    }
-}
-
-impl Cache {
-    fn new(context: &Context, api: Api<Host>) -> Result<(Self, SharedInformer<Host>), InformerError> {
-        let informer = context.informer(&api);
-        let by_provider_id = informer.add_index("providerID", Host::provider_ids)?;
-        let by_internal_ip = informer.add_index("internalIP", Host::internal_ips)?;
-        Ok((Self { api, all: informer.lister(), by_provider_id, by_internal_ip }, informer))
     }
 }

@@ -2,13 +2,13 @@
 
 use std::{fmt, net::IpAddr, str::FromStr};
 
-/// Round 1 in the top 16 bits, then Antrea's category 6, multi-cluster.
-const COOKIE: &str = "cookie=0x1060000000000";
-/// That category, in any round.
-const CATEGORY: &str = "cookie=0x60000000000/0xff0000000000";
+/// Marks a flow as ours. Antrea's agent keeps the number of its start in the top 16 bits, counting from 1, and sweeps
+/// flows by that. Ours has 0 there, and then a category that the agent does not have.
+const COOKIE: &str = "cookie=0x6b7562656c70";
 /// Marks traffic from other clusters. Antrea's other multi-cluster flows set this address, but do not match on it.
 const CROSS_CLUSTER: &str = "dl_dst=aa:bb:cc:dd:ee:f0";
-const PRIORITY: &str = "priority=210";
+/// One below that of the agent's own Pod flows. Adding a flow replaces any that has the same match and priority.
+const PRIORITY: &str = "priority=209";
 /// Tells Antrea's later tables to send the packet to the tunnel.
 const TO_TUNNEL: &str = "set_field:0x10/0xf0->reg0";
 
@@ -77,9 +77,29 @@ impl fmt::Display for Mac {
     }
 }
 
-/// Matches the Pod flows in `table`, whichever process wrote them, and no flow of another owner.
-pub(super) fn all_pod_flows(Table(table): &Table) -> String {
-    format!("{CATEGORY},table={table},{CROSS_CLUSTER}")
+/// Matches the Pod flows in `table` that this process or an earlier one wrote, and no flow of another owner.
+pub(super) fn our_flows(Table(table): &Table) -> String {
+    format!("{COOKIE}/-1,table={table},{CROSS_CLUSTER}")
+}
+
+/// Matches the flows in `table` for traffic from other clusters, whoever owns them.
+pub(super) fn cross_cluster_flows(Table(table): &Table) -> String {
+    format!("table={table},{CROSS_CLUSTER}")
+}
+
+/// A line of `dump-flows`, as far as it matters here.
+#[derive(Debug, PartialEq)]
+pub(super) enum Printed {
+    /// The Pod IP, and its host if the flow is as we would write it.
+    Ours(IpAddr, Option<IpAddr>),
+    /// It has our cookie, but another priority or match, so that no command of ours could replace or remove it.
+    Lookalike,
+    /// Another owner's flow for this one IP. It is `in_our_place` if adding ours would replace it.
+    Foreign {
+        ip: IpAddr,
+        in_our_place: bool,
+    },
+    Unrelated,
 }
 
 /// What all Pod flows have in common.
@@ -104,28 +124,41 @@ impl<'a> Template<'a> {
             Some(host) => {
                 format!("add {COOKIE},{matching},actions={before_host}{host}->{}{after_host}\n", tunnel_field(host))
             }
-            None => format!("delete_strict {CATEGORY},{matching}\n"),
+            None => format!("delete_strict {COOKIE}/-1,{matching}\n"),
         }
     }
 
-    /// Reads a line of `dump-flows --no-stats`: the Pod IP, and its host if the flow is as we would write it.
-    /// `None` if it has another priority or match, so that no [`command`](Self::command) could replace or remove it.
-    pub fn parse(&self, line: &str) -> Option<(IpAddr, Option<IpAddr>)> {
+    /// Reads a line of `dump-flows --no-stats`.
+    pub fn parse(&self, line: &str) -> Printed {
         // Some names of tables are printed in quotes.
         let line = line.trim().replace('"', "");
-        let (head, actions) = line.split_once(" actions=")?;
-        let (settings, matching) = head.rsplit_once(' ')?;
-        let [PRIORITY, "ip" | "ipv6", CROSS_CLUSTER, destination] = matching.split(',').collect::<Vec<_>>()[..] else {
-            return None;
-        };
-        let ip = destination.strip_prefix("nw_dst=").or(destination.strip_prefix("ipv6_dst="))?.parse().ok()?;
-        let host = || {
-            let tunnel = actions.strip_prefix(&self.before_host)?.strip_suffix(&self.after_host)?;
-            let (host, field) = tunnel.split_once("->")?;
-            host.parse().ok().filter(|&host| field == tunnel_field(host) && !settings.contains("timeout="))
-        };
-        Some((ip, host()))
+        let Some((head, actions)) = line.split_once(" actions=") else { return Printed::Unrelated };
+        let (settings, matching) = head.rsplit_once(' ').unwrap_or(("", head));
+        let is_ours = settings.split(',').next() == Some(COOKIE);
+        match (is_ours, single_destination(matching)) {
+            (true, Some((ip, PRIORITY))) => {
+                Printed::Ours(ip, self.host_of(actions).filter(|_| !settings.contains("timeout=")))
+            }
+            (true, _) => Printed::Lookalike,
+            (false, Some((ip, priority))) => Printed::Foreign { ip, in_our_place: priority == PRIORITY },
+            (false, None) => Printed::Unrelated,
+        }
     }
+
+    fn host_of(&self, actions: &str) -> Option<IpAddr> {
+        let tunnel = actions.strip_prefix(&self.before_host)?.strip_suffix(&self.after_host)?;
+        let (host, field) = tunnel.split_once("->")?;
+        host.parse().ok().filter(|&host| field == tunnel_field(host))
+    }
+}
+
+/// The IP and the priority of a flow that matches just as a Pod flow does.
+fn single_destination(matching: &str) -> Option<(IpAddr, &str)> {
+    let [priority, "ip" | "ipv6", CROSS_CLUSTER, destination] = matching.split(',').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let ip = destination.strip_prefix("nw_dst=").or(destination.strip_prefix("ipv6_dst="))?;
+    Some((ip.parse().ok()?, priority))
 }
 
 fn tunnel_field(host: IpAddr) -> &'static str {
@@ -136,7 +169,7 @@ fn tunnel_field(host: IpAddr) -> &'static str {
 mod tests {
     use super::*;
 
-    const PRINTED: &str = " cookie=0x1060000000000, table=20, priority=210,ip,dl_dst=aa:bb:cc:dd:ee:f0,nw_dst=10.1.0.1 \
+    const PRINTED: &str = " cookie=0x6b7562656c70, table=20, priority=209,ip,dl_dst=aa:bb:cc:dd:ee:f0,nw_dst=10.1.0.1 \
         actions=set_field:0a:00:00:00:00:01->eth_src,set_field:10.170.10.11->tun_dst,set_field:0x10/0xf0->reg0,goto_table:21";
 
     #[test]
@@ -144,13 +177,17 @@ mod tests {
         let (table, next) = ("20".parse().unwrap(), "21".parse().unwrap());
         let template = Template::new(&table, &next, "0A:00:00:00:00:01".parse().unwrap());
         let ip = IpAddr::from([10, 1, 0, 1]);
-        assert_eq!(template.parse(PRINTED), Some((ip, Some([10, 170, 10, 11].into()))));
+        assert_eq!(template.parse(PRINTED), Printed::Ours(ip, Some([10, 170, 10, 11].into())));
         for (from, to) in [(":21", ":22"), ("0a:", "0b:"), ("tun_dst", "tun_src"), ("20,", "20, hard_timeout=9,")] {
-            assert_eq!(template.parse(&PRINTED.replace(from, to)), Some((ip, None)), "{to}");
+            assert_eq!(template.parse(&PRINTED.replace(from, to)), Printed::Ours(ip, None), "{to}");
         }
-        for (from, to) in [("=210", "=211"), ("10.1.0.1", "10.1.0.0/24"), (",ip,", ",tcp,"), (" actions", "")] {
-            assert_eq!(template.parse(&PRINTED.replace(from, to)), None, "{to}");
+        for (from, to) in [("=209", "=211"), ("10.1.0.1", "10.1.0.0/24"), (",ip,", ",tcp,")] {
+            assert_eq!(template.parse(&PRINTED.replace(from, to)), Printed::Lookalike, "{to}");
         }
+        let of_the_agent = PRINTED.replace("0x6b7562656c70", "0x1060000000000");
+        assert_eq!(template.parse(&of_the_agent), Printed::Foreign { ip, in_our_place: true });
+        assert_eq!(template.parse(&of_the_agent.replace("=209", "=210")), Printed::Foreign { ip, in_our_place: false });
+        assert_eq!(template.parse(&PRINTED.replace(" actions", "")), Printed::Unrelated);
     }
 
     #[test]

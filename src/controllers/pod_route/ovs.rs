@@ -1,8 +1,10 @@
 //! The back end that programs Open vSwitch, by running `ovs-ofctl` with no shell in between.
 
 use std::{
+    collections::BTreeSet,
     io,
     iter::empty,
+    net::IpAddr,
     process::Stdio,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
     time::Duration,
@@ -17,7 +19,7 @@ use tokio::{
 };
 
 use super::{
-    openflow::{InvalidSetting, Mac, OvsName, Table, Template, all_pod_flows},
+    openflow::{InvalidSetting, Mac, OvsName, Printed, Table, Template, cross_cluster_flows, our_flows},
     switch::{Changes, FlowTable, Flows, answer},
 };
 use kubeloop::client::{Request, Response, Transport, TransportError};
@@ -64,6 +66,15 @@ pub struct OvsSwitch {
     port_mac: Mutex<Option<Mac>>,
     /// How many flows at the last read looked like ours from afar, but were not. A count includes them.
     lookalikes: AtomicUsize,
+    contested: Mutex<Contested>,
+}
+
+/// The Pod IPs for which, at the last read, another owner had a flow in the very place of ours.
+#[derive(Debug, Default)]
+struct Contested {
+    ips: BTreeSet<IpAddr>,
+    /// The flows that we were asked for and left out. They count as installed, or the controller would keep trying.
+    withheld: Flows,
 }
 
 impl OvsSwitch {
@@ -73,7 +84,7 @@ impl OvsSwitch {
         if config.table == config.next_table || numbers.is_some_and(|(table, next)| next < table) {
             return Err(InvalidSetting("the next table must have a higher number than the table of the flows"));
         }
-        Ok(Self { config, port_mac: Mutex::default(), lookalikes: AtomicUsize::new(0) })
+        Ok(Self { config, port_mac: Mutex::default(), lookalikes: AtomicUsize::new(0), contested: Mutex::default() })
     }
 
     /// Checks that `ovs-ofctl` can be run. It blocks for as long as that takes.
@@ -117,6 +128,19 @@ impl OvsSwitch {
     }
 }
 
+impl Contested {
+    /// Takes the changes to contested IPs out of `changes`.
+    fn withhold(&mut self, changes: &mut Changes) {
+        for ip in &self.ips {
+            match changes.remove(ip) {
+                Some(Some(host)) => _ = self.withheld.insert(*ip, Some(host)),
+                Some(None) => _ = self.withheld.remove(ip),
+                None => {}
+            }
+        }
+    }
+}
+
 impl Transport for OvsSwitch {
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
         answer(self, request).boxed()
@@ -128,35 +152,58 @@ impl FlowTable for OvsSwitch {
         // A port can come back from a restart with another address.
         *self.port_mac.lock() = None;
         let template = self.template().await?;
-        // The next table must be printed in the way that we write it.
-        let names = if self.config.next_table.number().is_some() { "--no-names" } else { "--names" };
+        // The next table must be printed in the way that we write it. With no option, ovs-ofctl prints numbers to a
+        // pipe, and still takes a name as input.
+        let options =
+            if self.config.next_table.number().is_some() { &["--no-stats"][..] } else { &["--no-stats", "--names"] };
         let (mut flows, mut lookalikes) = (Flows::new(), 0);
+        let (mut foreign, mut in_our_place) = (Vec::new(), BTreeSet::new());
         let read = |line: &str| match template.parse(line) {
-            Some((ip, host)) => _ = flows.insert(ip, host),
-            None => lookalikes += usize::from(line.contains(" actions=")),
+            Printed::Ours(ip, host) => _ = flows.insert(ip, host),
+            Printed::Lookalike => lookalikes += 1,
+            Printed::Foreign { ip, in_our_place: is_in_our_place } => {
+                foreign.push(ip);
+                if is_in_our_place {
+                    in_our_place.insert(ip);
+                }
+            }
+            Printed::Unrelated => {}
         };
-        self.run(&["--no-stats", names], "dump-flows", &all_pod_flows(&self.config.table), empty(), read).await?;
+        self.run(options, "dump-flows", &cross_cluster_flows(&self.config.table), empty(), read).await?;
+        if let Some(ip) = foreign.first() {
+            let what = "another owner has flows for Pod IPs; they are left alone, and may outrank ours";
+            tracing::warn!(flows = foreign.len(), example = %ip, "{what}");
+        }
         self.lookalikes.store(lookalikes, Relaxed);
+        let mut contested = self.contested.lock();
+        contested.withheld.retain(|ip, _| in_our_place.contains(ip));
+        contested.ips = in_our_place;
+        flows.extend(&contested.withheld);
         Ok(flows)
     }
 
     async fn count(&self) -> Result<usize, String> {
         let mut count = None;
         let look = |line: &str| count = count.or(line.split_once("flow_count=").and_then(|(_, n)| n.parse().ok()));
-        self.run(&[], "dump-aggregate", &all_pod_flows(&self.config.table), empty(), look).await?;
+        self.run(&[], "dump-aggregate", &our_flows(&self.config.table), empty(), look).await?;
         let count: usize = count.ok_or_else(|| format!("{PROGRAM} dump-aggregate printed no count"))?;
-        Ok(count.saturating_sub(self.lookalikes.load(Relaxed)))
+        Ok(count.saturating_sub(self.lookalikes.load(Relaxed)) + self.contested.lock().withheld.len())
     }
 
-    async fn change(&self, changes: Changes) -> Result<(), String> {
+    async fn change(&self, mut changes: Changes) -> Result<(), String> {
         let template = self.template().await?;
+        self.contested.lock().withhold(&mut changes);
+        if changes.is_empty() {
+            return Ok(());
+        }
         let commands = changes.into_iter().map(|(ip, host)| template.command(ip, host));
         self.run(&["--bundle"], "add-flows", "-", commands, |_| ()).await
     }
 
     async fn clear(&self) -> Result<(), String> {
-        self.run(&["--bundle"], "del-flows", &all_pod_flows(&self.config.table), empty(), |_| ()).await?;
+        self.run(&["--bundle"], "del-flows", &our_flows(&self.config.table), empty(), |_| ()).await?;
         self.lookalikes.store(0, Relaxed);
+        self.contested.lock().withheld.clear();
         Ok(())
     }
 }

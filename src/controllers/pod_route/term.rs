@@ -51,7 +51,9 @@ impl Term {
         let scope = context.scope();
         let elsewhere = FieldSelector::everything().and_not_equals("spec.nodeName", node_name);
         let pods = scope.informer(&scope.client().api_at(Resource::of::<core::Pod>()).fields(elsewhere));
-        let by_ip = pods.add_index("podIP", |pod: &Pod| Vec::from_iter(pod.route.map(|route| route.ip.to_string())))?;
+        pods.add_index("podIP", |pod: &Pod| Vec::from_iter(pod.route.map(|route| route.ip.to_string())))?;
+        // One Pod that does not decode must not keep the others from their flows. See `may_remove_flows`.
+        let by_ip = pods.lister().skipping_undecodable().index("podIP")?;
 
         let queue = scope.queue(NAME, limiter());
         scope.enqueue(&pods, &queue, affected_ips)?;
@@ -120,6 +122,9 @@ impl Controller for PodFlows {
         if routes.installed.lock().get(&ip).copied() == wanted.map(Some) {
             return Ok(());
         }
+        if wanted.is_none() && !routes.may_remove_flows() {
+            return Err("the flow stays, because it may be that of a Pod which does not decode".into());
+        }
         routes.apply(&Changes::from([(ip, wanted)])).await?;
         match wanted {
             Some(host) => routes.scope.note(format_args!("routed Pod IP {ip} to host {host}")),
@@ -133,7 +138,10 @@ impl Routes {
     /// One bundle that leaves correct flows alone, so that a restart of this process drops no traffic.
     async fn reconcile(&self) -> Result<(), SyncError> {
         let found = self.switch.flows().await?;
-        let changes = difference(&found, &wanted_hosts(self.pods.lister().list()));
+        let mut changes = difference(&found, &wanted_hosts(self.pods.lister().skipping_undecodable().list()));
+        if !self.may_remove_flows() {
+            changes.retain(|_, host| host.is_some());
+        }
         *self.installed.lock() = found;
         if !changes.is_empty() {
             self.apply(&changes).await?;
@@ -142,6 +150,11 @@ impl Routes {
             self.scope.note(format_args!("set the Pod flows in one bundle: {installs} installed, {removals} removed"));
         }
         Ok(())
+    }
+
+    /// A Pod that does not decode may have any IP.
+    fn may_remove_flows(&self) -> bool {
+        self.pods.lister().undecodable().is_empty()
     }
 
     async fn apply(&self, changes: &Changes) -> Result<(), SyncError> {

@@ -4,12 +4,14 @@
 //! After kube-apiserver, `pkg/controlplane/controller/defaultservicecidr`.
 
 mod object;
+mod versions;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use object::ServiceCidr;
 use parking_lot::Mutex;
 use serde_json::json;
+use tokio::sync::Notify;
 
 use kubeloop::{
     ObjectKey,
@@ -52,7 +54,7 @@ impl Config {
 
 /// ServiceCIDRs, as served since Kubernetes 1.33.
 pub fn service_cidrs() -> Resource {
-    Resource::cluster("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs")
+    versions::in_version(versions::STABLE)
 }
 
 struct DefaultServiceCidr {
@@ -68,8 +70,33 @@ struct DefaultServiceCidr {
 /// Keeps the default ServiceCIDR until the manager stops.
 pub async fn run(context: Context, config: Config) -> Result<(), SyncError> {
     let context = context.with_resync(RESYNC);
-    let api = context.client().api_at(service_cidrs()).fields(FieldSelector::name(OBJECT));
+    // Nearly every cluster has the stable API, so we only ask what is served once that has turned out to be missing.
+    let mut resource = service_cidrs();
+    loop {
+        let (scope, not_served) = (context.scope(), Arc::new(Notify::new()));
+        tokio::select! {
+            biased;
+            () = not_served.notified() => scope.stop().await,
+            outcome = keep(&scope, &config, resource.clone(), not_served.clone()) => return outcome,
+        }
+        resource = versions::discover(&context, &resource).await;
+    }
+}
+
+/// Works through one version of the API. Notifies `not_served` if the server lacks that, or drops it in an upgrade.
+async fn keep(
+    context: &Context,
+    config: &Config,
+    resource: Resource,
+    not_served: Arc<Notify>,
+) -> Result<(), SyncError> {
+    let api = context.client().api_at(resource).fields(FieldSelector::name(OBJECT));
     let informer = context.informer(&api);
+    informer.set_watch_error_handler(move |error| {
+        if error.is_not_found() {
+            not_served.notify_one();
+        }
+    })?;
 
     let queue = context.queue(NAME, Exponential::new(FIRST_RETRY, RESYNC));
     context.enqueue(&informer, &queue, |event| (!event.is_resync()).then(|| event.key()))?;

@@ -24,18 +24,34 @@ async fn informers_are_shared_by_type_resource_namespace_and_selectors() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_first_request_for_an_informer_may_change_its_options() {
-    let ((script, client), heard) = (Script::connect(), Heard::default());
+async fn each_request_for_an_informer_gets_the_options_that_it_asks_for() {
+    let ((script, client), often, never) = (Script::connect(), Heard::default(), Heard::default());
     let factory = InformerFactory::new(plain().resync(100 * SECOND));
-    factory.configured(&widgets(&client), |options| options.resync(SECOND));
-    factory
-        .configured(&widgets(&client), |options| options.resync(Duration::ZERO))
-        .add_handler(heard.handler())
-        .unwrap();
+    let resyncing = |period| factory.configured(&widgets(&client), |options| options.resync(period));
+    resyncing(Duration::ZERO).add_handler(never.handler()).unwrap();
+    let _watch = script.list(10, &[widget("a", 1)]).feed();
+    factory.start();
+    settle().await;
+    resyncing(SECOND).add_handler(often.handler()).unwrap();
     let _watch = script.list(10, &[widget("a", 1)]).feed();
     factory.start();
     sleep(SECOND).await;
-    assert_eq!(heard.take().await, ["listed a@1", "resynced a@1"]);
+    assert_eq!(never.take().await, ["listed a@1"]);
+    assert_eq!(often.take().await, ["listed a@1", "resynced a@1"]);
+    assert!(resyncing(SECOND).has_synced(), "the same options share one informer");
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_clusters_get_two_informers_and_clones_of_a_client_share_one() {
+    let ((here, client), (there, other_client)) = (Script::connect(), Script::connect());
+    let factory = InformerFactory::new(plain());
+    let _watches = [here.list(10, &[widget("here", 1)]).feed(), there.list(10, &[widget("there", 1)]).feed()];
+    let informers = [&client, &other_client, &client.clone()].map(|client| factory.informer(&widgets(client)));
+    factory.start();
+    settle().await;
+    let keys = informers.map(|informer| informer.lister().keys()[0].name().to_owned());
+    assert_eq!(keys, ["here", "there", "here"]);
+    assert_eq!(here.requests().len(), 2);
 }
 
 #[tokio::test(start_paused = true)]

@@ -211,3 +211,15 @@ async fn versions_that_are_no_numbers_or_go_backwards_turn_the_overlay_off() {
     let _watch = rig.relist(watch, 5, &[widget("a", 1)]).await;
     assert_eq!(rig.cached().await, ["a@1"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_object_that_we_made_and_someone_deleted_while_no_watch_was_open_is_reported_as_deleted() {
+    let rig = Rig::new(plain());
+    let watch = rig.sync(&[]).await;
+    rig.write(&widget("a", 11)).await;
+    let _next = rig.script.list(12, &[]).feed();
+    watch.event("ERROR", &json!({"kind": "Status", "code": 410, "reason": "Expired"}));
+    sleep(2 * SECOND).await;
+    assert_eq!(rig.heard.take().await, ["vanished a@11"]);
+    assert!(rig.informer.lister().list().is_empty());
+}

@@ -97,16 +97,29 @@ async fn any_other_failure_falls_back_to_a_plain_list_at_once_and_for_this_cycle
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stream_that_never_marks_its_end_is_given_up_after_30_silent_seconds() {
+async fn a_stream_that_never_marks_its_end_is_given_up_after_30_seconds_though_objects_keep_changing() {
     let rig = started();
     let stream = rig.script.feed();
-    sleep(20 * SECOND).await;
-    stream.event("ADDED", &widget("a", 1));
-    sleep(Duration::from_millis(29_998)).await;
+    for version in 1..=2 {
+        sleep(10 * SECOND).await;
+        stream.event("ADDED", &widget("a", version));
+    }
+    sleep(9 * SECOND).await;
     assert_eq!(rig.asked().await, ["stream"]);
-    settle().await;
+    sleep(2 * SECOND).await;
     assert_eq!(rig.asked().await, ["list at 0 limit 500"]);
     assert!(stream.is_closed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_stream_is_not_given_up_while_it_flows() {
+    let rig = started();
+    let stream = rig.script.feed();
+    for number in 0..6000 {
+        sleep(Duration::from_millis(15)).await;
+        stream.event("ADDED", &widget(&format!("w{number}"), 1));
+    }
+    assert_eq!(rig.asked().await, ["stream"]);
 }
 
 #[tokio::test(start_paused = true)]

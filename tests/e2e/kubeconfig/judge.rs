@@ -7,20 +7,22 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use kubeloop::testing::ControlPlane;
+use kubeloop::testing::{ControlPlane, ControlPlaneBuilder};
 use serde_json::Value;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, Command},
 };
 
-use self::Verdict::{Refused, Unsupported, User};
+use self::Verdict::{Refused, Same, Unsupported, User};
 use super::{AS_CHILD, THIS_TEST};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Verdict {
     /// Both are taken for this user, with the same groups and extras.
     User(&'static str),
+    /// Both are taken for one user, or both fail.
+    Same,
     /// Both fail, and our message holds this text.
     Refused(&'static str),
     /// Only we fail, and our message holds this text.
@@ -33,19 +35,21 @@ pub struct Judge {
     /// Holds `crt`, which the server presents for the name `own.test`.
     pub self_signed: tempfile::TempDir,
     pub disagreements: Vec<String>,
+    pub accepted_by_both: usize,
 }
 
 impl Judge {
-    pub async fn start() -> Self {
+    pub async fn start(mut api_server_flags: Vec<String>) -> Self {
         let self_signed = tempfile::tempdir().unwrap();
         let arguments =
             "req -x509 -newkey rsa:2048 -nodes -subj /CN=own -addext subjectAltName=DNS:own.test -keyout key -out crt";
         run(Command::new("openssl").args(arguments.split(' ')).current_dir(&self_signed)).await;
-        let flag = format!("--tls-sni-cert-key={0}/crt,{0}/key:own.test", self_signed.path().display());
-        let plane = ControlPlane::builder().api_server_flag(flag).start().await.unwrap();
+        api_server_flags.push(format!("--tls-sni-cert-key={0}/crt,{0}/key:own.test", self_signed.path().display()));
+        let builder = api_server_flags.iter().fold(ControlPlane::builder(), ControlPlaneBuilder::api_server_flag);
+        let plane = builder.start().await.unwrap();
         let kubeconfig: Value = serde_json::from_slice(&fs::read(plane.kubeconfig()).unwrap()).unwrap();
         let token = kubeconfig["users"][0]["user"]["token"].as_str().unwrap().to_owned();
-        Self { plane, token, self_signed, disagreements: Vec::new() }
+        Self { plane, token, self_signed, disagreements: Vec::new(), accepted_by_both: 0 }
     }
 
     pub fn read(&self, name: impl AsRef<Path>) -> String {
@@ -85,11 +89,14 @@ impl Judge {
             ask(Command::new(std::env::current_exe().unwrap()).args([THIS_TEST, "--exact", "--nocapture"])).await;
         let agreed = match (verdict, &theirs, &ours) {
             (User(expected), Ok(theirs), Ok(ours)) => theirs == ours && ours["username"] == expected,
+            (Same, Ok(theirs), Ok(ours)) => theirs == ours,
+            (Same, Err(_), Err(_)) => true,
             (Refused(text), Err(_), Err(ours)) | (Unsupported(text), Ok(_), Err(ours)) => {
                 ours.contains(text) && !ours.contains(&self.token)
             }
             _ => false,
         };
+        self.accepted_by_both += usize::from(theirs.is_ok() && ours.is_ok());
         if !agreed {
             self.disagreements.push(format!("{name}: expected {verdict:?}\n  kubectl: {theirs:?}\n  we: {ours:?}"));
         }

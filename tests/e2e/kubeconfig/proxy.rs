@@ -2,6 +2,7 @@
 
 use std::{io, sync::Arc};
 
+use parking_lot::Mutex;
 use rustls::{
     ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
@@ -12,7 +13,7 @@ use tokio::{
     task::JoinSet,
 };
 use tokio_rustls::TlsAcceptor;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 /// Serves on a free loopback port until the handle is dropped.
 pub async fn listen<F>(serve: impl Fn(TcpStream) -> F + Send + 'static) -> (AbortOnDropHandle<()>, u16)
@@ -28,6 +29,37 @@ where
         }
     });
     (AbortOnDropHandle::new(task), port)
+}
+
+/// Passes connections on, until it is told to swallow them.
+pub struct BlackHole {
+    pub port: u16,
+    swallow: Arc<Mutex<CancellationToken>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl BlackHole {
+    pub async fn before(server_port: u16) -> Self {
+        let swallow = Arc::new(Mutex::new(CancellationToken::new()));
+        let switch = swallow.clone();
+        let (task, port) = listen(move |mut client| {
+            let swallowed = switch.lock().clone();
+            async move {
+                let mut server = TcpStream::connect(("127.0.0.1", server_port)).await?;
+                match swallowed.run_until_cancelled(copy_bidirectional(&mut client, &mut server)).await {
+                    Some(copied) => copied.map(drop),
+                    None => std::future::pending().await,
+                }
+            }
+        })
+        .await;
+        Self { port, swallow, _task: task }
+    }
+
+    /// Their sockets stay open, and nothing passes. New connections work.
+    pub fn swallow_open_connections(&self) {
+        std::mem::take(&mut *self.swallow.lock()).cancel();
+    }
 }
 
 /// An HTTP proxy that takes every `CONNECT` to `port`.

@@ -1,5 +1,6 @@
 //! From flags to controllers. Each controller has a file here with its flags and a `wire` function.
 
+mod google;
 mod node_ipam;
 mod node_manager;
 mod nodelink;

@@ -1,26 +1,20 @@
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
 
 use clap::Args;
-use futures_util::future::BoxFuture;
-use gcp_auth::TokenProvider;
-use http::{HeaderValue, header::AUTHORIZATION};
 use kubeloop::{
-    client::{self, Client, Failure, HttpTransport, Request, Response, Transport, TransportError},
+    client::{self, Client, HttpTransport},
     controllers::{
         addresses::DualStack,
         node_ipam::{self, Allocator, Config, ConfigError},
     },
 };
-use tokio::sync::OnceCell;
 use url::{Host, Url};
 
-use super::{Chosen, ControllerFlags, Wiring};
+use super::{Chosen, ControllerFlags, Wiring, google::DefaultCredentials};
 use crate::{
     Exit,
     flag_syntax::{BoolFlag, name, ranges},
 };
-
-const SCOPE: &str = "https://www.googleapis.com/auth/compute";
 
 #[derive(Debug, Args)]
 #[group(id = "node-ipam")]
@@ -118,6 +112,7 @@ impl Flags {
                 _ if cluster.addr().is_ipv4() => "cluster-cidr and --node-cidr-mask-size-ipv4",
                 _ => "cluster-cidr and --node-cidr-mask-size-ipv6",
             },
+            ConfigError::NoIpv6Aliases(_) => "cluster-cidr and --cidr-allocator-type",
             _ => "cluster-cidr and --service-cluster-ip-range",
         }
     }
@@ -152,72 +147,9 @@ fn connect(client: Client, endpoint: &Url, token_file: Option<PathBuf>) -> Resul
     let config = client::Config::new(endpoint);
     let http = HttpTransport::new(&config).map_err(|error| Exit::flag("gce-endpoint", error))?;
     let Some(path) = token_file else {
-        return Ok(client.with_backend(node_ipam::CLOUD, DefaultCredentials { http, provider: OnceCell::new() }));
+        return Ok(client.with_backend(node_ipam::CLOUD, DefaultCredentials::new(http)));
     };
     let http =
         HttpTransport::new(&config.with_token_file(path)).map_err(|error| Exit::flag("gce-token-file", error))?;
     Ok(client.with_backend(node_ipam::CLOUD, http))
-}
-
-/// Adds a token from Google's default chain. gcp_auth finds the source, and renews the token before it expires.
-struct DefaultCredentials<T> {
-    http: T,
-    /// Found at the first call, so that a metadata server that is not up yet costs only a retry.
-    provider: OnceCell<Arc<dyn TokenProvider>>,
-}
-
-impl<T: Transport> Transport for DefaultCredentials<T> {
-    fn send(&self, mut request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
-        let failed = |cause: &dyn std::fmt::Display| {
-            TransportError::new(Failure::Other, format!("no Google credentials, and no --gce-token-file: {cause}"))
-        };
-        Box::pin(async move {
-            let provider = self.provider.get_or_try_init(gcp_auth::provider).await.map_err(|error| failed(&error))?;
-            let token = provider.token(&[SCOPE]).await.map_err(|error| failed(&error))?;
-            let bearer = HeaderValue::try_from(format!("Bearer {}", token.as_str())).map_err(|error| failed(&error))?;
-            request.headers.insert(AUTHORIZATION, bearer);
-            self.http.send(request).await
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use http::{Method, StatusCode};
-
-    use super::*;
-
-    /// Has a token for the right scope, and answers a request with its `Authorization`.
-    struct StandIn;
-
-    impl TokenProvider for StandIn {
-        fn token<'a: 'd, 'b: 'd, 'c: 'd, 'd>(
-            &'a self,
-            scopes: &'b [&'c str],
-        ) -> BoxFuture<'d, Result<Arc<gcp_auth::Token>, gcp_auth::Error>> {
-            assert_eq!(scopes, [SCOPE]);
-            Box::pin(async {
-                Ok(Arc::new(serde_json::from_str(r#"{"access_token": "t", "expires_in": 60}"#).unwrap()))
-            })
-        }
-
-        fn project_id<'a: 'b, 'b>(&'a self) -> BoxFuture<'b, Result<Arc<str>, gcp_auth::Error>> {
-            unreachable!("the project is the provider id's")
-        }
-    }
-
-    impl Transport for StandIn {
-        fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
-            Box::pin(
-                async move { Ok(Response::whole(StatusCode::OK, request.headers[AUTHORIZATION].as_bytes().to_vec())) },
-            )
-        }
-    }
-
-    #[tokio::test]
-    async fn a_providers_token_is_sent_as_a_bearer_token() {
-        let transport = DefaultCredentials { http: StandIn, provider: OnceCell::from(Arc::new(StandIn) as Arc<_>) };
-        let response = transport.send(Request::new(Method::GET, "/")).await.unwrap();
-        assert_eq!(response.bytes(100).await.unwrap(), "Bearer t");
-    }
 }

@@ -8,7 +8,8 @@ use crate::{Exit, flag_syntax::name};
 #[group(id = "nodelink")]
 #[command(next_help_heading = "nodelink")]
 pub struct Flags {
-    /// machine.openshift.io/v1beta1 or cluster.k8s.io/v1alpha1 [default: whichever is served]
+    /// machine.openshift.io/v1beta1, cluster.k8s.io/v1alpha1, cluster.x-k8s.io/v1beta2 or cluster.x-k8s.io/v1beta1
+    /// [default: the first of these that is served]
     #[arg(long, value_name = "GROUP/VERSION")]
     machine_api_version: Option<MachineApi>,
     /// Watch the Machines of this namespace only [default: all]

@@ -49,16 +49,50 @@ async fn plugin_runs_on_first_use_and_once_for_all_requests_and_clones() {
 }
 
 #[tokio::test]
-async fn plugin_runs_again_when_its_credential_expires() {
+async fn plugin_runs_again_in_the_background_shortly_before_its_credential_expires() {
     let home = Home::new();
-    let expiry = Timestamp::now() + SignedDuration::from_secs(3600);
-    home.write("output", &output(&json!({"token": "t", "expirationTimestamp": expiry.to_string()})));
+    let issue = |token: &str| {
+        let expiry = Timestamp::now() + SignedDuration::from_secs(3600);
+        home.write("output", &output(&json!({"token": token, "expirationTimestamp": expiry.to_string()})));
+    };
+    issue("first");
     let credentials = Credentials::new(&home.config("https://a", &user(&home))).unwrap();
-    for (seconds, expected_runs) in [(0, 1), (3500, 1), (100, 2)] {
-        skip(seconds).await;
-        credentials.current().await.unwrap();
-        assert_eq!(runs(&home).len(), expected_runs);
+    let first = credentials.current().await.unwrap();
+    issue("second");
+    skip(3200).await;
+    assert!(Arc::ptr_eq(&first, &credentials.current().await.unwrap()));
+    assert_eq!(runs(&home).len(), 1);
+
+    skip(200).await;
+    assert!(Arc::ptr_eq(&first, &credentials.current().await.unwrap()), "no request waits for the run");
+    let renewed = async {
+        while Arc::ptr_eq(&first, &credentials.current().await.unwrap()) {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), renewed).await.unwrap();
+    assert_eq!(runs(&home).len(), 2);
+}
+
+#[tokio::test]
+async fn a_run_outlives_the_request_that_started_it() {
+    let home = Home::new();
+    assert!(std::process::Command::new("mkfifo").arg(home.path("output")).status().unwrap().success());
+    let credentials = Credentials::new(&home.config("https://a", &user(&home))).unwrap();
+    let has_started = async {
+        while runs(&home).is_empty() {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::select! {
+        _ = credentials.current() => panic!("the plugin has nothing to print yet"),
+        () = has_started => {}
     }
+    skip(100).await;
+    let (pipe, text) = (home.path("output"), output(&json!({"token": "t"})));
+    std::thread::spawn(move || fs::write(pipe, text));
+    credentials.current().await.unwrap();
+    assert_eq!(runs(&home).len(), 1);
 }
 
 #[tokio::test]

@@ -1,0 +1,85 @@
+//! Carries log lines to standard error on a thread of their own.
+//!
+//! A write to a pipe that nobody reads never returns. On the controllers' thread, it would stop them all.
+
+use std::{
+    fmt::Write as _,
+    io::{self, Write},
+    sync::mpsc::{SyncSender, sync_channel},
+    thread,
+    time::{Duration, Instant},
+};
+
+use kubeloop::metrics::Counter;
+
+/// Lines beyond this many are lost.
+const WAITING_LINES: usize = 4096;
+/// A longer line is cut, which bounds the memory of those that wait.
+const LONGEST_LINE: usize = 16 << 10;
+const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Takes one whole line with each write, as `tracing_subscriber` gives them. Never blocks.
+#[derive(Clone)]
+pub struct LogWriter {
+    to_thread: SyncSender<ToWrite>,
+    lost: Counter,
+}
+
+enum ToWrite {
+    Line(String),
+    /// Is answered once all earlier lines are written.
+    Flush(SyncSender<()>),
+}
+
+impl LogWriter {
+    pub fn start(lost: Counter) -> Self {
+        let (to_thread, waiting) = sync_channel(WAITING_LINES);
+        thread::spawn(move || {
+            for next in waiting {
+                match next {
+                    ToWrite::Line(line) => _ = io::stderr().write_all(line.as_bytes()),
+                    ToWrite::Flush(done) => _ = done.try_send(()),
+                }
+            }
+        });
+        Self { to_thread, lost }
+    }
+
+    /// Waits for the lines so far to be written, but for a second at most.
+    pub fn drain(&self) {
+        let (deadline, (done, written)) = (Instant::now() + FLUSH_PATIENCE, sync_channel(1));
+        while self.to_thread.try_send(ToWrite::Flush(done.clone())).is_err() && Instant::now() < deadline {
+            thread::sleep(FLUSH_PATIENCE / 100);
+        }
+        _ = written.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+    }
+}
+
+impl Write for LogWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let text = String::from_utf8_lossy(&bytes[..bytes.len().min(LONGEST_LINE)]);
+        let line = escape_controls(text.trim_end_matches('\n'), &[]) + "\n";
+        if self.to_thread.try_send(ToWrite::Line(line)).is_err() {
+            self.lost.inc();
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Writes each control character, but those in `except`, as JSON would. Text from a cluster can then neither start a
+/// line nor steer a terminal, and a line of JSON keeps its meaning.
+pub fn escape_controls(text: &str, except: &[char]) -> String {
+    let mut escaped = String::with_capacity(text.len() + 1);
+    for character in text.chars() {
+        if character.is_control() && !except.contains(&character) {
+            _ = write!(escaped, "\\u{:04x}", u32::from(character));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}

@@ -1,0 +1,179 @@
+//! Google's default credentials: a key file, gcloud's login, the metadata server or the gcloud program, in that order.
+//!
+//! Tokens for the two files are fetched through kubeloop's own transport, so that `HTTPS_PROXY` applies as it does to
+//! every other request. The metadata server is never behind a proxy.
+
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use futures_util::future::BoxFuture;
+use gcp_auth::{CustomServiceAccount, MetadataServiceAccount, TokenProvider};
+use http::{
+    HeaderValue, Method, StatusCode,
+    header::{AUTHORIZATION, CONTENT_TYPE},
+};
+use kubeloop::client::{Config, Failure, HttpTransport, Request, Response, Transport, TransportError};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::{
+    process::Command,
+    sync::Mutex,
+    time::{Instant, timeout},
+};
+
+const SCOPE: &str = "https://www.googleapis.com/auth/compute";
+const TOKEN_URL: &str = "https://oauth2.googleapis.com/token";
+/// For each source.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// A token is replaced this long before it expires.
+const MARGIN: Duration = Duration::from_secs(60);
+/// For a token whose life we are not told. Those who hand out cached tokens leave them a few minutes at least.
+const SHORT_LIFE: Duration = Duration::from_secs(120);
+/// All workers ask at once, and should not each wait for the same failure.
+const FAILURE_REMEMBERED: Duration = Duration::from_secs(1);
+const MAX_BYTES: usize = 1 << 20;
+
+/// Adds a token to each request.
+pub struct DefaultCredentials {
+    http: HttpTransport,
+    /// The outcome of the last search, and until when it holds. The first is made by the first request, so that a
+    /// metadata server that is not up yet costs only a retry.
+    found: Mutex<Option<(Result<String, String>, Instant)>>,
+}
+
+#[derive(Deserialize)]
+struct Token {
+    access_token: String,
+    expires_in: u64,
+}
+
+impl DefaultCredentials {
+    pub fn new(http: HttpTransport) -> Self {
+        Self { http, found: Mutex::default() }
+    }
+
+    async fn token(&self) -> Result<String, String> {
+        let mut found = self.found.lock().await;
+        if let Some((outcome, until)) = &*found
+            && Instant::now() < *until
+        {
+            return outcome.clone();
+        }
+        let (outcome, life) = match search().await {
+            Ok(token) => {
+                (Ok(token.access_token), Duration::from_secs(token.expires_in.min(3600)).saturating_sub(MARGIN))
+            }
+            Err(cause) => (Err(cause), FAILURE_REMEMBERED),
+        };
+        *found = Some((outcome.clone(), Instant::now() + life));
+        outcome
+    }
+}
+
+impl Transport for DefaultCredentials {
+    fn send(&self, mut request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
+        let failed = |cause: &dyn std::fmt::Display| {
+            TransportError::new(Failure::Other, format!("no Google credentials, and no --gce-token-file: {cause}"))
+        };
+        Box::pin(async move {
+            let token = self.token().await.map_err(|cause| failed(&cause))?;
+            let bearer = HeaderValue::try_from(format!("Bearer {token}")).map_err(|error| failed(&error))?;
+            request.headers.insert(AUTHORIZATION, bearer);
+            let response = self.http.send(request).await?;
+            if response.status == StatusCode::UNAUTHORIZED {
+                *self.found.lock().await = None;
+            }
+            Ok(response)
+        })
+    }
+}
+
+async fn search() -> Result<Token, String> {
+    if let Some(path) = std::env::var_os("GOOGLE_APPLICATION_CREDENTIALS").filter(|path| !path.is_empty()) {
+        return ask("GOOGLE_APPLICATION_CREDENTIALS", from_file(&PathBuf::from(path))).await;
+    }
+    let login = std::env::home_dir().unwrap_or_default().join(".config/gcloud/application_default_credentials.json");
+    let sources: [(&str, BoxFuture<_>); 3] = [
+        ("gcloud's login", Box::pin(from_file(&login))),
+        ("the metadata server", Box::pin(from_metadata_server())),
+        ("gcloud", Box::pin(from_gcloud())),
+    ];
+    let mut causes = Vec::new();
+    for (name, source) in sources {
+        match ask(name, source).await {
+            Ok(token) => return Ok(token),
+            Err(cause) => causes.push(cause),
+        }
+    }
+    Err(causes.join("; "))
+}
+
+async fn ask(name: &str, source: impl Future<Output = Result<Token, String>>) -> Result<Token, String> {
+    let outcome = timeout(PATIENCE, source).await.unwrap_or_else(|_| Err(format!("no answer in {PATIENCE:?}")));
+    outcome.map_err(|cause| format!("{name}: {cause}"))
+}
+
+/// No error quotes the file, or its path: it is a common slip to put the key itself into the variable.
+async fn from_file(path: &Path) -> Result<Token, String> {
+    let mut text = String::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES as u64).read_to_string(&mut text));
+    read.map_err(|error| format!("cannot read the file: {error}"))?;
+    let file: Value = serde_json::from_str(&text).map_err(|_| "the file is not JSON of at most 1 MiB")?;
+    let field = |name: &str| file[name].as_str().unwrap_or_default();
+    let url = file["token_uri"].as_str().unwrap_or(TOKEN_URL);
+
+    if !field("refresh_token").is_empty() {
+        let login = ["client_id", "client_secret", "refresh_token"].map(|name| (name, field(name)));
+        return exchange(url, "refresh_token", &login).await;
+    }
+    let account = CustomServiceAccount::from_json(&text);
+    let account = account.map_err(|_| "the file holds neither a service account's key nor a user's login")?;
+    let now = jiff::Timestamp::now().as_second();
+    let claims = json!({"iss": field("client_email"), "aud": url, "scope": SCOPE, "iat": now, "exp": now + 3600});
+    let encode = |part: Value| BASE64_URL_SAFE_NO_PAD.encode(part.to_string());
+    let signed = format!("{}.{}", encode(json!({"alg": "RS256", "typ": "JWT"})), encode(claims));
+    let signature = account.signer().sign(signed.as_bytes()).map_err(|error| error.to_string())?;
+    let assertion = format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature));
+    exchange(url, "urn:ietf:params:oauth:grant-type:jwt-bearer", &[("assertion", &assertion)]).await
+}
+
+/// An OAuth 2.0 token request.
+async fn exchange(url: &str, grant_type: &str, fields: &[(&str, &str)]) -> Result<Token, String> {
+    let mut request = Request::new(Method::POST, "");
+    request.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
+    let grant = [("grant_type", grant_type)];
+    request.body =
+        form_urlencoded::Serializer::new(String::new()).extend_pairs(grant).extend_pairs(fields).finish().into();
+
+    let transport = HttpTransport::new(&Config::new(url)).map_err(|error| error.to_string())?;
+    let response = transport.send(request).await.map_err(|error| error.to_string())?;
+    let status = response.status;
+    let body = response.bytes(MAX_BYTES).await.map_err(|error| error.to_string())?;
+    if status.is_success() {
+        return serde_json::from_slice(&body).map_err(|_| "the answer holds no token".into());
+    }
+    let refusal: Value = serde_json::from_slice(&body).unwrap_or_default();
+    Err(format!("the token was refused with {status}: {} {}", refusal["error"], refusal["error_description"]))
+}
+
+async fn from_metadata_server() -> Result<Token, String> {
+    let fetch = async { MetadataServiceAccount::new().await?.token(&[SCOPE]).await };
+    let token = fetch.await.map_err(|error| TransportError::from_chain(Failure::Other, &error).to_string())?;
+    Ok(Token { access_token: token.as_str().to_owned(), expires_in: SHORT_LIFE.as_secs() })
+}
+
+async fn from_gcloud() -> Result<Token, String> {
+    let mut command = Command::new("gcloud");
+    command.args(["auth", "print-access-token", "--quiet"]).stdin(Stdio::null()).kill_on_drop(true);
+    let output = command.output().await.map_err(|error| format!("cannot run it: {error}"))?;
+    if !output.status.success() {
+        return Err(format!("it failed with {}", output.status));
+    }
+    let access_token = String::from_utf8_lossy(&output.stdout).trim().to_owned();
+    Ok(Token { access_token, expires_in: SHORT_LIFE.as_secs() })
+}

@@ -1,0 +1,144 @@
+//! Which connection a request goes on.
+//!
+//! HTTP/2 puts all requests on one connection, and a server allows only so many at once there. Go's client then opens
+//! another. reqwest waits, and behind watches that wait has no end. Nor does it leave a connection that has gone silent
+//! before its pings fail, which is later than a lease runs out.
+//!
+//! So requests are spread over *lanes*, each an HTTP client with one HTTP/2 connection of its own.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::connector::HttpClient;
+use crate::client::{ConfigError, Request};
+
+/// What kube-apiserver allows at the least, unless it is told otherwise.
+const USUAL_STREAMS: usize = 100;
+/// A request that was given up sooner than this says nothing about its connection.
+const SUSPICIOUS_WAIT: Duration = Duration::from_millis(500);
+
+/// Requests of different purposes never share a lane, so neither writes nor renewals can wait behind watches.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Watch,
+    Election,
+    Other,
+}
+
+pub(super) struct Lanes {
+    all: Vec<Arc<Lane>>,
+    /// How many watches a lane is given. reqwest does not tell us the server's limit, so this is learnt.
+    most_watches: usize,
+}
+
+struct Lane {
+    client: HttpClient,
+    purpose: Purpose,
+    /// The HTTP/2 requests that have been answered, and whose bodies are still open.
+    open_streams: AtomicUsize,
+    last_answer: Mutex<Instant>,
+    is_suspect: AtomicBool,
+}
+
+/// One request's place on a lane, until its body ends.
+pub(super) struct Seat {
+    lane: Arc<Lane>,
+    /// Since when it has been waiting for an answer.
+    waiting_since: Option<Instant>,
+    is_open_stream: bool,
+}
+
+impl Purpose {
+    pub fn of(request: &Request) -> Self {
+        if request.is_watch() {
+            Self::Watch
+        } else if request.unrecorded {
+            Self::Election
+        } else {
+            Self::Other
+        }
+    }
+}
+
+impl Lanes {
+    pub fn new() -> Self {
+        Self { all: Vec::new(), most_watches: USUAL_STREAMS }
+    }
+
+    /// Finds a lane with room, or adds one. Requests on a lane that is left behind go on to their end.
+    pub fn take_seat(
+        &mut self,
+        purpose: Purpose,
+        new_client: impl FnOnce() -> Result<HttpClient, ConfigError>,
+    ) -> Result<Seat, ConfigError> {
+        self.all.retain(|lane| !lane.is_suspect.load(Relaxed));
+        let most = if purpose == Purpose::Watch { self.most_watches } else { USUAL_STREAMS };
+        let seats_taken = |lane: &Arc<Lane>| Arc::strong_count(lane) - 1;
+        let lane = if let Some(lane) = self.all.iter().find(|lane| lane.purpose == purpose && seats_taken(lane) < most)
+        {
+            lane.clone()
+        } else {
+            let lane = Arc::new(Lane {
+                client: new_client()?,
+                purpose,
+                open_streams: AtomicUsize::new(0),
+                last_answer: Mutex::new(Instant::now()),
+                is_suspect: AtomicBool::new(false),
+            });
+            self.all.push(lane.clone());
+            lane
+        };
+        Ok(Seat { lane, waiting_since: Some(Instant::now()), is_open_stream: false })
+    }
+
+    /// For a watch that is slow to open. True if other watches may have filled its connection, and it should move.
+    ///
+    /// If the server was merely slow, this costs some more connections, and at worst one for each watch.
+    pub fn make_room_elsewhere(&mut self, seat: &mut Seat) -> bool {
+        let others = seat.lane.open_streams.load(Relaxed);
+        if others == 0 {
+            return false;
+        }
+        self.most_watches = self.most_watches.min(others);
+        seat.waiting_since = None;
+        true
+    }
+}
+
+impl Seat {
+    pub fn client(&self) -> HttpClient {
+        self.lane.client.clone()
+    }
+
+    pub fn answered(&mut self, version: http::Version) {
+        self.waiting_since = None;
+        *self.lane.last_answer.lock() = Instant::now();
+        if version == http::Version::HTTP_2 {
+            self.is_open_stream = true;
+            self.lane.open_streams.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        if self.is_open_stream {
+            self.lane.open_streams.fetch_sub(1, Relaxed);
+        }
+        // It ended without an answer, and nothing else was answered on its lane meanwhile. The next try dials anew.
+        if let Some(since) = self.waiting_since
+            && since.elapsed() >= SUSPICIOUS_WAIT
+            && *self.lane.last_answer.lock() <= since
+        {
+            self.lane.is_suspect.store(true, Relaxed);
+        }
+    }
+}

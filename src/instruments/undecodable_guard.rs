@@ -1,0 +1,74 @@
+//! Keeps a controller from taking an object that does not decode for one that is gone.
+//!
+//! A lister can only answer with decoded objects, and a sync that misses an owner will delete what that owner has. So
+//! a read whose answer may lack such an object vetoes the writes of its task. If that task is a sync, it is also ended
+//! at its next `.await`, and its key is queued again when the object changes.
+
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
+
+use dashmap::DashSet;
+
+use crate::{
+    client::Veto,
+    control_loop::{Controller, SyncError},
+    informer::Unreadable,
+    runtime::tasks::Tasks,
+    workqueue::WorkQueue,
+};
+
+/// For [`Lister::after_read`](crate::informer::Lister::after_read).
+pub fn veto_if_misled(missed: Option<&Unreadable>) {
+    match missed {
+        Some(object) => Veto::raise(|| Veto {
+            reason: format!("it read a cache that lacks an object: {}", object.error),
+            outdated: object.changed.clone(),
+        }),
+        None => Veto::lift_if_outdated(),
+    }
+}
+
+/// Wraps a controller, and ends each of its syncs that is vetoed.
+pub struct UndecodableGuard<C: Controller> {
+    controller: C,
+    queue: WorkQueue<C::Key>,
+    tasks: Tasks,
+    /// The keys that will be queued again when the object that stopped them changes.
+    waiting: Arc<DashSet<C::Key>>,
+}
+
+impl<C: Controller> UndecodableGuard<C> {
+    pub fn around(controller: C, queue: WorkQueue<C::Key>, tasks: Tasks) -> Self {
+        Self { controller, queue, tasks, waiting: Arc::default() }
+    }
+
+    fn requeue_when_outdated(&self, key: C::Key, veto: Veto) {
+        if !self.waiting.insert(key.clone()) {
+            return;
+        }
+        let (queue, waiting) = (self.queue.clone(), self.waiting.clone());
+        self.tasks.spawn(self.queue.name(), async move {
+            veto.outdated.cancelled().await;
+            waiting.remove(&key);
+            queue.add(key);
+            Ok(())
+        });
+    }
+}
+
+impl<C: Controller> Controller for UndecodableGuard<C> {
+    type Key = C::Key;
+    const MAX_RETRIES: u32 = C::MAX_RETRIES;
+
+    async fn sync(&self, key: &C::Key) -> Result<(), SyncError> {
+        let mut sync = pin!(async { self.controller.sync(key).await });
+        let until_vetoed = poll_fn(|context| {
+            let step = sync.as_mut().poll(context);
+            Veto::current().map_or(step.map(Ok), |veto| Poll::Ready(Err(veto)))
+        });
+        Veto::final_scope(until_vetoed).await.unwrap_or_else(|veto| {
+            let error = SyncError::permanent(format!("stopped, because {}", veto.reason));
+            self.requeue_when_outdated(key.clone(), veto);
+            Err(error)
+        })
+    }
+}

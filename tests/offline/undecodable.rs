@@ -1,0 +1,136 @@
+//! An object that does not decode is never taken for one that is gone.
+
+use kubeloop::{
+    client::DeleteOptions,
+    informer::{InformerFactory, InformerOptions},
+    k8s_openapi::api::core::v1::ConfigMap,
+    operator::CustomObject,
+    prelude::*,
+    selector::LabelSelector,
+    testing::MemoryServer,
+};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::harness::*;
+
+type Mirror = CustomObject<Spec, ()>;
+
+#[derive(Deserialize)]
+struct Spec {
+    #[serde(rename = "mode")]
+    _mode: Mode,
+}
+
+#[derive(Deserialize)]
+enum Mode {
+    Copy,
+}
+
+/// Whether the owner of a ConfigMap exists, asked in one of the obvious ways.
+type Lookup = fn(&Lister<Mirror>, &ObjectKey) -> bool;
+
+const LOOKUPS: [Lookup; 5] = [
+    |mirrors, key| mirrors.get(key).is_some(),
+    |mirrors, key| mirrors.list().iter().any(|mirror| mirror.key() == *key),
+    |mirrors, key| mirrors.keys().contains(key),
+    |mirrors, key| mirrors.select("default", &LabelSelector::everything()).iter().any(|mirror| mirror.key() == *key),
+    |mirrors, key| !mirrors.index("name").unwrap().get(key.name()).is_empty(),
+];
+
+/// Deletes each ConfigMap that has no Mirror of its name.
+struct Sweeper {
+    api: Api<ConfigMap>,
+    mirrors: Lister<Mirror>,
+    has_owner: Lookup,
+}
+
+impl Controller for Sweeper {
+    type Key = ObjectKey;
+
+    async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {
+        if !(self.has_owner)(&self.mirrors, key) {
+            self.api.delete_if_exists(key, &DeleteOptions::default()).await?;
+        }
+        Ok(())
+    }
+}
+
+fn mirrors() -> Resource {
+    Resource::namespaced("example.com/v1", "Mirror", "mirrors")
+}
+
+/// A Mirror that does not decode, and a ConfigMap of its name.
+fn cluster() -> MemoryServer {
+    let server = MemoryServer::new();
+    server.serve(mirrors());
+    server.create(&mirrors(), json!({"metadata": {"name": "a", "labels": {"team": "x"}}, "spec": {"mode": "Move"}}));
+    server.create(&Resource::of::<ConfigMap>(), json!({"metadata": {"name": "a"}}));
+    server
+}
+
+fn sweeper(server: &MemoryServer, has_owner: Lookup) -> Manager {
+    Manager::new(server.client()).resync(std::time::Duration::ZERO).controller("sweeper", move |context| async move {
+        let (api, queue) = (context.api::<ConfigMap>(), context.queue("sweeper", default_controller_rate_limiter()));
+        let informer = context.informer(&context.client().api_at::<Mirror>(mirrors()));
+        informer.add_index("name", |mirror| vec![mirror.name().to_owned()])?;
+        context.enqueue(&context.informer(&api), &queue, |event| [event.key()])?;
+        context.run(Sweeper { api, mirrors: informer.lister(), has_owner }, queue, 1).await
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_it_owns_is_not_swept_however_it_is_looked_for_until_it_is_really_gone() {
+    for (way, has_owner) in LOOKUPS.into_iter().enumerate() {
+        let server = cluster();
+        let _running = Running::start(sweeper(&server, has_owner)).await;
+        pass(600).await;
+        assert_eq!(writes(&server), [], "way {way}");
+        assert_eq!(events(&server), ["Warning Undecodable"]);
+
+        server.delete(&mirrors(), "a");
+        settle().await;
+        assert!(server.list(&Resource::of::<ConfigMap>()).is_empty(), "way {way}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lookup_of_another_key_goes_on() {
+    let server = cluster();
+    server.create(&Resource::of::<ConfigMap>(), json!({"metadata": {"name": "orphan"}}));
+    let _running = Running::start(sweeper(&server, LOOKUPS[0])).await;
+    let left = |name| server.get(&Resource::of::<ConfigMap>(), name).is_some();
+    assert_eq!([left("a"), left("orphan")], [true, false]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sweep_in_the_set_up_cannot_write_either() {
+    let server = cluster();
+    let manager = Manager::new(server.client()).controller("sweeper", |context| async move {
+        let mirrors = context.informer(&context.client().api_at::<Mirror>(mirrors())).lister();
+        context.ready().await;
+        if mirrors.list().is_empty() {
+            context.api::<ConfigMap>().namespace("default").delete("a", &DeleteOptions::default()).await?;
+        }
+        Ok(())
+    });
+    let running = Running::start(manager).await;
+    pass(30).await;
+    assert_eq!(writes(&server), []);
+    assert!(running.failure().await.to_string().contains("unknown variant `Move`"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn its_metadata_stays_readable_until_it_decodes_again() {
+    let server = cluster();
+    let factory = InformerFactory::new(InformerOptions::default());
+    let lister = factory.informer(&server.client().api_at::<Mirror>(mirrors())).lister();
+    factory.start();
+    assert!(factory.wait_for_cache_sync().await);
+    let [unreadable] = &lister.undecodable()[..] else { panic!("expected one") };
+    assert_eq!(json!(unreadable.metadata.labels), json!({"team": "x"}));
+
+    server.patch(&mirrors(), "a", json!({"spec": {"mode": "Copy"}}));
+    settle().await;
+    assert_eq!((lister.undecodable().len(), lister.list().len()), (0, 1));
+}
