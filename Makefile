@@ -16,11 +16,19 @@ lint:
 	hack/check-compatibility
 
 # Needs etcd and kube-apiserver, from KUBEBUILDER_ASSETS or fetched on first use, and Open vSwitch.
-# `make e2e KUBERNETES=1.31.4` fetches and uses that version.
+# `make e2e KUBERNETES=1.31.4` fetches and uses that version, without the tests that need a later one.
 e2e:
 	cargo build --locked --examples
 	$(if $(KUBERNETES),KUBEBUILDER_ASSETS=$$(hack/fetch-control-plane $(KUBERNETES)) && export KUBEBUILDER_ASSETS &&) \
-	cargo test --locked --test e2e -- --test-threads=2
+	cargo test --locked --test e2e -- --test-threads=2 $(addprefix --skip ,$(TOO_NEW))
+
+before = $(shell test "$(or $(word 2,$(subst ., ,$(KUBERNETES))),99)" -lt $(1) && echo yes)
+# These ask the server who the client is.
+TOO_NEW += $(if $(call before,28),kubeconfig::)
+# These record the stable ServiceCIDR API.
+TOO_NEW += $(if $(call before,33),service_cidr::fixture demo::fixture)
+# The in-memory server imitates the newest version, with its streaming lists.
+TOO_NEW += $(if $(call before,34),keeps_the_contract)
 
 # The oldest Kubernetes that is supported, one whose ServiceCIDRs are in beta, and the newest.
 e2e-versions:

@@ -38,9 +38,6 @@ spec:
           args:
             - --http-bind-address=:8080
             - --logging-format=json
-            # For node-ipam. Turn kube-controller-manager's off first, and see docs/operations.md on host networking.
-            # - --allocate-node-cidrs
-            # - --cluster-cidr=10.244.0.0/16
             # For service-cidr. It must equal the API server's flag.
             # - --service-cluster-ip-range=10.96.0.0/16
           ports:

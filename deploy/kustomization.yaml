@@ -9,6 +9,8 @@ resources:
   - rbac/service-cidr.yaml
   - rbac/node-manager.yaml
   - rbac/pod-route.yaml
+# For node-ipam:
+# patches: [{path: node-ipam.yaml}]
 images:
   # No image is published. Build the Dockerfile, push it, and name it here.
   - name: kubeloop

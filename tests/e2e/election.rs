@@ -108,7 +108,7 @@ async fn the_lease_is_handed_over_on_sigterm_and_shared_with_kube_controller_man
         command
             .arg("--kubeconfig")
             .arg(cluster.plane.kubeconfig())
-            .args(["--secure-port=0", "--controllers=ttl-controller"])
+            .args(["--secure-port=0", "--controllers=ttl"])
             .args(&flags);
         Process::spawn(command, cluster.plane.dir())
     };

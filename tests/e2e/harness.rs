@@ -130,6 +130,12 @@ pub fn keep_as_fixture(path: &Path, name: &str, note: &str) {
     }
 }
 
+/// 34 for Kubernetes 1.34.3.
+pub fn minor_version(plane: &ControlPlane) -> u32 {
+    let printed = Command::new(plane.binary("kube-apiserver")).arg("--version").output().unwrap().stdout;
+    String::from_utf8(printed).unwrap().split('.').nth(1).unwrap().parse().unwrap()
+}
+
 pub fn nodes() -> Resource {
     Resource::of::<Node>()
 }

@@ -120,9 +120,12 @@ async fn caches_catch_up_after_a_crash_and_a_compaction_by_stream_and_by_fallbac
     factory.start();
     expect(&observers, &maps, &["added changed", "added old-0", "added reborn", "added same"]).await;
 
-    for (round, (streaming, used, unused)) in
-        [(true, "stream", "list"), (false, "list", "stream")].into_iter().enumerate()
-    {
+    let rounds = if crate::harness::minor_version(&plane) >= 27 {
+        [("WatchList=true", "stream", "list"), ("WatchList=false", "list", "stream")]
+    } else {
+        [("", "list", "stream"); 2]
+    };
+    for (round, (gate, used, unused)) in rounds.into_iter().enumerate() {
         let before = [used, unused].map(|method| snapshots(&client, method));
         let (old, new) = (format!("old-{round}"), format!("old-{}", round + 1));
         // The first crash cuts the watches. The valve keeps them cut while the server is up to be written to.
@@ -136,7 +139,7 @@ async fn caches_catch_up_after_a_crash_and_a_compaction_by_stream_and_by_fallbac
         fresh.delete("reborn", &DeleteOptions::default()).await.unwrap();
         fresh.create(&named("reborn")).await.unwrap();
         plane.compact().await.unwrap();
-        plane.start_api_server(&[&format!("--feature-gates=WatchList={streaming}")]).await.unwrap();
+        plane.start_api_server(&[&format!("--feature-gates={gate}")]).await.unwrap();
         valve.send_replace(true);
 
         expect(

@@ -163,7 +163,7 @@ async fn it_gives_out_the_blocks_that_kube_controller_manager_does_and_each_take
     let theirs = || {
         let mut command = Command::new(cluster.plane.binary("kube-controller-manager"));
         command.arg("--kubeconfig").arg(cluster.plane.kubeconfig()).args(flags);
-        command.args(["--controllers=node-ipam-controller", "--secure-port=0", "--bind-address=127.0.0.1"]);
+        command.args(["--controllers=nodeipam", "--secure-port=0", "--bind-address=127.0.0.1"]);
         Process::spawn(command, cluster.plane.dir())
     };
     let both: [&dyn Fn() -> Process; 2] = [&theirs, &ours];

@@ -91,7 +91,11 @@ async fn each_controller_works_with_only_its_own_role_and_readiness_names_what_i
         "deployment/kubeloop",
         &["--controllers=service-cidr", "--service-cluster-ip-range=10.96.0.0/16,fd00::/112"],
     );
-    cluster.wait_for(&Resource::of::<ServiceCIDR>(), "kubernetes", "/spec/cidrs/1", json!("fd00::/112")).await;
+    if minor_version(&cluster.plane) >= 33 {
+        cluster.wait_for(&Resource::of::<ServiceCIDR>(), "kubernetes", "/spec/cidrs/1", json!("fd00::/112")).await;
+    } else {
+        process.wait_for_log("this server has no ServiceCIDRs").await;
+    }
     finish(process, false).await;
 
     bind("pod-route");

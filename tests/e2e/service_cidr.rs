@@ -47,3 +47,23 @@ async fn fixture_of_extending_and_recreating_and_then_a_warning_in_kubectl() {
     assert_eq!(columns[..2], ["Warning", "KubernetesDefaultServiceCIDRInconsistent"]);
     assert!(columns[2].ends_with('s') && columns[3] == "kubernetes-service-cidr-controller", "{shown}");
 }
+
+#[tokio::test]
+async fn it_is_ready_on_any_version_and_works_wherever_there_are_service_cidrs() {
+    let mut cluster = Cluster::start().await;
+    let process = cluster.spawn(&["--service-cluster-ip-range=10.96.0.0/16,fd00::/112", "--leader-elect=false"]);
+    process.ready().await;
+    let minor = minor_version(&cluster.plane);
+    if minor < 33 {
+        let page = process.get("/readyz?verbose").await.1;
+        assert!(page.contains("[+]controller service-cidr ok, but idle: this server has no ServiceCIDRs"), "{page}");
+    }
+    if minor == 31 || minor == 32 {
+        let beta = ["--feature-gates=MultiCIDRServiceAllocator=true", "--runtime-config=networking.k8s.io/v1beta1=true"];
+        cluster.plane.start_api_server(&beta).await.unwrap();
+    }
+    if minor >= 31 {
+        process.wait_for_log("extended ServiceCIDR").await;
+        assert!(cluster.kubectl(&["get", "servicecidr", "kubernetes"]).contains("fd00::/112"));
+    }
+}

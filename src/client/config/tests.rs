@@ -436,3 +436,14 @@ fn errors_hold_no_credential() {
     messages.push(machine.load().unwrap_err());
     assert!(!messages.concat().contains("hunter2"), "{messages:#?}");
 }
+
+#[test]
+fn a_limit_that_is_hit_is_named() {
+    let long = Machine::new().load_text(" ".repeat(33 << 20)).unwrap_err();
+    assert!(long.ends_with("it is longer than the limit of 32 MiB"), "{long}");
+
+    let level = |n: u32| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9));
+    let laughs = format!("a0: &a0 x\n{}preferences: *a11\nclusters: *a11", String::from_iter((1..12).map(level)));
+    let expanding = Machine::new().load_text(laughs).unwrap_err();
+    assert!(expanding.contains("limit"), "{expanding}");
+}

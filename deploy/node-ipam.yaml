@@ -1,0 +1,33 @@
+# A patch that turns node-ipam on. Turn kube-controller-manager's off first, and put in your own ranges.
+#
+# A Pod on the pod network cannot start until its Node has a range, so these run on the host's network.
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: kubeloop, namespace: kube-system}
+spec:
+  # Their port is the host's, so a node can run only one. Raise this if you have more nodes.
+  replicas: 1
+  # For the same reason, an old Pod goes before its successor comes.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  template:
+    spec:
+      hostNetwork: true
+      tolerations:
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
+        - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+      containers:
+        - name: controller-manager
+          args:
+            - --http-bind-address=127.0.0.1:10290
+            - --logging-format=json
+            - --allocate-node-cidrs
+            - --cluster-cidr=10.244.0.0/16
+            - --service-cluster-ip-range=10.96.0.0/16
+          ports:
+            - {containerPort: 8080, $patch: delete}
+            - {name: http, containerPort: 10290}
+          livenessProbe:
+            httpGet: {host: 127.0.0.1}
+          readinessProbe:
+            httpGet: {host: 127.0.0.1}
