@@ -101,9 +101,12 @@ impl Elector {
     async fn renew(&mut self, mut deadline: Instant) -> String {
         let lease = self.config.lease.clone();
         let too_late = || format!("lost the lease {lease}: it was not renewed in time");
+        // Each period counts from the start of an attempt. After a slow one, there is no time to rest.
+        let mut attempt_began = deadline - self.config.renew_deadline;
         loop {
             let next_attempt = async {
-                sleep(self.config.retry_period).await;
+                sleep_until(attempt_began + self.config.retry_period).await;
+                attempt_began = Instant::now();
                 self.try_acquire_or_renew().await
             };
             let attempt = tokio::select! {

@@ -15,13 +15,15 @@ use crate::{
     },
     telemetry::{
         metrics::{Counter, Metrics},
-        probe::Probe,
+        probe::{Check, Probe},
         trace::{Stage, Tracer},
     },
     workqueue::Key,
 };
 
 const DROPPED_KEPT: NonZeroUsize = NonZeroUsize::new(100).unwrap();
+/// Fewer failures in a row are routine.
+const NOTABLE_STREAK: u64 = 10;
 
 pub struct Diagnosis<K> {
     name: String,
@@ -31,6 +33,8 @@ pub struct Diagnosis<K> {
     drops: Counter,
     /// The latest dropped keys that have not succeeded since, each with its last error.
     dropped: Mutex<LruCache<K, String>>,
+    /// How many syncs in a row have failed, and why the last one did.
+    streak: Mutex<(u64, String)>,
     warnings: Repeats,
     give_ups: Repeats,
 }
@@ -47,20 +51,28 @@ impl<K: Key> Diagnosis<K> {
             errors: syncs("error"),
             drops: metrics.counter("kubeloop_dropped_keys_total", help, &[("name", name)]),
             dropped: Mutex::new(lazy_lru(DROPPED_KEPT)),
+            streak: Mutex::default(),
             warnings: Repeats::per_minute(10),
             give_ups: Repeats::per_minute(10),
         }
+    }
+
+    fn failed(&self, error: &SyncError) {
+        self.errors.inc();
+        let mut streak = self.streak.lock();
+        *streak = (streak.0 + 1, error.to_string());
     }
 }
 
 impl<K: Key + fmt::Display> WorkerObserver<K> for Diagnosis<K> {
     fn succeeded(&self, key: &K) {
         self.successes.inc();
+        self.streak.lock().0 = 0;
         self.dropped.lock().pop(key);
     }
 
     fn retrying(&self, key: &K, error: &SyncError, retry: u32, delay: Duration) {
-        self.errors.inc();
+        self.failed(error);
         self.tracer.step(Stage::Backoff, &self.name, key, format_args!("retry {retry} in {delay:?}: {error}"));
         if error.cause().downcast_ref().is_some_and(client::Error::is_conflict) {
             tracing::debug!(%error, retry, ?delay, "the cache was behind; will retry");
@@ -70,7 +82,7 @@ impl<K: Key + fmt::Display> WorkerObserver<K> for Diagnosis<K> {
     }
 
     fn dropped(&self, key: &K, error: &SyncError) {
-        self.errors.inc();
+        self.failed(error);
         self.drops.inc();
         self.dropped.lock().put(key.clone(), error.to_string());
         self.tracer.step(Stage::Drop, &self.name, key, error);
@@ -78,12 +90,23 @@ impl<K: Key + fmt::Display> WorkerObserver<K> for Diagnosis<K> {
     }
 
     fn fatal(&self, key: &K, error: &SyncError) {
-        self.errors.inc();
+        self.failed(error);
         self.tracer.step(Stage::Drop, &self.name, key, format_args!("fatal: {error}"));
     }
 }
 
 impl<K: Key + fmt::Display> Probe for Diagnosis<K> {
+    /// Another replica would fail in the same way, so this is a remark and no reason to be unready.
+    fn readiness(&self) -> Option<Check> {
+        let (failures, last_error) = self.streak.lock().clone();
+        let remark = if failures >= NOTABLE_STREAK {
+            format!("its last {failures} syncs failed: {last_error}")
+        } else {
+            format!("it gave up on a key: {}", self.dropped.lock().peek_mru()?.1)
+        };
+        Some(Check { name: format!("queue {}", self.name), verdict: Ok(()), remark: Some(remark) })
+    }
+
     fn debug(&self) -> Option<(&'static str, Value)> {
         let dropped = self.dropped.lock();
         let keys: Vec<_> = dropped.iter().map(|(key, error)| json!({"key": key.to_string(), "error": error})).collect();

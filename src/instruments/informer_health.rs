@@ -38,6 +38,8 @@ pub struct InformerHealth<K> {
     informer: OnceLock<Weak<InformerState<K>>>,
     /// Why the last list or watch failed, until a watch is open again.
     problem: Mutex<Option<String>>,
+    /// Why the latest frame was skipped, if it was.
+    skipping: Mutex<Option<String>>,
     /// For the Warning on an object that does not decode.
     events: Option<EventRecorder>,
     metrics: Metrics,
@@ -61,6 +63,7 @@ impl<K: Object> InformerHealth<K> {
             name,
             informer: OnceLock::new(),
             problem: Mutex::default(),
+            skipping: Mutex::default(),
             events,
             metrics,
             tracer,
@@ -116,6 +119,7 @@ impl<K: Object> InformerObserver<K> for InformerHealth<K> {
     }
 
     fn received(&self, delta: &Delta<K>) {
+        *self.skipping.lock() = None;
         match delta {
             Delta::Changed(change) => {
                 let (kind, version) = (change.kind, &change.resource_version);
@@ -159,6 +163,7 @@ impl<K: Object> InformerObserver<K> for InformerHealth<K> {
     }
 
     fn skipped(&self, error: &Undecodable) {
+        *self.skipping.lock() = Some(shortened(&error.to_string(), CAUSE_SHOWN));
         self.count("kubeloop_informer_undecodable_objects_total", "Objects skipped as undecodable");
         log_limited!(
             self.bad_objects,
@@ -215,6 +220,8 @@ impl<K: Object> Probe for InformerHealth<K> {
             let named = Vec::from_iter(vitals.undecodable.iter().take(UNDECODABLE_NAMED).map(ToString::to_string));
             format!("it cannot decode {} of its objects: {}", vitals.undecodable.len(), named.join(", "))
         });
+        let remark =
+            remark.or_else(|| Some(format!("it skipped the latest event: {}", self.skipping.lock().as_ref()?)));
         Some(Check { name: format!("informer {}", self.name), verdict, remark })
     }
 

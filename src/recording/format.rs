@@ -296,12 +296,19 @@ pub(crate) fn json_values<'a>(name: &str, text: &'a str) -> Result<Vec<(usize, &
         match stream.next() {
             Some(Ok(value)) if value.get().starts_with('{') && value.get() != "{}" => values.push((line, value)),
             Some(Ok(_)) => return Err(RecordingError::new(name, Some(line), "it is not a JSON object with fields")),
-            Some(Err(error)) if !error.is_eof() || text.ends_with('\n') => {
+            Some(Err(error)) if !breaks_off(text, &error) => {
                 return Err(RecordingError::new(name, Some(line), format_args!("it is not JSON: {error}")));
             }
             _ => return Ok(values),
         }
     }
+}
+
+/// Whether `error` only comes from the last line of `text` being incomplete.
+fn breaks_off(text: &str, error: &serde_json::Error) -> bool {
+    // serde_json calls a number that ends in its point invalid.
+    let is_in_a_number = || text.ends_with('.') && error.line() == text.lines().count();
+    !text.ends_with('\n') && (error.is_eof() || is_in_a_number())
 }
 
 fn parse_header(header: Value) -> Result<Header, String> {

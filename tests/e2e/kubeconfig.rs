@@ -103,12 +103,14 @@ async fn servers(judge: &mut Judge) {
     let port = judge.plane.port();
     let own = judge.self_signed.path().join("crt");
     judge.write("both.crt", judge.read(&own) + &judge.read("ca.crt"));
+    judge.write("torn.crt", judge.read("ca.crt") + &judge.read(&own)[..200]);
     let data = judge.base64("ca.crt");
     let wrapped = format!("{}\n{}\n", &data[..64], &data[64..]);
     let (_gateway, gateway) = judge.gateway("/k8s/clusters/c-1/").await;
     for (name, cluster, verdict) in [
         ("inline authority", json!({"certificate-authority": null, "certificate-authority-data": data}), ADMIN),
         ("wrapped base64", json!({"certificate-authority": "", "certificate-authority-data": wrapped}), ADMIN),
+        ("an authority and a torn one", json!({"certificate-authority": "torn.crt"}), ADMIN),
         ("two authorities", json!({"certificate-authority": "both.crt"}), ADMIN),
         ("the server's certificate as authority", json!({"certificate-authority": "server.crt"}), ADMIN),
         ("wrong authority", json!({"certificate-authority": own}), Refused("invalid peer certificate")),
@@ -211,6 +213,7 @@ async fn plugins(judge: &mut Judge) {
         ("v1beta1 plugin", user(v1beta1, &reply(v1beta1, &token)), ADMIN),
         ("plugin with an expired token", user(v1, &reply(v1, &expired)), ADMIN),
         ("plugin with a certificate", user(v1, &reply(v1, &certificate)), User("chain")),
+        ("plugin that names no kind", user(v1, &yaml.replace("kind: ExecCredential\n", "")), ADMIN),
         ("plugin that prints YAML", user(v1, &yaml), ADMIN),
         ("plugin of another version", user(v1, &reply(v1beta1, &token)), Refused("the kubeconfig's apiVersion")),
         ("plugin without its terminal", needs_terminal, Refused("not a terminal")),
@@ -244,6 +247,7 @@ async fn files(judge: &mut Judge) {
         ("repeated key", format!("current-context: other\n{yaml}").into(), ADMIN),
         ("anchor and merge key", anchored.into(), ADMIN),
         ("2,000 clusters that share an anchor", fleet.into(), ADMIN),
+        ("stray field", yaml.replace("\nusers:\n", "\nusers:\n- {name: a, user: {}, cluster: a}\n").into(), ADMIN),
         ("null list item", yaml.replace("\nusers:\n", "\nusers:\n- null\n").into(), ADMIN),
         ("repeated name", yaml.replace("\nusers:\n", "\nusers:\n- name: test\n").into(), Refused("is defined twice")),
         ("unknown context", yaml.replace("current-context: test", "current-context: a").into(), Refused("no context")),

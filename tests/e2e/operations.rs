@@ -155,6 +155,8 @@ async fn debug_shows_each_troubled_key_and_healthz_fails_from_the_moment_that_a_
     let look = async {
         let error = unhealthy.await;
         assert!(error.to_string().contains("[-]tasks failed: c: panicked: this panic"), "{error}");
+        let readiness = client.send(Request::new(http::Method::GET, "/readyz?verbose")).await.unwrap_err();
+        assert!(readiness.to_string().contains("[+]queue c ok, but it gave up on a key: hopeless"), "{readiness}");
         let debug = client.send(Request::new(http::Method::GET, "/debug")).await.unwrap().bytes(usize::MAX).await;
         serde_json::from_slice::<Value>(&debug.unwrap()).unwrap()
     };

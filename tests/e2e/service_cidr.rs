@@ -59,7 +59,8 @@ async fn it_is_ready_on_any_version_and_works_wherever_there_are_service_cidrs()
         assert!(page.contains("[+]controller service-cidr ok, but idle: this server has no ServiceCIDRs"), "{page}");
     }
     if minor == 31 || minor == 32 {
-        let beta = ["--feature-gates=MultiCIDRServiceAllocator=true", "--runtime-config=networking.k8s.io/v1beta1=true"];
+        let beta =
+            ["--feature-gates=MultiCIDRServiceAllocator=true", "--runtime-config=networking.k8s.io/v1beta1=true"];
         cluster.plane.start_api_server(&beta).await.unwrap();
     }
     if minor >= 31 {

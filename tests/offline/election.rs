@@ -247,3 +247,12 @@ async fn the_event_that_explains_a_fatal_failure_is_sent_before_the_release() {
     pass(3).await;
     assert!(events(&server).contains(&"Warning GivingUp".into()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_takes_three_seconds_for_each_request_still_gets_a_leader() {
+    let server = MemoryServer::new();
+    server.inject(|request| is_lease(request).then_some(Fault::Delay(3 * SECOND)));
+    let a = candidate(server.client(), "a").await;
+    pass(600).await;
+    assert!(!a.has_ended() && lease(&server)["holderIdentity"] == "a");
+}

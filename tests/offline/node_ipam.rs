@@ -188,6 +188,7 @@ async fn the_start_fails_before_any_write_if_nodes_have_ranges_and_none_fits() {
         ("10.10.0.0/16", &["10.10.9.0/24"], Some("\"invalid\" is not a CIDR")),
         (dual, &["10.10.0.0/24", "a00::/86"], None),
         (dual, &["10.10.0.0/24"], None),
+        (dual, &["10.10.0.0/24", "cdd::/86"], Some("cdd::/86 is outside")),
         (dual, &["a00::/86", "10.10.0.0/24"], Some("a00::/86 is outside")),
     ] {
         let mut cluster = Cluster::new(clusters).showing_as_invalid("10.10.9.0/24");

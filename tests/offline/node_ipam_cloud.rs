@@ -290,6 +290,17 @@ async fn an_alias_is_not_copied_while_it_overlaps_another_nodes_range() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_alias_in_the_service_range_is_not_copied() {
+    let cloud = Cloud::on(Cluster::new("10.0.0.0/8").with_services("10.96.0.0/16"), FromCloud);
+    cloud.add_pair("a", &[], &["10.96.0.0/24"]);
+    let _running = cloud.start().await;
+    assert_eq!(
+        (cloud.ranges("a"), events(&cloud.server)),
+        (String::new(), vec!["Warning CloudCIDRAllocatorOverlap".into()])
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn two_aliases_may_share_a_block_if_they_do_not_overlap() {
     let cloud = Cloud::new(FromCloud);
     cloud.add_pair("a", &[], &["10.1.0.0/25"]);

@@ -176,6 +176,16 @@ fn a_broken_recording_is_refused_with_its_line_and_cause() {
 }
 
 #[test]
+fn a_line_may_break_off_at_any_byte() {
+    let (header, line) =
+        (r#"{"kubeloopRecording":1,"origin":"edited"}"#, r#"{"at":1.25,"is":"sync","queue":"\u0041","key":"é"}"#);
+    for length in 0..line.len() {
+        let text = [header.as_bytes(), b"\n", &line.as_bytes()[..length]].concat();
+        assert!(Recording::parse("f", text).unwrap().is_empty(), "{length}");
+    }
+}
+
+#[test]
 fn a_recording_reads_the_same_however_an_editor_saved_it() {
     let text = std::fs::read_to_string(FORMAT_1).unwrap();
     let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();

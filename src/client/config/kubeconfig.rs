@@ -4,7 +4,10 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use serde::Deserialize;
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor},
+};
 use serde_saphyr::{DuplicateKeyPolicy, Error as YamlError};
 
 use super::{ConfigError, text::given};
@@ -25,11 +28,56 @@ pub(super) struct Kubeconfig {
 pub(super) type NamedList<T> = Option<Vec<Option<Named<T>>>>;
 
 /// An item of one of the file's lists, such as `{name: a, cluster: {...}}`.
-#[derive(Deserialize)]
 pub(super) struct Named<T> {
     pub name: Option<String>,
-    #[serde(rename = "cluster", alias = "user", alias = "context", alias = "extension")]
     pub value: Option<T>,
+}
+
+/// What a [`Named`] can hold.
+pub(super) trait Nameable: DeserializeOwned {
+    /// The field that it is in.
+    const FIELD: &str;
+}
+
+impl Nameable for Cluster {
+    const FIELD: &str = "cluster";
+}
+
+impl Nameable for User {
+    const FIELD: &str = "user";
+}
+
+impl Nameable for KubeContext {
+    const FIELD: &str = "context";
+}
+
+impl Nameable for serde_json::Value {
+    const FIELD: &str = "extension";
+}
+
+impl<'de, T: Nameable> Deserialize<'de> for Named<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Self { name: None, value: None })
+    }
+}
+
+impl<'de, T: Nameable> Visitor<'de> for Named<T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "a map with `name` and `{}`", T::FIELD)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
+        while let Some(field) = fields.next_key::<String>()? {
+            match field.as_str() {
+                "name" => self.name = fields.next_value()?,
+                other if other == T::FIELD => self.value = fields.next_value()?,
+                _ => _ = fields.next_value::<IgnoredAny>()?,
+            }
+        }
+        Ok(self)
+    }
 }
 
 #[derive(Default, Deserialize)]

@@ -50,12 +50,13 @@ impl Source {
 
     /// Reads one or more PEM certificates, ignoring whatever else stands between them.
     pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
-        // The parser's own errors quote the input, which may hold a key as well.
-        let found: Vec<_> = CertificateDer::pem_slice_iter(&self.read()?)
-            .collect::<Result<_, _>>()
-            .map_err(|_| ConfigError::invalid(self.place(), "holds a damaged or incomplete PEM block"))?;
+        // Damaged blocks are skipped, as in Go. The parser's own errors quote the input, which may hold a key as well.
+        let blocks = Vec::from_iter(CertificateDer::pem_slice_iter(&self.read()?));
+        let problem =
+            if blocks.is_empty() { "holds no PEM certificate" } else { "holds a damaged or incomplete PEM block" };
+        let found = Vec::from_iter(blocks.into_iter().flatten());
         if found.is_empty() {
-            return Err(ConfigError::invalid(self.place(), "holds no PEM certificate"));
+            return Err(ConfigError::invalid(self.place(), problem));
         }
         Ok(found)
     }

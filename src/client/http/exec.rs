@@ -196,7 +196,7 @@ impl PluginProgram {
             .or_else(|_| serde_saphyr::from_reader(output))
             .map_err(|_| "its output is not an ExecCredential in JSON or YAML")?;
         let expected = &self.0.api_version;
-        if reply.api_version.as_ref() != Some(expected) || reply.kind.as_deref() != Some("ExecCredential") {
+        if reply.api_version.as_ref() != Some(expected) || reply.kind.is_some_and(|kind| kind != "ExecCredential") {
             return Err(format!(
                 "its output must have kind ExecCredential and the kubeconfig's apiVersion, {expected}"
             ));

@@ -22,6 +22,7 @@ use kubeloop::{
 
 const COMPONENT: &str = "cloudCIDRAllocator";
 const CLOUD_FAILED: &str = "CloudCIDRAllocatorFailed";
+const OVERLAP: &str = "CloudCIDRAllocatorOverlap";
 /// A cloud has no watch, so this is how soon a change of an alias is noticed.
 const RESYNC: Duration = Duration::from_secs(30);
 const INITIAL_RETRY: Duration = Duration::from_millis(250);
@@ -108,9 +109,13 @@ impl<C: Cloud> Controller for CloudAllocator<C> {
             Action::AddAlias(range) => self.add_alias(&node, range).await?,
             Action::CopyAlias(alias) => {
                 self.pool.fitting(0, &alias.to_string())?;
+                if self.pool.is_reserved(alias) {
+                    let problem = format!("the instance's alias {alias} overlaps the service range");
+                    return Err(self.warn(&node, OVERLAP, problem).into());
+                }
                 self.pool.claim(key, alias).map_err(|rival| {
                     let problem = format!("the instance's alias {alias} overlaps the range of Node {rival}");
-                    self.warn(&node, "CloudCIDRAllocatorOverlap", problem)
+                    self.warn(&node, OVERLAP, problem)
                 })?;
                 self.write_range(&node, alias).await?;
             }

@@ -117,7 +117,12 @@ impl Pool {
     /// Whether [`allocate`](Self::allocate) could have given `range`.
     pub fn is_a_block(&self, range: IpNet) -> bool {
         let is_of = |layout: &Layout| layout.cluster.contains(&range) && range.prefix_len() == layout.node_prefix;
-        self.layouts.iter().any(is_of) && !self.ledger.lock().is_reserved(range)
+        self.layouts.iter().any(is_of) && !self.is_reserved(range)
+    }
+
+    /// Whether some of `range` is for Services.
+    pub fn is_reserved(&self, range: IpNet) -> bool {
+        self.ledger.lock().is_reserved(range)
     }
 
     /// The blocks for a Node that shows none. They stay its own, whatever becomes of the write.

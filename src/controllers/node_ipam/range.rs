@@ -30,7 +30,7 @@ pub(super) async fn run(context: Context, config: &Config) -> Result<(), SyncErr
     let queue = context.queue(QUEUE, default_controller_rate_limiter());
     let pool = Pool::open(&context, config, &queue, key_unless_heartbeat).await?;
     let allocator = RangeAllocator { context: context.clone(), events: context.events(COMPONENT), pool };
-    allocator.check_that_this_is_the_right_cluster()?;
+    allocator.check_that_this_is_the_right_cluster(config)?;
     context.run(allocator, queue, WORKERS).await
 }
 
@@ -58,14 +58,18 @@ impl Controller for RangeAllocator {
 impl RangeAllocator {
     /// One Node with a foreign range is that Node's problem. If all have one, the cluster range is wrong, and every
     /// block that we gave out would be too.
-    fn check_that_this_is_the_right_cluster(&self) -> Result<(), SyncError> {
-        let mut holders = self.pool.nodes.list();
-        holders.retain(|node| !node.spec.pod_cidrs.is_empty());
-        if holders.iter().any(|node| self.pool.fitting(0, &node.spec.pod_cidrs[0]).is_ok()) {
-            return Ok(());
+    fn check_that_this_is_the_right_cluster(&self, config: &Config) -> Result<(), SyncError> {
+        let nodes = self.pool.nodes.list();
+        for (position, _) in config.cluster.iter().enumerate() {
+            let holders = Vec::from_iter(nodes.iter().filter(|node| node.spec.pod_cidrs.len() > position));
+            let one_fits =
+                holders.iter().any(|node| self.pool.fitting(position, &node.spec.pod_cidrs[position]).is_ok());
+            if let (Some(first), false) = (holders.first(), one_fits) {
+                let wrong_flag = |problem| SyncError::fatal(format!("no Node's range fits the cluster's: {problem}"));
+                self.check(first).map_err(wrong_flag)?;
+            }
         }
-        let Some(first) = holders.first() else { return Ok(()) };
-        self.check(first).map_err(|problem| SyncError::fatal(format!("no Node's range fits the cluster's: {problem}")))
+        Ok(())
     }
 
     fn check(&self, node: &Node) -> Result<(), String> {

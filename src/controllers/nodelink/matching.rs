@@ -27,7 +27,7 @@ pub(super) struct Matcher {
 #[derive(Clone)]
 pub(super) struct Cache {
     pub all: Lister<Host>,
-    /// A match by provider id is certain whatever else exists, so an object that does not decode cannot change it.
+    /// Provider ids are unique, so an object that does not decode does not hold up a match by one.
     by_provider_id: Index<Host>,
     by_internal_ip: Index<Host>,
 }
@@ -69,6 +69,9 @@ impl Matcher {
         let link: Option<ObjectKey> = node.link(self.api).and_then(|link| link.parse().ok());
         let linked = link.as_ref().and_then(|link| self.machines.all.get(link));
         if let Some(machine) = linked.filter(|machine| self.could_be_the_same_host(node, machine)) {
+            if !node.provider_ids().is_empty() {
+                self.stop_if_a_machine_is_unreadable();
+            }
             return Ok(Some(machine));
         }
 
@@ -80,10 +83,14 @@ impl Matcher {
         let mut by_address = self.machines.by_internal_ip.get(&address);
         by_address.retain(|machine| self.could_be_the_same_host(node, machine));
         if !by_address.is_empty() {
-            // A Machine that does not decode may be the better match. If there is one, this read stops the sync.
-            self.machines.all.keys();
+            self.stop_if_a_machine_is_unreadable();
         }
         only_one(by_address)
+    }
+
+    /// A Machine that does not decode may be the better match. If there is one, reading all keys stops the sync.
+    fn stop_if_a_machine_is_unreadable(&self) {
+        self.machines.all.keys();
     }
 
     /// The Nodes for which a change to `machine` may matter.

@@ -122,8 +122,7 @@ impl Controller for DefaultServiceCidr {
 
     async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {
         let Some(stored) = self.cache.get(key) else { return self.create().await };
-        self.maintain(&stored).await;
-        Ok(())
+        self.maintain(&stored).await
     }
 }
 
@@ -132,8 +131,7 @@ impl DefaultServiceCidr {
         match self.api.create(&json!({"metadata": {"name": OBJECT}, "spec": {"cidrs": self.wanted}})).await {
             Ok(created) => {
                 self.context.note(format_args!("created ServiceCIDR {OBJECT} with {}", self.wanted.join(",")));
-                self.maintain(&created).await;
-                Ok(())
+                self.maintain(&created).await
             }
             // Someone else was quicker. Its event will bring this key back.
             Err(error) if error.is_already_exists() => Ok(()),
@@ -146,7 +144,7 @@ impl DefaultServiceCidr {
     }
 
     /// Services work with the object as it is, so a write that fails here just waits for the next resync.
-    async fn maintain(&self, stored: &ServiceCidr) {
+    async fn maintain(&self, stored: &ServiceCidr) -> Result<(), SyncError> {
         let (about, wanted) = (ObjectRef::of(self.api.resource(), stored), self.wanted.join(","));
         self.inconsistent.reset_if(stored.cidrs() == self.wanted);
         self.not_ready.reset_if(stored.ready().status != "False");
@@ -157,13 +155,7 @@ impl DefaultServiceCidr {
                     Ok(_) => self.context.note(format_args!("extended ServiceCIDR {OBJECT} to {wanted}")),
                     // The change that we had not seen will bring this key back.
                     Err(error) if error.is_conflict() => {}
-                    Err(error) => {
-                        self.events.warning(
-                            &about,
-                            WRITE_FAILED,
-                            format_args!("cannot extend it to {wanted}: {error}"),
-                        );
-                    }
+                    Err(error) => return Err(self.give_up(&about, format!("cannot extend it to {wanted}: {error}"))),
                 }
             }
             // The apply is forced, so only the version keeps it off a `Ready=False` or an object that we have not seen.
@@ -171,9 +163,7 @@ impl DefaultServiceCidr {
                 match self.api.patch_status(OBJECT, &self.ready_patch().if_unchanged(stored)).await {
                     Ok(_) => self.context.note(format_args!("marked ServiceCIDR {OBJECT} as ready")),
                     Err(error) if error.is_conflict() => {}
-                    Err(error) => {
-                        self.events.warning(&about, WRITE_FAILED, format_args!("cannot mark it ready: {error}"));
-                    }
+                    Err(error) => return Err(self.give_up(&about, format!("cannot mark it ready: {error}"))),
                 }
             }
             NextStep::WarnInconsistent if self.inconsistent.trip(stored) => {
@@ -187,6 +177,12 @@ impl DefaultServiceCidr {
             }
             NextStep::WarnInconsistent | NextStep::WarnNotReady | NextStep::Nothing => {}
         }
+        Ok(())
+    }
+
+    fn give_up(&self, about: &ObjectRef, problem: String) -> SyncError {
+        self.events.warning(about, WRITE_FAILED, &problem);
+        SyncError::permanent(problem)
     }
 
     fn ready_patch(&self) -> Patch {

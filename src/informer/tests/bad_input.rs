@@ -53,6 +53,10 @@ async fn an_event_of_another_kind_or_without_metadata_is_skipped_and_counts_for_
         .event("ADDED", &json!({}))
         .event("DELETED", &json!(null));
     watch.event("BOOKMARK", &json!({"metadata": {}}));
+    watch.event("MODIFIED", &foreign);
+    settle().await;
+    let remark = rig.client.env().probes.all().iter().find_map(|probe| probe.readiness()?.remark).unwrap();
+    assert!(remark.starts_with("it skipped the latest event") && remark.contains("not a Widget"), "{remark}");
     drop(watch);
     sleep(FIRST_BACKOFF).await;
     assert_eq!(rig.heard.take().await, NOTHING);

@@ -98,11 +98,12 @@ async fn search() -> Result<Token, String> {
         return ask("GOOGLE_APPLICATION_CREDENTIALS", from_file(&PathBuf::from(path))).await;
     }
     let login = std::env::home_dir().unwrap_or_default().join(".config/gcloud/application_default_credentials.json");
-    let sources: [(&str, BoxFuture<_>); 3] = [
-        ("gcloud's login", Box::pin(from_file(&login))),
-        ("the metadata server", Box::pin(from_metadata_server())),
-        ("gcloud", Box::pin(from_gcloud())),
-    ];
+    // If a login fails, the next source must not stand in for it: that would be to act as someone else.
+    if login.exists() {
+        return ask("gcloud's login", from_file(&login)).await;
+    }
+    let sources: [(&str, BoxFuture<_>); 2] =
+        [("the metadata server", Box::pin(from_metadata_server())), ("gcloud", Box::pin(from_gcloud()))];
     let mut causes = Vec::new();
     for (name, source) in sources {
         match ask(name, source).await {
