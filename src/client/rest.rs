@@ -18,10 +18,12 @@ use super::{
 };
 use crate::{
     Env,
+    runtime::turns::own_turn,
     runtime::{
         repeats::{Repeats, log_limited},
         token_bucket::TokenBucket,
     },
+    telemetry::trace::Stage,
 };
 
 const MAX_RETRIES: u32 = 10;
@@ -210,7 +212,10 @@ impl Client {
         let outcome = match self.fence.as_ref().filter(|_| request.is_write()) {
             Some(fence) => {
                 let write = fence.begin_write();
-                let outcome = fence.guard(sending).await.ok_or_else(|| Error::NotLeader { request: request.name() })?;
+                let Some(outcome) = fence.guard(sending).await else {
+                    self.env.tracer.step(Stage::Fenced, "", "", "");
+                    return Err(Error::NotLeader { request: request.name() });
+                };
                 if is_settled(&outcome) {
                     write.settle();
                 }
@@ -231,7 +236,7 @@ impl Client {
             tracing::debug!(?wait, request = request.name(), "waiting for the client's own QPS limit");
         }
         if !wait.is_zero() {
-            sleep(wait).await;
+            own_turn(sleep(wait)).await;
         }
     }
 

@@ -1,10 +1,16 @@
 //! The tasks on which an informer's handlers run. Does the job of `sharedProcessor.run` and its `wait.Group`.
 
-use futures_util::future::BoxFuture;
-use tokio::task::JoinSet;
+use futures_util::{
+    StreamExt,
+    future::{BoxFuture, RemoteHandle},
+    stream::FuturesUnordered,
+};
 use tokio_util::sync::CancellationToken;
 
-use crate::runtime::{signal::Signal, tasks::catch_panic};
+use crate::runtime::{
+    signal::Signal,
+    tasks::{catch_panic, spawn_owned},
+};
 
 /// A handler can be added before the informer runs, or from any thread. So its task waits here to be spawned.
 #[derive(Default)]
@@ -24,15 +30,15 @@ impl HandlerTasks {
     }
 
     /// Spawns the tasks into `running` as they come. Returns only if one panics, with its message.
-    pub async fn supervise(&self, running: &mut JoinSet<Result<(), String>>) -> String {
+    pub async fn supervise(&self, running: &mut FuturesUnordered<RemoteHandle<Result<(), String>>>) -> String {
         loop {
             for task in self.unspawned.update(std::mem::take) {
-                running.spawn(catch_panic(task));
+                running.push(spawn_owned("handler", catch_panic(task)));
             }
             tokio::select! {
                 biased;
-                Some(ended) = running.join_next() => {
-                    if let Ok(Err(panic)) = ended {
+                Some(ended) = running.next() => {
+                    if let Err(panic) = ended {
                         return format!("a handler {panic}");
                     }
                 }

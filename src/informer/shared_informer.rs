@@ -3,8 +3,9 @@
 
 use std::{convert::Infallible, fmt, sync::Arc, time::Duration};
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
-use tokio::{task::JoinSet, time::Instant};
+use tokio::time::Instant;
 
 use super::{
     Deleted, Delta, Event, Index, InformerError, InformerObserver, ListWatch, Lister, ReflectorConfig, Registration,
@@ -124,7 +125,7 @@ impl<K: Object> SharedInformer<K> {
         let fifo = Fifo::new();
         let period = &state.resync_check_period;
         let reflector = Reflector::new(&state.list_watch, &fifo, &state.reflector_config, period, watch_error_handler);
-        let mut handlers = JoinSet::new();
+        let mut handlers = FuturesUnordered::new();
         // Both ends of the FIFO share this task, so a delta is applied as soon as the reflector has to wait.
         let work = async {
             tokio::select! {
@@ -137,7 +138,7 @@ impl<K: Object> SharedInformer<K> {
         };
         let outcome = catch_panic(work).await.flatten();
         drop(stop_on_drop);
-        while handlers.join_next().await.is_some() {}
+        while handlers.next().await.is_some() {}
         outcome.map_err(InformerError::Panicked)
     }
 

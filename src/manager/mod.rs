@@ -21,6 +21,7 @@ pub(crate) use leadership::{Leadership, Mandate};
 pub use termination::termination;
 use tokio::{net::TcpListener, time::timeout};
 use tracing::Instrument;
+use workers::TurnForEachSync;
 pub(crate) use workers::{AnyKey, AnyWorker, RunWorkers, TaskForEachWorker};
 
 pub use crate::election::{InvalidElection, LeaderElection};
@@ -32,7 +33,10 @@ use crate::{
     election::{ELECTION_TASK, Role},
     events::EventSink,
     instruments::NoteWrites,
-    runtime::tasks::{Spawner, Tasks, tokio_spawner},
+    runtime::{
+        tasks::Tasks,
+        turns::{OnAlarm, Turns, own_turn},
+    },
     telemetry::trace::{Ending, Stage},
 };
 
@@ -78,7 +82,8 @@ pub struct Manager {
     controllers: Vec<Planned>,
     pub(crate) leadership: Box<dyn Leadership>,
     pub(crate) run_workers: Arc<dyn RunWorkers>,
-    pub(crate) spawner: Spawner,
+    /// `None` leaves the tasks to tokio.
+    pub(crate) turns: Option<Turns>,
     listener: Option<TcpListener>,
     debug: bool,
     fresh_first: bool,
@@ -89,12 +94,16 @@ pub struct Manager {
 impl Manager {
     /// A manager with no controllers, no election and no HTTP endpoints.
     pub fn new(client: Client) -> Self {
+        let tracer = client.env().tracer.clone();
+        let turns = tracer
+            .wants(Stage::Alarm)
+            .then(|| Turns::new(OnAlarm::Report(Arc::new(move |task| tracer.step(Stage::Alarm, task, "", "")))));
         Self {
             client,
             controllers: Vec::new(),
             leadership: Box::new(AlwaysLeads),
-            run_workers: Arc::new(TaskForEachWorker),
-            spawner: tokio_spawner(),
+            run_workers: if turns.is_some() { Arc::new(TurnForEachSync) } else { Arc::new(TaskForEachWorker) },
+            turns,
             listener: None,
             debug: false,
             fresh_first: true,
@@ -159,15 +168,23 @@ impl Manager {
     /// Runs until `shutdown` completes or something fails for good: a task dies, a sync is fatal, or the lease is lost.
     /// The process should then exit. Dropping the future is a crash: everything stops at once, and the lease stays.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), TaskFailure> {
+        match self.turns.clone() {
+            Some(turns) => turns.host(self.run_to_the_end(shutdown)).await,
+            None => self.run_to_the_end(shutdown).await,
+        }
+    }
+
+    async fn run_to_the_end(self, shutdown: impl Future<Output = ()>) -> Result<(), TaskFailure> {
         let env = self.client.env().clone();
-        let all = Tasks::spawned_by(self.spawner.clone());
+        let all = Tasks::new();
         let _crash = all.abort_on_drop();
         let groups =
             TaskGroups { controllers: all.child(), election: all.child(), caches: all.child(), services: all.child() };
-        let events = EventSink::new(&env);
+        // An Event of the election must not hold up those of the controllers, or a replay would differ.
+        let (events, election_events) = (EventSink::new(&env), EventSink::new(&env));
         let note_writes = Arc::new(NoteWrites);
         self.client.listen_for_writes(&note_writes);
-        let contexts = self.start(&groups, &events);
+        let contexts = self.start(&groups, &events, &election_events);
         let TaskGroups { controllers, election, caches, .. } = groups;
 
         let failure = tokio::select! {
@@ -193,24 +210,26 @@ impl Manager {
             controllers.abort().await;
             election.abort().await;
         }
-        _ = timeout(EVENT_GRACE, async { tokio::join!(biased; caches.stop(), events.idle()) }).await;
+        _ = timeout(EVENT_GRACE, async { tokio::join!(biased; caches.stop(), events.idle(), election_events.idle()) })
+            .await;
         all.abort().await;
         drop(contexts);
         all.failure().map_or(Ok(()), Err)
     }
 
     /// The contexts must outlive the controllers, since they own the informers.
-    fn start(self, groups: &TaskGroups, events: &EventSink) -> Vec<Context> {
-        let sink = events.clone();
+    fn start(self, groups: &TaskGroups, events: &EventSink, election_events: &EventSink) -> Vec<Context> {
+        let (sink, election_sink) = (events.clone(), election_events.clone());
         groups.services.spawn("event sink", async move { match sink.run().await {} });
+        groups.services.spawn("election's event sink", async move { match own_turn(election_sink.run()).await {} });
         if let Some(listener) = self.listener {
             let serve = endpoints::serve(listener, self.client.env().clone(), groups.services.clone(), self.debug);
-            groups.services.spawn("HTTP server", serve);
+            groups.services.spawn("HTTP server", own_turn(serve));
         }
 
         let unelected = Box::new(AlwaysLeads).start(&self.client, events, &groups.election);
         let elected = if self.controllers.iter().any(|controller| controller.is_elected) {
-            self.leadership.start(&self.client, events, &groups.election)
+            self.leadership.start(&self.client, election_events, &groups.election)
         } else {
             unelected.clone()
         };

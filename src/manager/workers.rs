@@ -6,10 +6,14 @@
 use std::{any::Any, sync::Arc};
 
 use futures_util::{FutureExt, future::BoxFuture};
+use tokio::sync::Semaphore;
 
 use crate::{
     control_loop::{Controller, Workers},
-    runtime::tasks::Tasks,
+    runtime::{
+        tasks::{Tasks, unless_cancelled},
+        turns::own_turn,
+    },
     workqueue::{Hint, Key, Memo, NO_HINT, Order},
 };
 
@@ -44,12 +48,43 @@ impl RunWorkers for TaskForEachWorker {
     }
 }
 
+/// For a process that runs in turns: the start of each sync has a turn of its own, and so its place in a recording.
+pub struct TurnForEachSync;
+
+impl RunWorkers for TurnForEachSync {
+    fn run<'a>(
+        &'a self,
+        name: &'a str,
+        worker: Arc<dyn AnyWorker>,
+        count: usize,
+        tasks: &'a Tasks,
+    ) -> BoxFuture<'a, ()> {
+        // The syncs of a queue without a name are not recorded.
+        if worker.queue_name().is_empty() {
+            return TaskForEachWorker.run(name, worker, count, tasks);
+        }
+        tracing::info!(queue = name, workers = count, "starting workers");
+        let free_workers = Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)));
+        let hand_out_keys = async move {
+            while let Ok(free_worker) = free_workers.clone().acquire_owned().await
+                && let Some(sync) = own_turn(worker.clone().wait_for_item()).await
+            {
+                tasks.spawn_graceful(name, sync.map(|()| drop(free_worker)).map(Ok));
+            }
+        };
+        unless_cancelled(tasks.stopping(), hand_out_keys).then(|_| tasks.join()).boxed()
+    }
+}
+
 /// [`Workers`] and their queue, whatever the controller's type.
 pub trait AnyWorker: Send + Sync {
     /// The worker loop.
     fn run(self: Arc<Self>) -> BoxFuture<'static, ()>;
 
-    /// One turn of that loop, if the queue hands out a key right now.
+    /// Waits for a key, and gives the rest of one round of that loop. `None` once the queue is shut down.
+    fn wait_for_item(self: Arc<Self>) -> BoxFuture<'static, Option<BoxFuture<'static, ()>>>;
+
+    /// The same, if the queue hands out a key right now.
     fn process_ready_item(self: Arc<Self>) -> Option<BoxFuture<'static, ()>>;
 
     fn queue_name(&self) -> &str;
@@ -86,6 +121,13 @@ impl AnyKey {
 impl<C: Controller> AnyWorker for Workers<C> {
     fn run(self: Arc<Self>) -> BoxFuture<'static, ()> {
         async move { Workers::run(&self).await }.boxed()
+    }
+
+    fn wait_for_item(self: Arc<Self>) -> BoxFuture<'static, Option<BoxFuture<'static, ()>>> {
+        Box::pin(async move {
+            let item = self.queue.get().await?;
+            Some(async move { self.process(item).await }.boxed())
+        })
     }
 
     fn process_ready_item(self: Arc<Self>) -> Option<BoxFuture<'static, ()>> {

@@ -1,13 +1,13 @@
 //! The file: JSON Lines, a header and then one entry per line.
 
-use std::{collections::BTreeSet, io::Read, path::Path, time::Duration};
+use std::{collections::BTreeSet, io::Read, path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 
-use super::json::{JsonText, check_length, members, parse_within};
+use super::json::{FileText, JsonText, check_length, members, parse_within};
 use crate::{
     client::{Failure, TransportError},
     object::null_as_default,
@@ -15,7 +15,7 @@ use crate::{
     telemetry::trace::Ending,
 };
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 /// The longest recording that is opened, and the longest reply that is recorded.
 pub(super) const MAX_BYTES: usize = 1 << 30;
 /// The API server takes 3 MiB at most. The flows for 150,000 Pods are 5 MiB.
@@ -47,6 +47,9 @@ pub struct Header {
     /// The wall time at which it began.
     #[serde(default, deserialize_with = "null_as_default")]
     started: String,
+    /// Where the process's jitter came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    seed: Option<u64>,
 }
 
 /// Where a recording came from.
@@ -66,7 +69,7 @@ impl Header {
     /// A header with no note and no flags.
     pub fn new(origin: Origin) -> Self {
         let (note, flags, namespace, started) = Default::default();
-        Self { version: VERSION, origin, note, flags, namespace, started }
+        Self { version: VERSION, origin, note, flags, namespace, started, seed: None }
     }
 
     /// The wall time at which the recording began, or 1970 if it does not say.
@@ -74,8 +77,24 @@ impl Header {
         self.started.parse().unwrap_or_default()
     }
 
-    pub(super) fn start(self, now: Timestamp, namespace: &str) -> Self {
-        Self { started: format!("{now:.3}"), namespace: namespace.to_owned(), ..self }
+    pub(super) fn start(self, now: Timestamp, namespace: &str, seed: u64) -> Self {
+        Self {
+            version: VERSION,
+            started: format!("{now:.3}"),
+            namespace: namespace.to_owned(),
+            seed: Some(seed),
+            ..self
+        }
+    }
+
+    pub(crate) fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// The seed, if the file can be repeated exactly.
+    #[cfg(feature = "replay")]
+    pub(crate) fn exact_seed(&self) -> Option<u64> {
+        self.seed.filter(|_| self.origin != Origin::Edited)
     }
 }
 
@@ -83,7 +102,7 @@ impl Header {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "is", rename_all = "lowercase", rename_all_fields = "camelCase", deny_unknown_fields)]
 pub(crate) enum Entry {
-    Request(Call),
+    Request(Arc<Call>),
     /// The reply to a watch has no body here; frames follow.
     Reply {
         id: u64,
@@ -127,6 +146,16 @@ pub(crate) enum Entry {
         queue: String,
         key: String,
     },
+    /// A timer woke a task.
+    Wake {
+        task: String,
+    },
+    /// The time of day was set.
+    Clock {
+        now: String,
+    },
+    /// The fence refused a write.
+    Fenced {},
     Standby {},
     Leading {},
     Stop {
@@ -171,7 +200,7 @@ impl Entry {
 }
 
 /// A body as JSON if it is that, and else as text.
-pub(super) fn split_body(bytes: &[u8]) -> (Option<Value>, Option<String>) {
+pub(crate) fn split_body(bytes: &[u8]) -> (Option<Value>, Option<String>) {
     // Parsed one level down, where it will stand in its line, so that what is written can always be read.
     match serde_json::from_slice::<(Value,)>(&[b"[", bytes, b"]"].concat()) {
         Ok((json,)) => (Some(json), None),
@@ -233,24 +262,31 @@ impl RecordingError {
 impl Recording {
     /// Reads a file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, RecordingError> {
-        Self::parse(&path.as_ref().display().to_string(), RecordingError::read(path.as_ref())?)
+        Self::from_text(&path.as_ref().display().to_string(), &FileText::new(&RecordingError::read(path.as_ref())?))
     }
 
     /// Reads a recording that is at hand; `name` is for errors. A last line that breaks off is left out, since
     /// that is what `kill -9` leaves.
     pub fn parse(name: &str, content: impl AsRef<[u8]>) -> Result<Self, RecordingError> {
-        let (text, ..) = encoding_rs::UTF_8.decode(content.as_ref());
-        let mut values = json_values(name, &text)?.into_iter();
+        Self::from_text(name, &FileText::new(&Bytes::copy_from_slice(content.as_ref())))
+    }
+
+    pub(crate) fn from_text(name: &str, file: &FileText) -> Result<Self, RecordingError> {
+        let values = json_values(name, file.as_str())?;
+        let mut lines = Vec::<Line>::with_capacity(values.len());
+        let mut values = values.into_iter();
         let fail = |line, cause: &dyn std::fmt::Display| RecordingError::new(name, Some(line), cause);
         let (first, header) = values.next().ok_or_else(|| RecordingError::new(name, None, "it has no header line"))?;
         let header = parse_within(header, "the header", MAX_FIELD_MIB)
             .and_then(parse_header)
             .map_err(|cause| fail(first, &cause))?;
 
-        let (mut lines, mut ids) = (Vec::<Line>::new(), BTreeSet::new());
+        // In format 1, the replay sleeps from line to line. tokio rounds each sleep up, so errors would add up.
+        let (mut ids, steps_per_second) = (BTreeSet::new(), if header.version() == 1 { 1000 } else { 1_000_000 });
         for (number, value) in values {
             let before = lines.last().map(|line| line.at).unwrap_or_default();
-            let (at, entry) = parse_entry(value, &mut ids).map_err(|cause| fail(number, &cause))?;
+            let (seconds, entry) = parse_entry(file, value, &mut ids).map_err(|cause| fail(number, &cause))?;
+            let at = rounded(seconds, steps_per_second);
             // A live process renews its watches every few minutes. Replaying a mistyped time would seem to hang.
             if at.saturating_sub(before) > LONGEST_GAP {
                 return Err(fail(number, &"`at` is more than a day after the line before"));
@@ -313,9 +349,9 @@ fn breaks_off(text: &str, error: &serde_json::Error) -> bool {
 
 fn parse_header(header: Value) -> Result<Header, String> {
     match header.get("kubeloopRecording").map(Value::as_u64) {
-        Some(Some(VERSION)) => {}
-        Some(Some(newer @ VERSION..)) => return Err(format!("it has format {newer}, which needs a newer kubeloop")),
-        Some(_) => return Err(format!("\"kubeloopRecording\" must be the whole number {VERSION}")),
+        Some(Some(1..=VERSION)) => {}
+        Some(Some(newer)) if newer > VERSION => return Err(format!("it has format {newer}, which needs a newer kubeloop")),
+        Some(_) => return Err(format!("\"kubeloopRecording\" must be a whole number from 1 to {VERSION}")),
         _ if header.get("type").is_some() => {
             return Err(
                 "it is a plain watch stream, which can feed an informer in a test but holds no writes to compare"
@@ -331,7 +367,7 @@ fn parse_header(header: Value) -> Result<Header, String> {
     }
 }
 
-fn parse_entry(line: &RawValue, ids: &mut BTreeSet<u64>) -> Result<(Duration, Entry), String> {
+fn parse_entry(file: &FileText, line: &RawValue, ids: &mut BTreeSet<u64>) -> Result<(f64, Entry), String> {
     let (mut fields, mut payloads) = (Map::new(), Vec::new());
     for (name, raw) in members(line)? {
         match name.as_str() {
@@ -349,14 +385,14 @@ fn parse_entry(line: &RawValue, ids: &mut BTreeSet<u64>) -> Result<(Duration, En
     let mut entry: Entry = serde_json::from_value(fields.into()).map_err(|error| error.to_string())?;
     for (name, raw) in payloads {
         let place = match (&mut entry, name.as_str()) {
-            (Entry::Request(Call { body, .. }), "body") => {
+            (Entry::Request(call), "body") => {
                 check_length(raw, "the body of a request", MAX_REQUEST_MIB)?;
-                body
+                &mut Arc::make_mut(call).body
             }
             (Entry::Reply { body, .. }, "body") | (Entry::Frame { event: body, .. }, "event") => body,
             _ => return Err(format!("unknown field `{name}`")),
         };
-        *place = (raw.get() != "null").then(|| raw.into());
+        *place = (raw.get() != "null").then(|| file.part(raw));
     }
     match (&entry, entry.answers()) {
         (Entry::Request(call), _) if !ids.insert(call.id) => {
@@ -364,11 +400,12 @@ fn parse_entry(line: &RawValue, ids: &mut BTreeSet<u64>) -> Result<(Duration, En
         }
         (_, Some(id)) if !ids.contains(&id) => Err(format!("no earlier request has id {id}")),
         (Entry::Reply { status: status @ (..100 | 1000..), .. }, _) => Err(format!("{status} is not an HTTP status")),
-        _ => Ok((whole_milliseconds(Duration::from_secs_f64(at)), entry)),
+        _ => Ok((at, entry)),
     }
 }
 
-/// tokio rounds each sleep up to a millisecond, so the errors of floating point would add up over a long file.
-fn whole_milliseconds(duration: Duration) -> Duration {
-    Duration::from_secs(duration.as_secs()) + Duration::from_millis(((duration.subsec_micros() + 500) / 1000).into())
+/// Takes out the errors of floating point.
+fn rounded(seconds: f64, steps_per_second: u32) -> Duration {
+    let steps = Duration::from_secs_f64((seconds * f64::from(steps_per_second)).round());
+    steps / steps_per_second
 }

@@ -1,6 +1,6 @@
 //! JSON that is kept as text. Parsed, it would take ten times the memory, and a replay only passes most of it on.
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 use bytes::Bytes;
 use serde::{
@@ -27,9 +27,24 @@ impl JsonText {
     }
 }
 
-impl From<&RawValue> for JsonText {
-    fn from(raw: &RawValue) -> Self {
-        Self(Bytes::copy_from_slice(raw.get().as_bytes()))
+/// The content of a file, as UTF-8. Its parts share its memory.
+pub(crate) struct FileText(Bytes);
+
+impl FileText {
+    pub fn new(content: &Bytes) -> Self {
+        Self(match encoding_rs::UTF_8.decode(content).0 {
+            Cow::Borrowed(text) => content.slice_ref(text.as_bytes()),
+            Cow::Owned(text) => text.into(),
+        })
+    }
+
+    pub fn as_str(&self) -> &str {
+        std::str::from_utf8(&self.0).unwrap_or_default()
+    }
+
+    /// `raw` must have been parsed from this text.
+    pub fn part(&self, raw: &RawValue) -> JsonText {
+        JsonText(self.0.slice_ref(raw.get().as_bytes()))
     }
 }
 

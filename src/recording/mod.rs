@@ -7,12 +7,15 @@ mod format;
 mod json;
 mod recorder;
 mod redact;
+mod tap;
 
 #[cfg(feature = "replay")]
-pub(crate) use format::{Call, Entry, Line, join_body};
+pub(crate) use format::{Call, Entry, Line, join_body, split_body};
 pub use format::{Header, Origin, Recording, RecordingError};
 #[cfg(feature = "replay")]
 pub(crate) use json::JsonText;
 pub use recorder::Recorder;
+#[cfg(feature = "replay")]
+pub(crate) use redact::{Masks, Secrecy, Spelling};
 #[cfg(feature = "testing")]
 pub(crate) use {format::json_values, json::parse_within};

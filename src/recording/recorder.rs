@@ -1,7 +1,7 @@
-//! The transport that writes a recording.
+//! Writes a recording.
 //!
-//! A reply or a frame is written at the moment that it is handed on, not when it arrives. On a single-threaded
-//! runtime it has then taken effect before any other line is written, so the file's order is the true order.
+//! A recorded manager runs in turns (`runtime/turns.rs`). Each input gets its line at the start of its turn, and has had
+//! its whole effect before the next input gets one. So the file's order is the true order.
 
 use std::{
     fs::OpenOptions,
@@ -10,33 +10,45 @@ use std::{
     sync::Arc,
 };
 
-use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
-use http::{StatusCode, header::RETRY_AFTER};
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::Instant;
 
 use super::{
     Header,
-    format::{Call, Entry, MAX_BYTES},
-    redact::Secrecy,
+    format::{Entry, MAX_BYTES},
+    redact::Masks,
+    tap::{Notebook, Tap},
 };
 use crate::{
-    client::{Body, Client, Request, Response, Transport, TransportError, wire::JsonValues},
+    client::Client,
+    runtime::{clock::Clock, random::Random},
     telemetry::trace::{Stage, Step, TraceSink, Tracer},
 };
+
+/// If the time of day strays this far from the time that has passed, it has been set, and that gets a line.
+const CLOCK_STEP: SignedDuration = SignedDuration::from_millis(100);
 
 /// Writes down what a client and the controllers on it do. Each line is written at once, so a crash loses at most one.
 ///
 /// No credential is written, and the values in Secrets are masked. Other objects are written whole.
-/// Record on a current-thread runtime: with several threads, the order of the lines can be slightly off.
+/// A [`Manager`](crate::manager::Manager) on a recorded client runs its tasks one at a time, on any runtime.
 #[derive(Clone)]
-pub struct Recorder(Arc<Mutex<Log>>);
+pub struct Recorder(Arc<Tape>);
+
+struct Tape {
+    /// `None` if nothing is kept.
+    log: Option<Mutex<Log>>,
+    masks: Masks,
+}
 
 struct Log {
     to: Box<dyn Write + Send>,
     header: Option<Header>,
     started: Instant,
+    /// The process's clock, and what it read at the start if it has not been set since.
+    wall: Option<(Arc<dyn Clock>, Timestamp)>,
     last_id: u64,
     /// How many more bytes a recording may have and still be opened.
     room: usize,
@@ -55,54 +67,91 @@ impl Recorder {
 
     /// Records to any writer.
     pub fn new(to: impl Write + Send + 'static, header: Header) -> Self {
-        let (to, header) = (Box::new(to), Some(header));
-        Self(Arc::new(Mutex::new(Log {
-            to,
-            header,
-            started: Instant::now(),
-            last_id: 0,
-            room: MAX_BYTES,
-            stopping: false,
-            failure: None,
-        })))
+        Self(Arc::new(Tape { log: Some(Log::new(Box::new(to), header)), masks: Masks::with_random_key() }))
+    }
+
+    /// One whose file is the same in each run. With no file, a process still runs exactly as if it were recorded.
+    #[cfg(feature = "testing")]
+    pub(crate) fn repeatable(file: Option<(Box<dyn Write + Send>, Header)>) -> Self {
+        Self(Arc::new(Tape { log: file.map(|(to, header)| Log::new(to, header)), masks: Masks::repeatable() }))
     }
 
     /// `client`, recorded. Give it its back ends and its [`Env`](crate::Env) first.
     pub fn record(&self, client: Client) -> Client {
-        let mut log = self.0.lock();
-        if let Some(header) = log.header.take() {
-            log.started = Instant::now();
-            log.write(&header.start(client.env().now(), client.default_namespace()));
+        let (mut env, seed) = (client.env().clone(), client.env().random.new_seed());
+        if let Some(mut log) = self.0.log.as_ref().map(Mutex::lock)
+            && let Some(header) = log.header.take()
+        {
+            let now = env.now();
+            (log.started, log.wall) = (Instant::now(), Some((env.clock.clone(), now)));
+            log.write(&header.start(now, client.default_namespace(), seed));
         }
-        let mut env = client.env().clone();
-        env.tracer = Tracer::to(Arc::new(self.clone()));
-        client.with_env(env).map_transport(|inner| Tap { inner, recorder: self.clone() })
+        (env.random, env.tracer) = (Random::with_seed(seed), Tracer::to(self.0.clone()));
+        client.with_env(env).map_transport(|inner| Tap { inner, notebook: self.0.clone() })
     }
 
     /// The error that ended the recording early, if one did. The controllers are never stopped for it.
     pub fn finish(self) -> io::Result<()> {
-        let mut log = self.0.lock();
+        let Some(mut log) = self.0.log.as_ref().map(Mutex::lock) else { return Ok(()) };
         log.failure.take().map_or_else(|| log.to.flush(), Err)
     }
+}
 
-    fn note(&self, entry: &Entry) {
+impl Notebook for Tape {
+    fn next_id(&self) -> u64 {
+        let Some(mut log) = self.log.as_ref().map(Mutex::lock) else { return 0 };
+        log.last_id += 1;
+        log.last_id
+    }
+
+    fn note(&self, entry: &mut dyn FnMut(&Masks) -> Entry) {
+        let Some(log) = &self.log else { return };
+        let (entry, mut log) = (entry(&self.masks), log.lock());
+        log.stopping |= matches!(entry, Entry::Stop { .. });
+        // At the end every open watch is abandoned, which says nothing.
+        if !(log.stopping && matches!(entry, Entry::Abandon { .. })) {
+            log.note_if_the_clock_was_set();
+            log.write_entry(&entry);
+        }
+    }
+}
+
+impl Log {
+    fn new(to: Box<dyn Write + Send>, header: Header) -> Mutex<Self> {
+        let (header, started) = (Some(header), Instant::now());
+        Mutex::new(Self {
+            to,
+            header,
+            started,
+            wall: None,
+            last_id: 0,
+            room: MAX_BYTES,
+            stopping: false,
+            failure: None,
+        })
+    }
+
+    fn note_if_the_clock_was_set(&mut self) {
+        let Some((clock, at_the_start)) = &mut self.wall else { return };
+        let now = clock.now();
+        let Ok(implied_start) = now.checked_sub(self.started.elapsed()) else { return };
+        if implied_start.duration_since(*at_the_start).abs() >= CLOCK_STEP {
+            *at_the_start = implied_start;
+            self.write_entry(&Entry::Clock { now: format!("{now:.3}") });
+        }
+    }
+
+    fn write_entry(&mut self, entry: &Entry) {
         #[derive(Serialize)]
         struct Timed<'a> {
             at: f64,
             #[serde(flatten)]
             entry: &'a Entry,
         }
-        let mut log = self.0.lock();
-        let at = (log.started.elapsed().as_secs_f64() * 1000.0).round() / 1000.0;
-        log.stopping |= matches!(entry, Entry::Stop { .. });
-        // At the end every open watch is abandoned, which says nothing.
-        if !(log.stopping && matches!(entry, Entry::Abandon { .. })) {
-            log.write(&Timed { at, entry });
-        }
+        let at = (self.started.elapsed().as_secs_f64() * 1e6).round() / 1e6;
+        self.write(&Timed { at, entry });
     }
-}
 
-impl Log {
     fn append(&mut self, line: &impl Serialize) -> io::Result<()> {
         let line = serde_json::to_string(line)? + "\n";
         self.room = self.room.checked_sub(line.len()).ok_or_else(|| io::Error::other("it has reached 1 GiB"))?;
@@ -120,103 +169,24 @@ impl Log {
     }
 }
 
-impl TraceSink for Recorder {
+impl TraceSink for Tape {
     fn wants(&self, stage: Stage) -> bool {
-        matches!(stage, Stage::Sync | Stage::Done | Stage::Standby | Stage::Leading | Stage::Stopped(_))
+        use Stage::{Alarm, Done, Fenced, Leading, Standby, Stopped, Sync};
+        stage == Alarm || (self.log.is_some() && matches!(stage, Sync | Done | Fenced | Standby | Leading | Stopped(_)))
     }
 
-    fn record(&self, Step { stage, source: queue, key, .. }: Step) {
-        self.note(&match stage {
-            Stage::Sync => Entry::Sync { queue, key },
-            Stage::Done => Entry::Done { queue, key },
+    fn record(&self, Step { stage, source, key, .. }: Step) {
+        let entry = match stage {
+            Stage::Alarm => Entry::Wake { task: source },
+            Stage::Sync => Entry::Sync { queue: source, key },
+            Stage::Done => Entry::Done { queue: source, key },
+            Stage::Fenced => Entry::Fenced {},
             Stage::Standby => Entry::Standby {},
             Stage::Leading => Entry::Leading {},
             Stage::Stopped(ending) => Entry::Stop { ending },
             _ => return,
-        });
-    }
-}
-
-struct Tap {
-    inner: Arc<dyn Transport>,
-    recorder: Recorder,
-}
-
-/// A request that has not ended. Dropping it means that the client gave up.
-struct Exchange {
-    id: u64,
-    secrecy: Secrecy,
-    recorder: Recorder,
-    last: Option<Entry>,
-}
-
-impl Transport for Tap {
-    fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
-        if request.unrecorded { self.inner.send(request) } else { self.exchange(request).boxed() }
-    }
-
-    fn json_only(&self) -> bool {
-        true
-    }
-}
-
-impl Tap {
-    async fn exchange(&self, request: Request) -> Result<Response, TransportError> {
-        let id = {
-            let mut log = self.recorder.0.lock();
-            log.last_id += 1;
-            log.last_id
         };
-        self.recorder.note(&Entry::Request(Call::of(id, &request)));
-        let mut exchange = Exchange { id, secrecy: Secrecy::of(&request), recorder: self.recorder.clone(), last: None };
-        let is_watch = request.is_watch();
-
-        let mut response = self.inner.send(request).await.inspect_err(|error| exchange.failed(error))?;
-        let retry_after = response.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()).map(str::to_owned);
-        let (status, headers) = (response.status, std::mem::take(&mut response.headers));
-        let reply = |(body, text)| Entry::Reply { id, status: status.as_u16(), retry_after, body, text };
-        if is_watch && status == StatusCode::OK {
-            self.recorder.note(&reply((None, None)));
-            return Ok(Response { status, headers, body: exchange.frames(response.body) });
-        }
-        let bytes = response.bytes(MAX_BYTES).await.inspect_err(|error| exchange.failed(error))?;
-        exchange.last = Some(reply(exchange.secrecy.body(&bytes)));
-        Ok(Response { headers, ..Response::whole(status, bytes) })
-    }
-}
-
-impl Exchange {
-    fn failed(&mut self, error: &TransportError) {
-        self.last = Some(Entry::error(self.id, error));
-    }
-
-    /// Hands a watch on one frame at a time.
-    fn frames(self, body: Body) -> Body {
-        let next = |state: Option<(Self, JsonValues)>| async {
-            let (mut exchange, mut values) = state?;
-            match values.next().await {
-                Ok(Some(frame)) => {
-                    let (event, text) = exchange.secrecy.body(&frame);
-                    exchange.recorder.note(&Entry::Frame { id: exchange.id, event, text });
-                    Some((Ok(frame), Some((exchange, values))))
-                }
-                Ok(None) => {
-                    exchange.last = Some(Entry::End { id: exchange.id });
-                    None
-                }
-                Err(error) => {
-                    exchange.failed(&error);
-                    Some((Err(error), None))
-                }
-            }
-        };
-        stream::unfold(Some((self, JsonValues::new(body))), next).boxed()
-    }
-}
-
-impl Drop for Exchange {
-    fn drop(&mut self) {
-        self.recorder.note(&self.last.take().unwrap_or(Entry::Abandon { id: self.id }));
+        self.note(&mut |_| entry.clone());
     }
 }
 
@@ -230,10 +200,10 @@ mod tests {
     #[tokio::test]
     async fn a_recording_ends_before_it_is_too_long_to_open() {
         let recorder = Recorder::new(io::sink(), Header::new(Origin::Generated));
-        recorder.0.lock().room = 40;
-        recorder.note(&Entry::Standby {});
+        recorder.0.log.as_ref().unwrap().lock().room = 50;
+        recorder.0.note(&mut |_| Entry::Standby {});
         assert!(recorder.clone().finish().is_ok());
-        recorder.note(&Entry::Leading {});
+        recorder.0.note(&mut |_| Entry::Leading {});
         assert_eq!(recorder.finish().unwrap_err().to_string(), "it has reached 1 GiB");
     }
 }

@@ -2,32 +2,44 @@
 //!
 //! The controllers and the machinery under them are the ones that run in production, and cannot tell the difference.
 //! A replay only gives them another transport (`player.rs`), another clock and leadership (`stand_ins.rs`), and
-//! workers that take keys in the recorded order (`workers.rs`). `director.rs` tells all of these when to act.
+//! workers that take keys in the recorded order (`workers.rs`). Together these are the stage (`theatre.rs`).
+//!
+//! A director tells them when to act. `exact.rs` repeats a recording turn by turn. `patient.rs` is for files that do
+//! not say when their timers fired: those of format 1, and those that were edited.
 
-mod director;
+mod comparison;
+mod exact;
+mod journal;
 mod narration;
 mod page;
+mod patient;
 mod player;
 mod report;
 mod stand_ins;
+mod subject;
+mod theatre;
 mod workers;
 
 use std::sync::Arc;
 
-use director::Director;
 pub use report::{Difference, Report};
-use stand_ins::{RecordedLeadership, ReplayClock};
+use stand_ins::RecordedLeadership;
+use theatre::Theatre;
 use tokio::sync::Notify;
 
 use crate::{
-    Env, client::Client, manager::Manager, recording::Recording, runtime::clock::SimulatedClock,
+    Env,
+    client::Client,
+    manager::Manager,
+    recording::Recording,
+    runtime::turns::{OnAlarm, Turns},
     telemetry::trace::Tracer,
 };
 
 /// Plays a recording to real controllers, and compares what they write with what was written then.
 ///
-/// Frames, replies and syncs happen in the recorded order, so a run with many workers replays too. Writes are
-/// compared object by object; timestamps, the names of Events and the leader election are left out.
+/// Frames, replies, timers and syncs happen in the recorded order, so the code that made a recording repeats it exactly.
+/// Writes are compared object by object; timestamps, the names of Events and the leader election are left out.
 ///
 /// ```
 /// use kubeloop::{controllers::nodelink, manager::Manager, recording::Recording, replay::Replay};
@@ -75,18 +87,29 @@ impl Replay {
 
     async fn play(self, build: impl FnOnce(Client) -> Manager, idle: Arc<Notify>) -> Report {
         let header = self.recording.header().clone();
-        let director = Director::new(self.recording, self.trace, idle);
-        let mut env = Env::simulated(header.started(), 0);
-        env.clock = Arc::new(ReplayClock(SimulatedClock::starting_at(header.started())));
-        env.tracer = Tracer::to(director.journal());
+        let theatre = Theatre::new(self.recording, self.trace, idle);
+        let mut env = Env::simulated(header.started(), header.exact_seed().unwrap_or_default());
+        env.clock = theatre.clock.clone();
+        env.tracer = Tracer::to(theatre.journal.clone());
         let namespace = if header.namespace.is_empty() { "default" } else { &header.namespace };
-        let client =
-            Client::from_transport(Arc::clone(&director.player)).with_env(env).with_default_namespace(namespace);
+        let client = Client::from_transport(theatre.player.clone()).with_env(env).with_default_namespace(namespace);
 
+        let turns = header.exact_seed().map(|_| Turns::new(OnAlarm::Withhold));
         let mut manager = build(client);
-        manager.leadership = Box::new(RecordedLeadership(director.role.clone()));
-        manager.run_workers = director.clone();
-        let (outcome, ()) = tokio::join!(biased; manager.run(director.stop.cancelled()), director.direct());
-        director.report(outcome.err())
+        manager.leadership =
+            Box::new(RecordedLeadership { role: theatre.role.clone(), curtain: theatre.curtain.clone() });
+        (manager.run_workers, manager.turns) = (theatre.clone(), turns.clone());
+        let direct = async {
+            match &turns {
+                Some(turns) => exact::direct(&theatre, turns).await,
+                None => patient::direct(&theatre).await,
+            }
+            theatre.at_rest().await;
+            theatre.stop.cancel();
+            let lower_the_curtain = || theatre.curtain.cancel();
+            turns.as_ref().map_or_else(lower_the_curtain, |turns| turns.act(lower_the_curtain));
+        };
+        let (outcome, ()) = tokio::join!(biased; manager.run(theatre.stop.cancelled()), direct);
+        Report::new(&theatre, outcome.err())
     }
 }

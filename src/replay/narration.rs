@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt::Write};
 
-use super::{Report, report::Moment};
+use super::{Report, journal::Moment};
 use crate::telemetry::trace::{Stage, Step};
 
 /// A sentence is cut to this many characters in the short narration, so that its line fits in 120 columns.
@@ -117,6 +117,8 @@ pub(super) fn describe(Step { stage, source, key, detail }: &Step, body_shown: u
         Stage::Drop => ("drop", format!("{subject}: {detail}")),
         Stage::Done => ("done", subject.to_owned()),
         Stage::Note => ("note", detail.clone()),
+        Stage::Alarm => ("timer", format!("{subject} wakes")),
+        Stage::Fenced => ("lease", "the fence refuses a write".into()),
         Stage::Standby => ("lease", "another process leads; standing by".into()),
         Stage::Leading => ("lease", "this process leads".into()),
         Stage::Stopped(_) => ("stop", "the manager stops".into()),

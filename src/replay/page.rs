@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Report, narration::describe, report::Moment};
+use super::{Report, journal::Moment, narration::describe};
 use crate::telemetry::trace::Stage;
 
 impl Report {

@@ -3,45 +3,45 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     future::pending,
+    sync::Arc,
 };
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
 use http::{StatusCode, header::RETRY_AFTER};
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
+use super::{
+    comparison::{Comparison, content},
+    journal::{Journal, Verdict},
+};
 use crate::{
     client::{Failure, Request, Response, Transport, TransportError},
     instruments::current_sync,
-    recording::{Call, Entry, JsonText, Recording, join_body},
+    recording::{Call, Entry, JsonText, Recording, Secrecy, join_body, split_body},
     runtime::signal::Signal,
 };
 
 type Answer = Result<Response, TransportError>;
 
-/// A request that the replay made, and the recorded one that it stands for.
-pub(super) struct Verdict {
-    pub made: Call,
-    pub recorded: Option<u64>,
-    /// The queue and key of the sync that made it.
-    pub sync: Option<(String, String)>,
-}
-
 pub(super) struct Player {
     state: Signal<Exchanges>,
-    on_request: Box<dyn Fn(Verdict) + Send + Sync>,
+    comparison: Mutex<Comparison>,
+    journal: Arc<Journal>,
 }
 
 #[derive(Default)]
 struct Exchanges {
     /// The recorded requests that have not been made yet, in their order, by what they are about.
-    awaited: BTreeMap<String, VecDeque<Call>>,
+    awaited: BTreeMap<String, VecDeque<Arc<Call>>>,
     slots: BTreeMap<u64, Slot>,
 }
 
 /// Both ends of one exchange. Whichever of the request and its answer comes first, the other finds it here.
 struct Slot {
     is_watch: bool,
+    secrecy: Secrecy,
     /// Whether the replay has come to the line of the request.
     is_due: bool,
     answer: Option<oneshot::Sender<Answer>>,
@@ -50,16 +50,24 @@ struct Slot {
 }
 
 impl Player {
-    pub fn new(recording: &Recording, on_request: impl Fn(Verdict) + Send + Sync + 'static) -> Self {
-        let player = Self { state: Signal::default(), on_request: Box::new(on_request) };
+    pub fn new(recording: &Recording, journal: Arc<Journal>) -> Self {
+        let comparison = Mutex::new(Comparison::new(recording.header()));
+        let player = Self { state: Signal::default(), comparison, journal };
         player.state.update(|state| {
             for line in &recording.lines {
                 let Entry::Request(call) = &line.entry else { continue };
                 let (answer, unclaimed) = oneshot::channel();
-                let is_watch = call.parameter("watch").is_some();
+                let (is_watch, secrecy) = (call.parameter("watch").is_some(), Secrecy::of(&call.path));
                 state.slots.insert(
                     call.id,
-                    Slot { is_watch, is_due: false, answer: Some(answer), unclaimed: Some(unclaimed), frames: None },
+                    Slot {
+                        is_watch,
+                        secrecy,
+                        is_due: false,
+                        answer: Some(answer),
+                        unclaimed: Some(unclaimed),
+                        frames: None,
+                    },
                 );
                 state.awaited.entry(call.subject()).or_default().push_back(call.clone());
             }
@@ -73,23 +81,61 @@ impl Player {
         let is_discovery = matches!(request.path.split('/').collect::<Vec<_>>()[..], ["", "apis", _, _]);
         is_discovery
             && !request.is_write()
-            && self.state.read(|state| !state.awaited.contains_key(&Call::of(0, request).subject()))
+            && self.state.read(|state| !state.awaited.contains_key(&Call::of(0, request, (None, None)).subject()))
     }
 
-    /// Waits until the controllers have made the request with this id.
+    /// Whether the controllers have made the request with this id, whose line has come.
+    pub fn is_requested(&self, id: u64) -> bool {
+        self.state.update(|state| {
+            state.slots.get_mut(&id).into_iter().for_each(|slot| slot.is_due = true);
+            state.is_claimed(id)
+        })
+    }
+
+    /// Waits until they have.
     pub async fn requested(&self, id: u64) {
-        self.state.update(|state| state.slots.get_mut(&id).into_iter().for_each(|slot| slot.is_due = true));
-        self.state.wait_until(|state| state.slots.get(&id).is_none_or(|slot| slot.unclaimed.is_none())).await;
+        if !self.is_requested(id) {
+            self.state.wait_until(|state| state.is_claimed(id)).await;
+        }
+    }
+
+    /// Tells the journal how `made` compares with the recorded request that it stands for.
+    fn judge(&self, made: &Call, recorded: Option<&Call>) {
+        let mut verdict = Verdict {
+            subject: made.subject(),
+            recorded: recorded.map(|call| call.id),
+            content: None,
+            is_same: false,
+            sync: current_sync(),
+        };
+        let mut shown = String::new();
+        if made.is_write() {
+            let mut comparison = self.comparison.lock();
+            let body = comparison.masked_body(made, recorded);
+            shown = made.text.clone().map_or_else(|| body.to_string(), |text| Secrecy::of(&made.path).text(text));
+            verdict.content = Some(content(made, body));
+            verdict.is_same = recorded.map(|then| content(then, comparison.masked_body(then, None))) == verdict.content;
+        }
+        self.journal.requested(verdict, if shown == "null" { "" } else { &shown });
+    }
+
+    /// What the recorded write `call` holds, as it was compared.
+    pub fn recorded_content(&self, call: &Call) -> String {
+        content(call, self.comparison.lock().masked_body(call, None))
     }
 
     /// Delivers a reply, a frame or an end.
     pub fn play(&self, entry: &Entry) {
         self.state.update(|state| {
             let Some(slot) = entry.answers().and_then(|id| state.slots.get_mut(&id)) else { return };
+            let secrecy = slot.secrecy;
+            let bytes = |json: &Option<JsonText>, text: &Option<String>| {
+                self.comparison.lock().unmasked(secrecy, join_body(json.as_ref(), text.as_ref()))
+            };
             match entry {
                 Entry::Reply { status, retry_after, body, text, .. } => {
                     let status = StatusCode::from_u16(*status).unwrap_or_default();
-                    let mut response = Response::whole(status, join_body(body.as_ref(), text.as_ref()));
+                    let mut response = Response::whole(status, bytes(body, text));
                     response
                         .headers
                         .extend(retry_after.iter().filter_map(|value| Some((RETRY_AFTER, value.parse().ok()?))));
@@ -102,7 +148,7 @@ impl Player {
                     slot.answer.take().into_iter().zip([response]).for_each(|(to, response)| _ = to.send(Ok(response)));
                 }
                 Entry::Frame { event, text, .. } => {
-                    slot.frames.iter().for_each(|to| _ = to.send(Ok(join_body(event.as_ref(), text.as_ref()))));
+                    slot.frames.iter().for_each(|to| _ = to.send(Ok(bytes(event, text))));
                 }
                 Entry::Error { failure, message, .. } => slot.fail(TransportError::new(*failure, message)),
                 // If the client is still waiting in the replay, it must have been a deadline that ended its wait.
@@ -112,6 +158,12 @@ impl Player {
                 _ => slot.frames = None,
             }
         });
+    }
+}
+
+impl Exchanges {
+    fn is_claimed(&self, id: u64) -> bool {
+        self.slots.get(&id).is_none_or(|slot| slot.unclaimed.is_none())
     }
 }
 
@@ -128,7 +180,7 @@ impl Slot {
 /// A recorded request that one of the replay's stands for.
 struct Claim<'a> {
     player: &'a Player,
-    call: Call,
+    call: Arc<Call>,
     answer: oneshot::Receiver<Answer>,
 }
 
@@ -147,7 +199,8 @@ impl Drop for Claim<'_> {
 
 impl Transport for Player {
     fn send(&self, request: Request) -> BoxFuture<'_, Answer> {
-        let made = Call::of(0, &request);
+        let (body, text) = split_body(&request.body);
+        let made = Call::of(0, &request, (body.map(JsonText::from), text));
         let claimed = self.state.update(|state| {
             let awaited = state.awaited.get_mut(&made.subject())?;
             // Two informers can watch one collection. Each resumes from its own version.
@@ -157,11 +210,7 @@ impl Transport for Player {
             let answer = state.slots.get_mut(&call.id)?.unclaimed.take()?;
             Some(Claim { player: self, call, answer })
         });
-        (self.on_request)(Verdict {
-            made,
-            recorded: claimed.as_ref().map(|claim| claim.call.id),
-            sync: current_sync(),
-        });
+        self.judge(&made, claimed.as_ref().map(|claim| &*claim.call));
         async move {
             match claimed {
                 Some(mut claim) => match (&mut claim.answer).await {
@@ -182,49 +231,5 @@ impl Transport for Player {
 
     fn json_only(&self) -> bool {
         true
-    }
-}
-
-impl Call {
-    pub(crate) fn is_write(&self) -> bool {
-        self.method != "GET"
-    }
-
-    /// What it is about: the same for requests that may stand for each other, and fit to be shown.
-    pub(crate) fn subject(&self) -> String {
-        let mut path = self.path.split('?').next().unwrap_or_default().to_owned();
-        let body = self.body.as_ref().filter(|_| self.method == "POST").map(JsonText::parse).unwrap_or_default();
-        let text = |pointer| body.pointer(pointer)?.as_str();
-        let mut about = Vec::new();
-        if !self.is_write() {
-            let shown = |name| Some(format!("{name}={}", self.parameter(name)?));
-            about
-                .extend(["watch", "sendInitialEvents", "labelSelector", "fieldSelector"].into_iter().filter_map(shown));
-            // A request for the server's version must not take the answer that was recorded for a whole list.
-            about.extend(shown("limit").filter(|limit| limit == "limit=1"));
-        } else if !self.is_about_an_event() {
-            let name = text("/metadata/name").or(text("/metadata/generateName"));
-            about.extend(name.map(str::to_owned));
-        } else if let Some((events, name)) = path.split_once("/events/") {
-            // An Event is named after its object and the time.
-            path = format!("{events}/events/{}.*", name.rsplit_once('.').unwrap_or_default().0);
-        } else {
-            about.extend([text("/involvedObject/name"), text("/reason")].into_iter().flatten().map(str::to_owned));
-        }
-        let about = if about.is_empty() { String::new() } else { format!(" ({})", about.join(", ")) };
-        format!("{}{} {path}{about}", self.to.as_ref().map(|to| format!("{to}: ")).unwrap_or_default(), self.method)
-    }
-
-    pub(crate) fn is_about_an_event(&self) -> bool {
-        let steps: Vec<_> = self.path.split(['/', '?']).collect();
-        self.to.is_none() && matches!(steps[..], ["", "api", "v1", "namespaces", _, "events", ..])
-    }
-
-    pub(crate) fn parameters(&self) -> form_urlencoded::Parse<'_> {
-        form_urlencoded::parse(self.path.split_once('?').unwrap_or_default().1.as_bytes())
-    }
-
-    fn parameter(&self, name: &str) -> Option<String> {
-        self.parameters().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
     }
 }

@@ -6,44 +6,34 @@ use std::{
     time::Duration,
 };
 
-use serde_json::{Value, json};
-
-use super::player::Verdict;
+use super::{
+    comparison::shows_a_mask,
+    journal::{Moment, Pages, Surprise, Verdict},
+    theatre::{SyncName, Theatre},
+};
 use crate::{
     TaskFailure,
-    recording::{Call, Entry, JsonText, Recording},
-    telemetry::trace::{Ending, Step},
+    recording::{Entry, Line, Recording},
+    runtime::printable::shortened,
+    telemetry::trace::Ending,
 };
 
-/// How long a deposed leader may take to notice.
+/// How long a deposed leader may take to notice. Format 1 does not say when its fence closed.
 const FENCED_TAIL: Duration = Duration::from_millis(100);
-/// Query parameters that differ from run to run.
-const VOLATILE: [&str; 2] = ["timeout", "requestId"];
 /// A write this close to an abrupt end may still have been waiting for the QPS limit.
 const THROTTLED_TAIL: Duration = Duration::from_secs(10);
+/// How much of the first diff is printed.
+const DIFF_LINES: usize = 24;
+const DIFF_COLUMNS: usize = 160;
 
-/// A request of the replay, and the line that was being played then.
-pub(super) struct Made {
-    pub line: usize,
-    pub at: Duration,
-    pub verdict: Verdict,
-}
-
-/// A step of the replay, and the line that was being played then.
-#[derive(Debug)]
-pub(super) struct Moment {
-    pub line: usize,
-    pub at: Duration,
-    pub step: Step,
-}
-
-/// How a replay went. Printing it gives the verdict, with a diff for each difference.
+/// How a replay went. Printing it gives the first difference and its cause, and counts the rest. `{:#}` prints all.
 #[derive(Debug)]
 #[must_use = "a replay proves nothing until its report is checked"]
 pub struct Report {
     differences: Vec<Difference>,
     same: usize,
-    unanswered: BTreeSet<String>,
+    /// The first line at which a read or a sync was not as recorded, and how.
+    detour: Option<(usize, String)>,
     cut_short: bool,
     failure: Option<TaskFailure>,
     pub(super) moments: Vec<Moment>,
@@ -63,80 +53,94 @@ pub struct Difference {
     pub replayed: Option<String>,
 }
 
-impl Report {
-    pub(super) fn new(
-        recording: &Recording,
-        made: &[Made],
-        failure: Option<TaskFailure>,
-        moments: Vec<Moment>,
-    ) -> Self {
-        let mut recorded = BTreeMap::new();
-        // The syncs that the end of the recording interrupted, and the lines on which they began.
+/// Where the recorded run was interrupted: by its end, or by its fence. It may have been about to write then.
+struct Cutoff {
+    /// The time of the interruption. `None` if the run ended at rest.
+    at: Option<Duration>,
+    /// From this line on, the process was stopping or fenced.
+    from_line: Option<usize>,
+    /// The syncs that were under way, and the lines on which they began.
+    unfinished: BTreeMap<SyncName, usize>,
+}
+
+impl Cutoff {
+    fn of(recording: &Recording) -> Self {
+        let (lines, ending) = (&recording.lines, recording.ending());
+        let stop = lines.iter().find(|line| matches!(line.entry, Entry::Stop { .. }));
+        let mut term = lines.iter().skip_while(|line| !matches!(line.entry, Entry::Leading {}));
+        let fenced = if recording.header().version() > 1 {
+            term.find(|line| matches!(line.entry, Entry::Fenced {}))
+        } else {
+            let deposed = stop.filter(|_| ending == Some(Ending::Deposed));
+            deposed.and_then(|stop| term.find(|line| line.at + FENCED_TAIL >= stop.at))
+        };
+
         let mut unfinished = BTreeMap::new();
-        for line in &recording.lines {
-            match &line.entry {
-                Entry::Request(call) if call.is_write() => _ = recorded.insert(call.id, (line.number, call)),
-                Entry::Sync { queue, key } => _ = unfinished.insert((queue.clone(), key.clone()), line.number),
-                Entry::Done { queue, key } => _ = unfinished.remove(&(queue.clone(), key.clone())),
+        for Line { number, entry, .. } in lines {
+            let is_past = fenced.is_some_and(|fenced| *number > fenced.number);
+            match entry {
+                Entry::Sync { queue, key } if !is_past => _ = unfinished.insert((queue.clone(), key.clone()), *number),
+                Entry::Done { queue, key } if !is_past => _ = unfinished.remove(&(queue.clone(), key.clone())),
                 _ => {}
             }
         }
-        let ending = recording.ending();
-        let last_line = recording.lines.last().map_or(1, |line| line.number);
-        let end = recording.lines.last().map(|line| line.at).unwrap_or_default();
-        let stop_line =
-            recording.lines.iter().find(|line| matches!(line.entry, Entry::Stop { .. })).map(|line| line.number);
-        // A leader that wakes up past its deadline runs on for a moment. Its fence refuses each write, off the record.
-        let led = recording.lines.iter().any(|line| matches!(line.entry, Entry::Leading {}));
-        let stop = recording.lines.iter().find(|line| Some(line.number) == stop_line);
-        let fenced_from = stop.filter(|_| led && ending == Some(Ending::Deposed)).and_then(|stop| {
-            recording.lines.iter().find(|line| line.at + FENCED_TAIL >= stop.at).map(|line| line.number)
-        });
-        let stop_line = fenced_from.or(stop_line);
-        // The recorded run may have been about to make these. Events are sent from a queue, outside any sync.
-        let was_cut_off = |Made { line, at, verdict }: &Made| match &verdict.sync {
-            _ if ending == Some(Ending::AtRest) => false,
-            Some(sync) => {
-                unfinished.get(sync).is_some_and(|began| line >= began) || stop_line.is_some_and(|stop| *line >= stop)
-            }
-            None => end.saturating_sub(*at) < THROTTLED_TAIL,
-        };
+        let end = lines.last().filter(|_| ending != Some(Ending::AtRest));
+        let from_line = [fenced, stop].into_iter().flatten().map(|line| line.number).min();
+        Self { at: fenced.or(end).map(|line| line.at), from_line, unfinished }
+    }
 
-        let (mut differences, mut same, mut unanswered) = (Vec::<Difference>::new(), 0, BTreeSet::new());
-        let mut extras = BTreeSet::new();
-        for request @ Made { line, verdict: Verdict { made, recorded: id, .. }, .. } in made {
-            let (subject, now) = (made.subject(), content(made));
-            match id.and_then(|id| recorded.remove(&id)) {
-                Some((_, then)) if content(then) == now => same += 1,
-                Some((line, then)) => {
-                    differences.push(Difference { line, subject, recorded: Some(content(then)), replayed: Some(now) });
-                }
-                None if !made.is_write() => unanswered.extend((id.is_none() && ending.is_some()).then_some(subject)),
-                // It fails, and so it is tried again. Once is enough to tell.
-                None if was_cut_off(request) || !extras.insert((subject.clone(), now.clone())) => {}
-                None => differences.push(Difference { line: *line, subject, recorded: None, replayed: Some(now) }),
+    fn explains(&self, Surprise { line, at, verdict }: &Surprise) -> bool {
+        let Some(cut_at) = self.at else { return false };
+        match &verdict.sync {
+            Some(sync) => self.unfinished.get(sync).into_iter().chain(&self.from_line).any(|first| line >= first),
+            // Events are sent from a queue, outside any sync.
+            None => cut_at.saturating_sub(*at) < THROTTLED_TAIL,
+        }
+    }
+}
+
+impl Report {
+    pub(super) fn new(theatre: &Theatre, failure: Option<TaskFailure>) -> Self {
+        let Pages { same, surprises, unplayable, moments, .. } = theatre.journal.take();
+        let (recording, cutoff) = (&theatre.recording, Cutoff::of(&theatre.recording));
+        let mut unmatched = BTreeMap::new();
+        for line in &recording.lines {
+            if let Entry::Request(call) = &line.entry
+                && call.is_write()
+                && !same.contains(&call.id)
+            {
+                unmatched.insert(call.id, (line.number, call));
             }
         }
-        for (line, then) in recorded.into_values() {
-            differences.push(Difference {
-                line,
-                subject: then.subject(),
-                recorded: Some(content(then)),
-                replayed: None,
-            });
+
+        let (mut differences, mut extras, mut detours) = (Vec::new(), BTreeSet::new(), Vec::from_iter(unplayable));
+        for surprise in surprises {
+            let is_explained = cutoff.explains(&surprise);
+            let Surprise { line, verdict: Verdict { subject, recorded, content, .. }, .. } = surprise;
+            match recorded.and_then(|id| unmatched.remove(&id)) {
+                Some((line, then)) => {
+                    let recorded = Some(theatre.player.recorded_content(then));
+                    differences.push(Difference { line, subject, recorded, replayed: content });
+                }
+                // An extra write fails, and so it is tried again. Once is enough to tell.
+                None if is_explained || !extras.insert((subject.clone(), content.clone())) => {}
+                None if content.is_none() => {
+                    detours.push((
+                        line,
+                        format!("the controllers asked for {subject}, to which the recording has no answer"),
+                    ));
+                }
+                None => differences.push(Difference { line, subject, recorded: None, replayed: content }),
+            }
         }
-        let recorded = (ending == Some(Ending::Failed)).then(|| "it stopped by itself\n".to_owned());
-        let replayed = failure.as_ref().map(|failure| format!("{failure}\n"));
-        if ending.is_some() && recorded.is_some() != replayed.is_some() {
-            differences.push(Difference {
-                line: last_line,
-                subject: "failure of the manager".into(),
-                recorded,
-                replayed,
-            });
+        for (line, then) in unmatched.into_values() {
+            let recorded = Some(theatre.player.recorded_content(then));
+            differences.push(Difference { line, subject: then.subject(), recorded, replayed: None });
         }
+        differences.extend(failure_of_only_one(recording, failure.as_ref()));
         differences.sort_by_key(|difference| difference.line);
-        Self { differences, same, unanswered, cut_short: ending.is_none(), failure, moments }
+        let (cut_short, moments) = (recording.is_cut_short(), moments.unwrap_or_default());
+        Self { differences, same: same.len(), detour: detours.into_iter().min(), cut_short, failure, moments }
     }
 
     /// Whether the controllers wrote exactly what was recorded.
@@ -146,7 +150,7 @@ impl Report {
 
     /// # Panics
     ///
-    /// With the diffs, unless [`is_same`](Self::is_same).
+    /// With the first difference, unless [`is_same`](Self::is_same).
     #[track_caller]
     pub fn assert_same(&self) {
         assert!(self.is_same(), "{self}");
@@ -168,52 +172,69 @@ impl Report {
     }
 }
 
-/// Everything about a write that must be the same in each run.
-fn content(call: &Call) -> String {
-    let mut body = call
-        .body
-        .as_ref()
-        .map(JsonText::parse)
-        .or_else(|| call.text.as_ref().map(|text| text.lines().collect()))
-        .unwrap_or_default();
-    mask_times(&mut body);
-    if let Some(name) = body.pointer_mut("/metadata/name").filter(|_| call.is_about_an_event()) {
-        *name = "(generated)".into();
-    }
-    let mut content = json!({"body": body, "contentType": call.content_type});
-    for (name, value) in call.parameters().filter(|(name, _)| !VOLATILE.contains(&&**name)) {
-        content["query"][&*name] = value.into();
-    }
-    format!("{content:#}\n")
+fn failure_of_only_one(recording: &Recording, failure: Option<&TaskFailure>) -> Option<Difference> {
+    let recorded = (recording.ending()? == Ending::Failed).then(|| "it stopped by itself\n".to_owned());
+    let replayed = failure.map(|failure| format!("{failure}\n"));
+    let (line, subject) = (recording.lines.last()?.number, "failure of the manager".into());
+    (recorded.is_some() != replayed.is_some()).then_some(Difference { line, subject, recorded, replayed })
 }
 
-fn mask_times(value: &mut Value) {
-    match value {
-        Value::String(text) if text.parse::<jiff::Timestamp>().is_ok() => *text = "(time)".into(),
-        Value::Array(items) => items.iter_mut().for_each(mask_times),
-        Value::Object(fields) => fields.values_mut().for_each(mask_times),
-        _ => {}
+impl Difference {
+    fn kind(&self) -> &'static str {
+        match (&self.recorded, &self.replayed) {
+            (Some(_), Some(_)) => "different",
+            (Some(_), None) => "missing",
+            (None, _) => "extra",
+        }
+    }
+
+    fn may_be_due_to_masks(&self) -> bool {
+        self.subject.contains("/secrets")
+            || [&self.recorded, &self.replayed].into_iter().flatten().any(|it| shows_a_mask(it))
     }
 }
 
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = match (&self.recorded, &self.replayed) {
-            (Some(_), Some(_)) => "different",
-            (Some(_), None) => "missing",
-            (None, _) => "extra",
-        };
         let [then, now] = [&self.recorded, &self.replayed].map(|side| side.as_deref().unwrap_or_default());
         let diff = similar::TextDiff::from_lines(then, now);
-        write!(f, "line {}: {kind} {}\n{}", self.line, self.subject, diff.unified_diff().header("recorded", "replayed"))
+        writeln!(f, "line {}: {} {}", self.line, self.kind(), self.subject)?;
+        write!(f, "{}", diff.unified_diff().header("recorded", "replayed"))
+    }
+}
+
+impl Report {
+    /// The first difference in a screenful, and a count of the others.
+    fn summarize(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [first, rest @ ..] = &self.differences[..] else { return Ok(()) };
+        let diff = first.to_string();
+        diff.lines().take(DIFF_LINES).try_for_each(|line| writeln!(f, "{}", shortened(line, DIFF_COLUMNS)))?;
+        if let Some(more) = diff.lines().count().checked_sub(DIFF_LINES).filter(|&more| more > 0) {
+            writeln!(f, "… and {more} more lines")?;
+        }
+        if first.may_be_due_to_masks() {
+            writeln!(f, "This may be due to masking: a recording hides the values and annotations of Secrets, so a")?;
+            writeln!(f, "controller that reads them, or computes something from them, acts differently in a replay.")?;
+        }
+        if !rest.is_empty() {
+            let count = |kind| format!("{} {kind}", rest.iter().filter(|it| it.kind() == kind).count());
+            writeln!(f, "After that, writes were: {}.", ["missing", "extra", "different"].map(count).join(", "))?;
+        }
+        Ok(())
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.differences.iter().try_for_each(|difference| writeln!(f, "{difference}"))?;
-        if !self.is_same() {
-            self.unanswered.iter().try_for_each(|read| writeln!(f, "The recording has no answer to {read}."))?;
+        if let (Some((line, how)), Some(first)) = (&self.detour, self.differences.first())
+            && (*line <= first.line || f.alternate())
+        {
+            writeln!(f, "The replay left the recorded path at line {line}: {how}.\n")?;
+        }
+        if f.alternate() {
+            self.differences.iter().try_for_each(|difference| writeln!(f, "{difference}"))?;
+        } else {
+            self.summarize(f)?;
         }
         if let Some(failure) = &self.failure {
             writeln!(f, "The manager stopped: {failure}")?;

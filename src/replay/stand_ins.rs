@@ -2,14 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     client::Client,
-    election::Role,
+    election::{ELECTION_TASK, Role},
     events::EventSink,
     manager::{Leadership, Mandate},
+    recording::Header,
     runtime::{
         clock::{Clock, SimulatedClock, instant_after},
         signal::Signal,
@@ -17,24 +21,46 @@ use crate::{
     },
 };
 
-/// The recording says when a request was given up, and the player then fails it. So no deadline comes by itself.
-pub(super) struct ReplayClock(pub SimulatedClock);
+pub(super) struct ReplayClock {
+    wall: Mutex<SimulatedClock>,
+    is_exact: bool,
+}
+
+impl ReplayClock {
+    pub fn new(header: &Header) -> Self {
+        Self {
+            wall: Mutex::new(SimulatedClock::starting_at(header.started())),
+            is_exact: header.exact_seed().is_some(),
+        }
+    }
+
+    pub fn set(&self, now: Timestamp) {
+        *self.wall.lock() = SimulatedClock::starting_at(now);
+    }
+}
 
 impl Clock for ReplayClock {
     fn now(&self) -> Timestamp {
-        self.0.now()
+        self.wall.lock().now()
     }
 
-    fn deadline(&self, _: Duration) -> Instant {
-        instant_after(Duration::MAX)
+    /// A replay that is not exact runs slow, and must not give up on a request for that. The player fails those that
+    /// the recorded run gave up.
+    fn deadline(&self, patience: Duration) -> Instant {
+        instant_after(if self.is_exact { patience } else { Duration::MAX })
     }
 }
 
 /// The process has whichever role the director gives it.
-pub(super) struct RecordedLeadership(pub Arc<Signal<Role>>);
+pub(super) struct RecordedLeadership {
+    pub role: Arc<Signal<Role>>,
+    pub curtain: CancellationToken,
+}
 
 impl Leadership for RecordedLeadership {
-    fn start(self: Box<Self>, client: &Client, _: &EventSink, _: &Tasks) -> Mandate {
-        Mandate { client: client.clone(), role: self.0 }
+    fn start(self: Box<Self>, client: &Client, _: &EventSink, tasks: &Tasks) -> Mandate {
+        // Releasing the Lease took time, in which the recorded process went on sending Events.
+        tasks.spawn_graceful(ELECTION_TASK, self.curtain.cancelled_owned().map(Ok));
+        Mandate { client: client.clone(), role: self.role }
     }
 }

@@ -34,6 +34,7 @@ struct RecordedOrder(Arc<Mutex<ReadyKeys>>);
 struct ReadyKeys {
     /// Two keys of a user's type may have the same name.
     by_name: BTreeMap<String, VecDeque<AnyKey>>,
+    known: BTreeMap<String, AnyKey>,
     called: Option<String>,
 }
 
@@ -67,6 +68,15 @@ impl RecordedWorkers {
         }
         let is_by_event = |key: &AnyKey| !matches!(self.causes_of(key).0, Trigger::Timer | Trigger::Resync);
         self.order.all().into_iter().filter(is_by_event).map(|key| key.name).collect()
+    }
+
+    /// Like [`start`](Self::start), but any key will do that has ever been ready.
+    pub fn start_anyway(&self, name: &str) -> bool {
+        let known = self.order.0.lock().known.get(name).cloned();
+        if let Some(key) = known.filter(|_| self.order.find(name).is_none()) {
+            self.worker.add(&key, &Cause::from(Trigger::Timer));
+        }
+        self.start(name)
     }
 
     fn add_again_if_merged(&self, name: &str) {
@@ -106,7 +116,9 @@ impl RecordedOrder {
 
 impl Order<AnyKey> for RecordedOrder {
     fn push(&mut self, key: AnyKey, _: Hint) {
-        self.0.lock().by_name.entry(key.name.clone()).or_default().push_back(key);
+        let mut ready = self.0.lock();
+        ready.known.insert(key.name.clone(), key.clone());
+        ready.by_name.entry(key.name.clone()).or_default().push_back(key);
     }
 
     fn pop(&mut self) -> Option<AnyKey> {

@@ -9,6 +9,7 @@ pub mod repeats;
 pub mod signal;
 pub mod tasks;
 pub mod token_bucket;
+pub mod turns;
 
 use std::{hash::Hash, num::NonZeroUsize};
 

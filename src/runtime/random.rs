@@ -13,6 +13,16 @@ impl Random {
         Self(Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))))
     }
 
+    /// A seed for another source. It is small enough for any reader of JSON.
+    pub fn new_seed(&self) -> u64 {
+        self.0.lock().u64(..1 << 53)
+    }
+
+    /// Another source, whose draws leave this one as it is.
+    pub fn fork(&self) -> Self {
+        Self::with_seed(!self.0.lock().get_seed())
+    }
+
     /// A duration from `base` up to, but short of, `base + factor × base`. Mirrors `wait.Jitter`.
     pub fn jitter(&self, base: Duration, factor: f64) -> Duration {
         let extra = base.as_secs_f64() * factor * self.0.lock().f64();

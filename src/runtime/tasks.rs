@@ -5,14 +5,14 @@
 
 use std::{any::Any, panic::AssertUnwindSafe, sync::Arc};
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{FutureExt, future::RemoteHandle};
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::TaskTracker,
 };
 use tracing::Instrument;
 
-use super::signal::Signal;
+use super::{signal::Signal, turns::spawn};
 
 /// A task that panicked or failed for good. The process should end.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -29,12 +29,11 @@ impl TaskFailure {
     }
 }
 
-/// Puts a task on the runtime.
-pub type Spawner = Arc<dyn Fn(BoxFuture<'static, ()>) + Send + Sync>;
-
-/// The plain spawner.
-pub fn tokio_spawner() -> Spawner {
-    Arc::new(|task| _ = tokio::spawn(task))
+/// Starts a task that ends when its handle is dropped. Awaiting the handle gives its output.
+pub fn spawn_owned<T: Send + 'static>(name: &str, task: impl Future<Output = T> + Send + 'static) -> RemoteHandle<T> {
+    let (task, handle) = task.remote_handle();
+    spawn(name, task);
+    handle
 }
 
 /// A group of tasks. Clones are the same group.
@@ -47,21 +46,15 @@ pub struct Tasks {
     /// This group's tracker first, then those of its ancestors, which wait for its tasks too.
     trackers: Arc<[TaskTracker]>,
     failure: Arc<Signal<Option<TaskFailure>>>,
-    spawner: Spawner,
 }
 
 impl Tasks {
     pub fn new() -> Self {
-        Self::spawned_by(tokio_spawner())
-    }
-
-    pub fn spawned_by(spawner: Spawner) -> Self {
         Self {
             stop: CancellationToken::new(),
             abort: CancellationToken::new(),
             trackers: Arc::new([TaskTracker::new()]),
             failure: Arc::default(),
-            spawner,
         }
     }
 
@@ -72,7 +65,6 @@ impl Tasks {
             abort: self.abort.child_token(),
             trackers: std::iter::once(TaskTracker::new()).chain(self.trackers.iter().cloned()).collect(),
             failure: self.failure.clone(),
-            spawner: self.spawner.clone(),
         }
     }
 
@@ -89,6 +81,7 @@ impl Tasks {
         task: impl Future<Output = Result<(), String>> + Send + 'static,
     ) {
         let (group, name) = (self.clone(), name.into());
+        let label = name.clone();
         let tracked: Vec<_> = self.trackers.iter().map(TaskTracker::token).collect();
         let task = Box::pin(task.in_current_span());
         let task = async move {
@@ -97,7 +90,7 @@ impl Tasks {
             }
             drop(tracked);
         };
-        (self.spawner)(task.boxed());
+        spawn(&label, task);
     }
 
     pub fn fail(&self, task: String, cause: String) {

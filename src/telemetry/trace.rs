@@ -38,6 +38,10 @@ pub enum Stage {
     Done,
     /// A controller said something about what it did.
     Note,
+    /// A timer, or something else outside, woke a task. To hear of this, a sink must have the process run in turns.
+    Alarm,
+    /// The fence refused a write.
+    Fenced,
     /// The manager is not the leader.
     Standby,
     /// The manager became the leader.

@@ -3,21 +3,21 @@
 use std::{collections::BTreeMap, ops::Deref, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
+use futures_util::future::RemoteHandle;
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
     time::{Instant, timeout_at},
 };
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{Key, WorkQueue};
-use crate::runtime::clock::instant_after;
+use crate::runtime::{clock::instant_after, tasks::spawn_owned};
 
 /// A [`WorkQueue`] that can also add a key after a delay.
 pub struct DelayingQueue<K> {
     pub(crate) timer: Arc<Timer<K>>,
     /// The timer's task ends with the last clone of the queue.
-    task: Arc<AbortOnDropHandle<()>>,
+    task: Arc<RemoteHandle<()>>,
 }
 
 /// The keys that wait for their time, and the queue that they go to then.
@@ -54,8 +54,8 @@ impl<K: Key> DelayingQueue<K> {
     pub(crate) fn over(queue: WorkQueue<K>) -> Self {
         let waiting = Waiting { by_time: BTreeMap::new(), by_key: HashMap::default(), last_serial: 0 };
         let timer = Arc::new(Timer { queue, waiting: Mutex::new(waiting), changed: Notify::new() });
-        let task = tokio::spawn(timer.clone().waiting_loop());
-        Self { timer, task: Arc::new(AbortOnDropHandle::new(task)) }
+        let task = spawn_owned("delaying queue", timer.clone().waiting_loop());
+        Self { timer, task: Arc::new(task) }
     }
 
     /// Adds `key` once `delay` has passed.

@@ -96,7 +96,10 @@ async fn missing_extra_and_different_writes_are_shown_as_diffs() {
     let run = async |client| Running::start(labeler([Some("x"), Some("x"), None])(client)).await.stop().await.unwrap();
     let text = record(&server, run).await;
 
-    let report = replay(&text, labeler([None, Some("y"), Some("z")])).to_string();
+    let report = replay(&text, labeler([None, Some("y"), Some("z")]));
+    let (short, report) = (report.to_string(), format!("{report:#}"));
+    assert!(short.contains("missing PATCH /api/v1/nodes/a") && !short.contains("nodes/b"), "{short}");
+    assert!(short.contains("After that, writes were: 0 missing, 1 extra, 1 different."), "{short}");
     for expected in [
         "missing PATCH /api/v1/nodes/a\n",
         "different PATCH /api/v1/nodes/b\n",
@@ -138,7 +141,7 @@ async fn no_value_of_a_secret_is_written_however_it_travels() {
     })
     .await;
     assert!(
-        !text.contains(VALUE) && text.contains(r#""password":"cmVkYWN0ZWQ=""#) && text.contains(r#""is":"frame""#),
+        !text.contains(VALUE) && text.contains(r#""password":"bWFza2Vk"#) && text.contains(r#""is":"frame""#),
         "{text}"
     );
 }
@@ -150,7 +153,7 @@ fn a_broken_recording_is_refused_with_its_line_and_cause() {
     for (text, expected) in [
         (String::new(), "f: it has no header line"),
         ("apiVersion: v1".into(), "f:1: it is not JSON"),
-        (r#"{"kubeloopRecording":2}"#.into(), "f:1: it has format 2, which needs a newer kubeloop"),
+        (r#"{"kubeloopRecording":3}"#.into(), "f:1: it has format 3, which needs a newer kubeloop"),
         (r#"{"type":"ADDED","object":{}}"#.into(), "f:1: it is a plain watch stream"),
         (format!("{header}\n\n{{\"is\":\"end\",\"id\":1\n{request}"), "f:3: it is not JSON"),
         (format!("{header}\n{}", r#"{"is":"end","id":9}"#), "f:2: no earlier request has id 9"),

@@ -42,6 +42,9 @@ pub struct OutputFlags {
     /// Narrate every step: frame, FIFO, store, handler, add, sync, write, backoff, drop
     #[arg(long, switch = false)]
     pub explain: bool,
+    /// Show every write that differs, and not only the first
+    #[arg(long, switch = false)]
+    pub all_differences: bool,
     /// Write a page with a timeline of the run
     #[arg(long, value_name = "OUT")]
     pub html: Option<PathBuf>,

@@ -56,6 +56,6 @@ fn play(
         let written = std::fs::write(path, report.html(name));
         written.map_err(|error| Exit::flag("html", format_args!("cannot write {}: {error}", path.display())))?;
     }
-    print(&format!("{report}\n"))?;
+    print(&if output.all_differences { format!("{report:#}\n") } else { format!("{report}\n") })?;
     if report.is_same() { Ok(()) } else { Err(Exit::Failure(format!("the writes differ from those in {name}"))) }
 }

@@ -75,7 +75,7 @@ impl Evidence {
             (RecordingFile { process: process.clone(), bytes: Arc::default() }, Header::new(Origin::Generated));
         header.note = format!("process {process} of the simulation with seed {}", self.seed);
         self.recordings.push(buffer.clone());
-        Recorder::new(buffer, header).record(client)
+        Recorder::repeatable(Some((Box::new(buffer), header))).record(client)
     }
 
     pub fn trace(&self, failure: Option<String>) -> Trace {

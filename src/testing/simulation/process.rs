@@ -1,12 +1,12 @@
 //! One simulated process.
 
-use std::fmt;
+use std::{fmt, sync::OnceLock};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::freeze::Freezer;
-use crate::runtime::signal::Signal;
+use crate::runtime::{signal::Signal, turns::Turns};
 
 pub const LEASE: (&str, &str) = ("kube-system", "simulation");
 
@@ -14,6 +14,7 @@ pub const LEASE: (&str, &str) = ("kube-system", "simulation");
 pub struct Process {
     pub name: String,
     pub freezer: Freezer,
+    pub turns: OnceLock<Option<Turns>>,
     pub cut_off_until: Mutex<Instant>,
     state: Signal<Vitality>,
 }
@@ -28,7 +29,17 @@ enum Vitality {
 
 impl Process {
     pub fn new(name: String) -> Self {
-        Self { name, freezer: Freezer::default(), cut_off_until: Mutex::new(Instant::now()), state: Signal::default() }
+        Self {
+            name,
+            freezer: Freezer::default(),
+            turns: OnceLock::new(),
+            cut_off_until: Mutex::new(Instant::now()),
+            state: Signal::default(),
+        }
+    }
+
+    pub fn task_count(&self) -> usize {
+        self.turns.get().into_iter().flatten().map(Turns::task_count).sum()
     }
 
     pub async fn crashed(&self) {

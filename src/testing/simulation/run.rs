@@ -27,6 +27,7 @@ use crate::{
     ObjectKey, TaskFailure,
     client::{Client, Request, Resource},
     election::ELECTION_TASK,
+    recording::Recorder,
     runtime::{signal::Signal, tasks::panic_message},
     testing::Fault,
 };
@@ -197,7 +198,10 @@ impl<S: Scenario> Run<S> {
     }
 
     async fn restart(&self) {
-        let held = || (Handle::current().metrics().num_alive_tasks(), self.world.open_watches().len());
+        let held = || {
+            let in_turns: usize = self.state.lock().processes.values().map(|process| process.task_count()).sum();
+            (in_turns + Handle::current().metrics().num_alive_tasks(), self.world.open_watches().len())
+        };
         let old = held();
         {
             let mut state = self.state.lock();
@@ -356,7 +360,7 @@ impl<S: Scenario> Run<S> {
     pub fn record(&self, process: &Arc<Process>, client: Client) -> Client {
         match &self.evidence {
             Some(evidence) => evidence.lock().record(process, client),
-            None => client,
+            None => Recorder::repeatable(None).record(client),
         }
     }
 

@@ -46,8 +46,8 @@ async fn supervise<S: Scenario>(run: Arc<Run<S>>, replica: char) {
         if run.elected {
             manager = manager.leader_election(LeaderElection::new(LEASE.0, LEASE.1).identity(&process.name));
         }
-        let Some(mut manager) = run.ask("starting", |scenario| Ok(scenario.manager(manager))) else { return };
-        manager.spawner = process.freezer.spawner();
+        let Some(manager) = run.ask("starting", |scenario| Ok(scenario.manager(manager))) else { return };
+        _ = process.turns.set(manager.turns.clone());
         let outcome = tokio::select! {
             biased;
             () = process.crashed() => None,

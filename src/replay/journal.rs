@@ -1,0 +1,105 @@
+//! What happens in a replay, as it happens.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use parking_lot::Mutex;
+
+use crate::{
+    recording::Call,
+    telemetry::trace::{Stage, Step, TraceSink},
+};
+
+pub(super) struct Journal(Mutex<Pages>);
+
+#[derive(Default)]
+pub(super) struct Pages {
+    /// The number and time of the line that is being played.
+    now: (usize, Duration),
+    /// The recorded writes that were made again, just the same.
+    pub same: BTreeSet<u64>,
+    /// All other writes, and the reads that the recording lacks.
+    pub surprises: Vec<Surprise>,
+    /// The first line that could not be played, and why.
+    pub unplayable: Option<(usize, String)>,
+    pub moments: Option<Vec<Moment>>,
+}
+
+/// A request of the replay.
+pub(super) struct Verdict {
+    pub subject: String,
+    /// The recorded request that it stands for.
+    pub recorded: Option<u64>,
+    /// For a write: what must be the same in each run, with its secrets masked.
+    pub content: Option<String>,
+    pub is_same: bool,
+    /// The queue and key of the sync that made it.
+    pub sync: Option<(String, String)>,
+}
+
+/// A request that is not as recorded, and the line that was being played then.
+pub(super) struct Surprise {
+    pub line: usize,
+    pub at: Duration,
+    pub verdict: Verdict,
+}
+
+/// A step of the replay, and the line that was being played then.
+#[derive(Debug)]
+pub(super) struct Moment {
+    pub line: usize,
+    pub at: Duration,
+    pub step: Step,
+}
+
+impl Journal {
+    pub fn new(trace: bool) -> Self {
+        Self(Mutex::new(Pages { moments: trace.then(Vec::new), ..Pages::default() }))
+    }
+
+    pub fn turn_to(&self, line: usize, at: Duration) {
+        self.0.lock().now = (line, at);
+    }
+
+    /// `body` is a write's, fit to be shown.
+    pub fn requested(&self, verdict: Verdict, body: &str) {
+        if verdict.content.is_some() && self.wants(Stage::Write) {
+            let (source, key) = verdict.sync.clone().unwrap_or_default();
+            self.record(Step { stage: Stage::Write, source, key, detail: format!("{}\n{body}", verdict.subject) });
+        }
+        let mut pages = self.0.lock();
+        let (line, at) = pages.now;
+        match (&verdict.content, verdict.recorded) {
+            (None, Some(_)) => {}
+            (Some(_), Some(id)) if verdict.is_same => _ = pages.same.insert(id),
+            _ => pages.surprises.push(Surprise { line, at, verdict }),
+        }
+    }
+
+    pub fn not_requested(&self, call: &Call) {
+        // A write that is missing is a difference in its own right.
+        if !call.is_write() {
+            self.left_the_path(format!("the controllers did not ask for {}, as they did then", call.subject()));
+        }
+    }
+
+    pub fn left_the_path(&self, why: String) {
+        let mut pages = self.0.lock();
+        let line = pages.now.0;
+        pages.unplayable.get_or_insert((line, why));
+    }
+
+    pub fn take(&self) -> Pages {
+        std::mem::take(&mut *self.0.lock())
+    }
+}
+
+impl TraceSink for Journal {
+    fn wants(&self, stage: Stage) -> bool {
+        stage != Stage::Alarm && self.0.lock().moments.is_some()
+    }
+
+    fn record(&self, step: Step) {
+        let Pages { now: (line, at), moments, .. } = &mut *self.0.lock();
+        moments.iter_mut().for_each(|moments| moments.push(Moment { line: *line, at: *at, step: step.clone() }));
+    }
+}

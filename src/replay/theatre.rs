@@ -1,0 +1,118 @@
+//! Everything that stands in for the world during a replay, and the moves that both directors make with it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Weak},
+};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+use tokio_util::sync::CancellationToken;
+
+use super::{journal::Journal, player::Player, stand_ins::ReplayClock, workers::RecordedWorkers};
+use crate::{
+    election::Role,
+    manager::{AnyWorker, RunWorkers, TaskForEachWorker},
+    recording::{Entry, Line, Origin, Recording},
+    runtime::{signal::Signal, tasks::Tasks},
+};
+
+/// A queue and a key.
+pub(super) type SyncName = (String, String);
+
+pub(super) struct Theatre {
+    pub recording: Recording,
+    pub player: Arc<Player>,
+    pub journal: Arc<Journal>,
+    pub clock: Arc<ReplayClock>,
+    pub role: Arc<Signal<Role>>,
+    pub stop: CancellationToken,
+    /// Is cancelled after the last line.
+    pub curtain: CancellationToken,
+    /// Fires whenever the runtime is about to wait.
+    idle: Arc<Notify>,
+    workers: Mutex<BTreeMap<String, Weak<RecordedWorkers>>>,
+    /// The line of each key's last recorded sync.
+    last_syncs: BTreeMap<SyncName, usize>,
+}
+
+impl Theatre {
+    pub fn new(recording: Recording, trace: bool, idle: Arc<Notify>) -> Arc<Self> {
+        let journal = Arc::new(Journal::new(trace));
+        let player = Arc::new(Player::new(&recording, journal.clone()));
+        let mut last_syncs = BTreeMap::new();
+        for Line { number, entry, .. } in &recording.lines {
+            if let Entry::Sync { queue, key } = entry {
+                last_syncs.insert((queue.clone(), key.clone()), *number);
+            }
+        }
+        let role = Arc::new(Signal::default());
+        if !recording.lines.iter().any(|line| matches!(line.entry, Entry::Standby {} | Entry::Leading {})) {
+            role.set(Role::Leader { since: Instant::now() });
+        }
+        let clock = Arc::new(ReplayClock::new(recording.header()));
+        let (stop, curtain, workers) = Default::default();
+        Arc::new(Self { recording, player, journal, clock, role, stop, curtain, idle, workers, last_syncs })
+    }
+
+    /// Waits until the controllers have nothing left to do.
+    pub async fn at_rest(&self) {
+        self.idle.notified().await;
+    }
+
+    /// Makes a line happen, if it is of a kind that needs no waiting.
+    pub fn play(&self, entry: &Entry) {
+        match entry {
+            Entry::Standby {} => self.role.set(Role::Standby),
+            Entry::Leading {} => self.role.set(Role::Leader { since: Instant::now() }),
+            Entry::Clock { now } => now.parse().into_iter().for_each(|now| self.clock.set(now)),
+            Entry::Stop { .. } => self.stop.cancel(),
+            other => self.player.play(other),
+        }
+    }
+
+    pub fn workers(&self, queue: &str) -> Option<Arc<RecordedWorkers>> {
+        self.workers.lock().get(queue)?.upgrade()
+    }
+
+    /// Starts a sync. False if that key is not waiting for one.
+    pub fn start(&self, queue: &str, key: &str) -> bool {
+        self.workers(queue).is_some_and(|workers| workers.start(key))
+    }
+
+    /// The keys that wait for a worker, and that no line from `line` on will give one.
+    pub fn neglected(&self, line: usize) -> BTreeSet<SyncName> {
+        let mut waiting = BTreeSet::new();
+        for (queue, workers) in self.workers.lock().iter() {
+            let keys = workers.upgrade().map(|workers| workers.neglected()).unwrap_or_default();
+            waiting.extend(keys.into_iter().map(|key| (queue.clone(), key)));
+        }
+        waiting.retain(|sync| self.last_syncs.get(sync).is_none_or(|&last| last < line));
+        waiting
+    }
+}
+
+impl RunWorkers for Theatre {
+    fn run<'a>(
+        &'a self,
+        name: &'a str,
+        worker: Arc<dyn AnyWorker>,
+        count: usize,
+        tasks: &'a Tasks,
+    ) -> BoxFuture<'a, ()> {
+        // The syncs of a queue without a name are not recorded, and a file that was written by hand need not list any.
+        let lists_no_syncs = self.last_syncs.is_empty() && self.recording.header().origin == Origin::Edited;
+        if worker.queue_name().is_empty() || lists_no_syncs {
+            return TaskForEachWorker.run(name, worker, count, tasks);
+        }
+        let workers = Arc::new(RecordedWorkers::new(worker, count, tasks.clone()));
+        self.workers.lock().insert(name.to_owned(), Arc::downgrade(&workers));
+        async move {
+            tasks.stopping().cancelled().await;
+            drop(workers);
+            tasks.join().await;
+        }
+        .boxed()
+    }
+}
