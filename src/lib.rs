@@ -47,6 +47,8 @@ mod assembly;
 pub mod client;
 mod control_loop;
 pub mod controllers;
+#[cfg(feature = "replay")]
+pub mod drive;
 mod election;
 mod env;
 pub mod events;
@@ -63,6 +65,8 @@ pub mod recording;
 pub mod replay;
 mod runtime;
 pub mod selector;
+#[cfg(feature = "replay")]
+mod server;
 mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;

@@ -18,6 +18,8 @@
 //! ```
 
 mod api;
+#[cfg(feature = "replay")]
+mod api_path;
 mod config;
 mod conflict;
 mod discovery;
@@ -42,6 +44,8 @@ mod writes;
 
 pub use self::http::HttpTransport;
 pub use api::Api;
+#[cfg(feature = "replay")]
+pub(crate) use api_path::ApiPath;
 pub use config::{Config, ConfigError, ConfigOptions};
 pub use conflict::{ConflictRetry, retry_on_conflict};
 pub use error::Error;

@@ -350,7 +350,9 @@ fn breaks_off(text: &str, error: &serde_json::Error) -> bool {
 fn parse_header(header: Value) -> Result<Header, String> {
     match header.get("kubeloopRecording").map(Value::as_u64) {
         Some(Some(1..=VERSION)) => {}
-        Some(Some(newer)) if newer > VERSION => return Err(format!("it has format {newer}, which needs a newer kubeloop")),
+        Some(Some(newer)) if newer > VERSION => {
+            return Err(format!("it has format {newer}, which needs a newer kubeloop"));
+        }
         Some(_) => return Err(format!("\"kubeloopRecording\" must be a whole number from 1 to {VERSION}")),
         _ if header.get("type").is_some() => {
             return Err(

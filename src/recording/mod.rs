@@ -17,5 +17,8 @@ pub(crate) use json::JsonText;
 pub use recorder::Recorder;
 #[cfg(feature = "replay")]
 pub(crate) use redact::{Masks, Secrecy, Spelling};
-#[cfg(feature = "testing")]
-pub(crate) use {format::json_values, json::parse_within};
+#[cfg(feature = "replay")]
+pub(crate) use {
+    format::json_values,
+    json::{FileText, parse_within},
+};

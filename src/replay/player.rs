@@ -42,7 +42,7 @@ struct Exchanges {
 struct Slot {
     is_watch: bool,
     secrecy: Secrecy,
-    /// Whether the replay has come to the line of the request.
+    /// Whether the replay has come to the line of the request, or is exact and so never early.
     is_due: bool,
     answer: Option<oneshot::Sender<Answer>>,
     unclaimed: Option<oneshot::Receiver<Answer>>,
@@ -53,6 +53,7 @@ impl Player {
     pub fn new(recording: &Recording, journal: Arc<Journal>) -> Self {
         let comparison = Mutex::new(Comparison::new(recording.header()));
         let player = Self { state: Signal::default(), comparison, journal };
+        let is_exact = recording.header().exact_seed().is_some();
         player.state.update(|state| {
             for line in &recording.lines {
                 let Entry::Request(call) = &line.entry else { continue };
@@ -63,7 +64,7 @@ impl Player {
                     Slot {
                         is_watch,
                         secrecy,
-                        is_due: false,
+                        is_due: is_exact,
                         answer: Some(answer),
                         unclaimed: Some(unclaimed),
                         frames: None,
@@ -184,7 +185,7 @@ struct Claim<'a> {
     answer: oneshot::Receiver<Answer>,
 }
 
-/// Backoff is random, so a replay can fit in a read that the recorded run had no time for, and give it up again.
+/// Unless it is exact, a replay can fit in a read that the recorded run had no time for, and give it up again.
 /// The recorded one that it took is then still to come.
 impl Drop for Claim<'_> {
     fn drop(&mut self) {

@@ -2,9 +2,11 @@
 //!
 //! Each rule works in a namespace of its own, so that all can share one server.
 
+pub mod collector;
 pub mod kinds;
 pub mod patches;
 pub mod reads;
+pub mod workloads;
 pub mod writes;
 
 use kubeloop::{
@@ -36,6 +38,16 @@ macro_rules! for_each_rule {
         $each!(kinds::a_service_cidr_may_only_gain_a_second_family);
         $each!(kinds::a_scheduled_pod_gets_a_grace_period);
         $each!(kinds::a_lease_is_updated_only_with_a_version);
+        $each!(workloads::a_second_manager_applies_to_keyed_lists);
+        $each!(workloads::scale_reads_and_writes_the_replicas);
+        $each!(workloads::an_eviction_deletes_a_pod_while_its_budget_allows);
+        $each!(workloads::a_dry_run_is_answered_and_changes_nothing);
+        $each!(workloads::string_data_is_stored_as_data);
+        $each!(workloads::a_definition_serves_its_kind_with_its_keyed_lists);
+        $each!(collector::dependents_go_after_their_last_owner);
+        $each!(collector::in_the_foreground_an_owner_waits_for_its_dependents);
+        $each!(collector::orphans_stay_and_lose_their_reference);
+        $each!(collector::a_deleted_namespace_is_emptied_takes_nothing_new_and_then_goes);
     };
 }
 pub(crate) use for_each_rule;

@@ -4,13 +4,16 @@ use std::time::Duration;
 
 use kubeloop::{
     DynamicObject,
-    client::{Client, Resource},
-    testing::ControlPlane,
+    client::{Client, Request, Resource},
+    testing::{ControlPlane, MemoryServer},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use crate::contract::{self, Scope, widgets};
+use crate::{
+    contract::{self, Scope, widgets},
+    harness::Process,
+};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -31,11 +34,43 @@ async fn define_widgets(client: &Client) {
     }
 }
 
+/// Every resource that the real server can list, with its scope and its status.
+async fn serves_the_same_kinds(real: &Client) {
+    let discover = async |client: &Client, api_version: &str| {
+        let path = if api_version == "v1" { "/api/v1".into() } else { format!("/apis/{api_version}") };
+        let Ok(reply) = client.send(Request::new(http::Method::GET, path)).await else { return Vec::new() };
+        let list: Value = serde_json::from_slice(&reply.bytes(1 << 20).await.unwrap()).unwrap();
+        list["resources"].as_array().unwrap().clone()
+    };
+    let (memory, mut compared) = (MemoryServer::new().client(), 0);
+    for api_version in real.api_versions().await.unwrap().iter().filter(|version| *version != "example.com/v1") {
+        let (theirs, ours) = (discover(real, api_version).await, discover(&memory, api_version).await);
+        for listable in theirs.iter().filter(|it| it["verbs"].as_array().unwrap().contains(&json!("list"))) {
+            let name = listable["name"].as_str().unwrap();
+            let describe = |all: &[Value]| {
+                let entry = all.iter().find(|it| it["name"] == name).cloned().unwrap_or_default();
+                // A CSINode has a status only in later versions.
+                let has_status = name != "csinodes" && all.iter().any(|it| it["name"] == format!("{name}/status"));
+                json!([entry["kind"], entry["namespaced"], has_status])
+            };
+            assert_eq!(describe(&ours), describe(&theirs), "{name} in {api_version}");
+            compared += 1;
+        }
+    }
+    assert!(compared > 50, "{compared}");
+}
+
 #[tokio::test]
 async fn the_real_server_keeps_the_contract() {
     let plane = ControlPlane::builder().api_server_flag("--watch-cache-sizes=secrets#0").start().await.unwrap();
     let client = Client::new(&plane.config()).unwrap().with_qps(0.0, 0);
     timeout(PATIENCE, define_widgets(&client)).await.unwrap();
+
+    let mut collector = std::process::Command::new(plane.binary("kube-controller-manager"));
+    collector.arg("--kubeconfig").arg(plane.kubeconfig());
+    collector.args(["--controllers=garbagecollector,namespace", "--leader-elect=false", "--secure-port=0"]);
+    let _collector = Process::spawn(collector, plane.dir());
+    serves_the_same_kinds(&client).await;
 
     let mut running = Vec::new();
     macro_rules! start {

@@ -62,9 +62,22 @@ async fn it_is_ready_on_any_version_and_works_wherever_there_are_service_cidrs()
         let beta =
             ["--feature-gates=MultiCIDRServiceAllocator=true", "--runtime-config=networking.k8s.io/v1beta1=true"];
         cluster.plane.start_api_server(&beta).await.unwrap();
+        // The beta API lets nobody add a range. Once in a long while, the API server is the quicker to create it anew.
+        process.wait_for_log("field is immutable").await;
+        eventually("it to be created", async || {
+            let log = process.log();
+            if log.contains("marked ServiceCIDR kubernetes as ready") && log.contains("created ServiceCIDR") {
+                return Ok(());
+            } else if !cluster.kubectl(&["get", "servicecidr"]).contains("fd00::/112") {
+                cluster.kubectl(&["delete", "servicecidr", "kubernetes", "--ignore-not-found", "--wait=false"]);
+            }
+            Err(log)
+        })
+        .await;
+    } else if minor >= 33 {
+        process.wait_for_log("extended ServiceCIDR").await;
     }
     if minor >= 31 {
-        process.wait_for_log("extended ServiceCIDR").await;
         assert!(cluster.kubectl(&["get", "servicecidr", "kubernetes"]).contains("fd00::/112"));
     }
 }

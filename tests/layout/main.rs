@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use source::Source;
 
 /// From the bottom up. A module may use only those that stand before it.
-const MODULES: [&str; 21] = [
+const MODULES: [&str; 23] = [
     "runtime",
     "telemetry",
     "env",
@@ -27,6 +27,8 @@ const MODULES: [&str; 21] = [
     "operator",
     "controllers",
     "replay",
+    "server",
+    "drive",
     "testing",
     "lib",
 ];

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::Method;
 use kubeloop::{
-    client::{DeleteOptions, Failure, Patch, Propagation, Request, Resource, WatchEvent, WatchOptions},
+    client::{Failure, Patch, Request, Resource, WatchEvent, WatchOptions},
     k8s_openapi::api::core::v1::{ConfigMap, Node, Pod},
     testing::{Fault, MemoryServer},
 };
@@ -46,18 +46,16 @@ async fn compaction_expires_watches_and_pages() {
 #[tokio::test(start_paused = true)]
 async fn what_is_not_modelled_is_refused_by_name() {
     let server = MemoryServer::new();
-    let (client, containers) = (server.client(), json!({"spec": {"containers": [{"name": "c"}]}}));
-    server.create(&Resource::of::<Pod>(), json!({"metadata": {"name": "a"}, "spec": containers["spec"]}));
+    let (client, gates) = (server.client(), json!({"spec": {"readinessGates": [{"conditionType": "c"}]}}));
+    server.create(&Resource::of::<Pod>(), json!({"metadata": {"name": "a"}, "spec": gates["spec"]}));
     let pods = client.api::<Pod>().namespace("default");
     let raw = async |method, path: &str| client.send(Request::new(method, path)).await.unwrap_err();
     for (error, what) in [
         (raw(Method::GET, "/api/v1/namespaces/default/pods/a/log").await, "pods/log"),
         (raw(Method::DELETE, "/api/v1/nodes").await, "DELETE /api/v1/nodes"),
-        (raw(Method::DELETE, "/api/v1/namespaces/default").await, "deleting a namespace"),
-        (raw(Method::POST, "/api/v1/nodes?dryRun=All").await, "dryRun"),
-        (pods.patch("a", &Patch::strategic(containers)).await.unwrap_err(), "containers"),
+        (raw(Method::GET, "/api/v1/nodes?pretty=true").await, "pretty"),
+        (pods.patch("a", &Patch::strategic(gates)).await.unwrap_err(), "readinessGates"),
         (pods.patch("a", &Patch::strategic(json!({"spec": {"$patch": "delete"}}))).await.unwrap_err(), "$patch"),
-        (pods.delete("a", &DeleteOptions::default().propagation(Propagation::Orphan)).await.unwrap_err(), "garbage"),
     ] {
         let status = error.status().unwrap();
         assert!(status.code == 501 && status.message.contains(what), "{status}");

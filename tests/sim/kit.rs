@@ -4,7 +4,7 @@ use std::{panic::catch_unwind, time::Duration};
 
 use kubeloop::{
     ObjectKey,
-    client::{Api, DeleteOptions, Patch, Propagation, Resource},
+    client::{Api, Patch, Resource},
     controllers::{Context, Controller, SyncError},
     informer::Lister,
     k8s_openapi::api::core::v1::ConfigMap,
@@ -25,7 +25,7 @@ const ALWAYS_WRITES: u8 = 2;
 const UNFENCED: u8 = 3;
 const OVERWRITES: u8 = 4;
 const GIVES_UP: u8 = 5;
-const ORPHANS: u8 = 6;
+const UNMODELLED: u8 = 6;
 
 /// Copies `data.from` to `data.to` in each ConfigMap, with one flaw or none.
 struct Copier {
@@ -46,7 +46,7 @@ impl Controller for Copier {
         match self.flaw {
             OVERWRITES => change["data"]["from"] = json!(data["from"]),
             GIVES_UP => return Err(SyncError::fatal("no more")),
-            ORPHANS => self.api.delete(key, &DeleteOptions::default().propagation(Propagation::Orphan)).await?,
+            UNMODELLED => _ = self.api.patch(key, &Patch::strategic(json!({"$patch": "replace"}))).await?,
             _ => {}
         }
         match self.api.patch(key, &Patch::merge(change)).await {
@@ -121,6 +121,9 @@ fn assert_caught<const FLAW: u8>(expected: &str) {
     let message: Box<String> = catch_unwind(|| simulation().run(0..500)).unwrap_err().downcast().unwrap();
     assert!(message.contains(expected) && !message.contains("did not repeat"), "{message}");
 
+    assert!(message.lines().count() <= 25, "{message}");
+    println!("{message}");
+
     let seed = message.split(' ').nth(1).unwrap().parse().unwrap();
     let saved = std::path::Path::new(message.split_once("are in ").unwrap().1);
     assert!(std::fs::read_to_string(saved.join("journal.txt")).unwrap().contains(expected));
@@ -154,7 +157,7 @@ fn a_process_that_stops_by_itself_fails_the_run() {
 
 #[test]
 fn a_request_that_the_server_does_not_model_fails_the_run() {
-    assert_caught::<ORPHANS>("MemoryServer does not model DELETE");
+    assert_caught::<UNMODELLED>("MemoryServer does not model PATCH");
 }
 
 #[test]
@@ -191,6 +194,9 @@ fn every_kind_of_trouble_occurs() {
         "Gap",
         "Partition",
         "Terminate",
+        "Hold",
+        "BlindStandby",
+        "StaleLists",
         "lost the lease",
         "continue=",
         "b1 PATCH /api/v1/namespaces/default/configmaps",

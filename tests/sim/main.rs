@@ -49,12 +49,18 @@ fn assert_repeats_and_replays<S: Scenario>(simulation: &Simulation<S>, seeds: im
     }
 }
 
-/// Declares the two tests that every scenario has.
+/// Declares the tests that every scenario has.
 macro_rules! simulate {
     ($simulation:expr) => {
         #[test]
         fn survives_faults() {
             $simulation.run(crate::seeds(12));
+        }
+
+        #[test]
+        #[ignore = "takes ten seconds unless it is optimised: make sim"]
+        fn survives_a_hunt() {
+            $simulation.hunt();
         }
 
         #[test]

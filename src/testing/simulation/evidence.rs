@@ -1,4 +1,4 @@
-//! What a run leaves behind: a journal of the whole cluster, and a recording of each process.
+//! What a run leaves behind: a short story, a journal of the whole cluster, and a recording of each process.
 
 use std::{
     fmt::{self, Write as _},
@@ -9,12 +9,15 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use super::process::Process;
 use crate::{
     client::Client,
+    drive::Teller,
     recording::{Header, Origin, Recorder},
-    testing::MemoryServer,
+    runtime::printable::shortened,
+    server::{Alteration, MemoryServer},
 };
 
 /// Everything that happened in one run. The same seed gives the same trace, byte for byte.
@@ -39,8 +42,28 @@ impl Trace {
     }
 }
 
+/// With the verdict above it and the place of the files below, a story has 25 lines.
+const STORY_LINES: usize = 23;
+const STORY_COLUMNS: usize = 150;
+
+/// Who has changed the cluster.
+#[derive(Clone, Copy)]
+pub enum Actor<'a> {
+    SetUp,
+    Others,
+    Process(&'a Process),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Weight {
+    Cause,
+    Effect,
+}
+
 pub struct Evidence {
     seed: u64,
+    story: Vec<(Duration, Weight, String)>,
+    teller: Teller,
     journal: String,
     /// The journal has the changes up to this version.
     version: u64,
@@ -56,18 +79,75 @@ struct RecordingFile {
 
 impl Evidence {
     pub fn new(seed: u64) -> Self {
-        Self { seed, journal: String::new(), version: 0, recordings: Vec::new() }
+        Self {
+            seed,
+            story: Vec::new(),
+            teller: Teller::default(),
+            journal: String::new(),
+            version: 0,
+            recordings: Vec::new(),
+        }
     }
 
     pub fn note(&mut self, at: Duration, what: impl fmt::Display) {
         _ = writeln!(self.journal, "{:8.3} {what}", at.as_secs_f64());
     }
 
-    pub fn note_changes(&mut self, at: Duration, server: &MemoryServer) {
-        for (version, change) in server.changes_after(self.version) {
-            self.note(at, format_args!("  {change}"));
-            self.version = version;
+    /// A line for the story.
+    pub fn tell(&mut self, at: Duration, what: impl fmt::Display) {
+        self.story.push((at, Weight::Cause, what.to_string()));
+    }
+
+    /// Notes the changes to the cluster since the last call, and tells them as those of `actor`.
+    pub fn note_changes(&mut self, at: Duration, server: &MemoryServer, actor: Actor) {
+        let mut there_at_first = Vec::new();
+        for change in server.alterations_after(std::mem::replace(&mut self.version, server.version())) {
+            let (states, Alteration { version, resource, key, .. }) = (change.states(), &change);
+            if matches!(resource.kind(), "Lease" | "Event") {
+                continue;
+            }
+            let state = states[1].map_or("is gone".to_owned(), Value::to_string);
+            self.note(at, format_args!("  version {version}: {resource} {key} {state}"));
+            let name = self.teller.name(states[1].or(states[0]).unwrap_or(&Value::Null));
+            let (verb, details) = match states {
+                [before, Some(after)] => {
+                    let details = self.teller.differences(before, after).join(", ");
+                    (if before.is_some() { "change" } else { "create" }, details)
+                }
+                _ => ("delete", String::new()),
+            };
+            let (weight, who) = match actor {
+                Actor::SetUp => {
+                    there_at_first.extend((resource.kind() != "Namespace" && verb == "create").then_some(name));
+                    continue;
+                }
+                Actor::Others => (Weight::Cause, format!("others {verb}")),
+                Actor::Process(process) => (Weight::Effect, format!("{process} {verb}s")),
+            };
+            self.story.push((at, weight, format!("{who} {name}: {details}").trim_end_matches([':', ' ']).to_owned()));
         }
+        if !there_at_first.is_empty() {
+            self.tell(at, format_args!("there are {}", there_at_first.join(", ")));
+        }
+    }
+
+    /// At most [`STORY_LINES`] lines. If there are more, the controllers' earliest writes go first.
+    pub fn story(&self) -> String {
+        let mut lines = self.story.clone();
+        lines.dedup_by(|later, earlier| later.2 == earlier.2);
+        let too_many = if lines.len() > STORY_LINES { lines.len() + 1 - STORY_LINES } else { 0 };
+        for _ in 0..too_many {
+            lines.remove(lines.iter().position(|(_, weight, _)| *weight == Weight::Effect).unwrap_or(0));
+        }
+        let mut text = if too_many > 0 {
+            format!("          ({too_many} earlier lines are only in the journal)\n")
+        } else {
+            String::new()
+        };
+        for (at, _, line) in lines {
+            _ = writeln!(text, "{:8.3}s {}", at.as_secs_f64(), shortened(&line, STORY_COLUMNS));
+        }
+        text
     }
 
     pub fn record(&mut self, process: &Arc<Process>, client: Client) -> Client {

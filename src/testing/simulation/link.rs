@@ -7,13 +7,14 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::{
     Scenario,
+    plan::subject_of,
     process::Process,
     run::Run,
     trouble::{Cut, LONGEST_HANG, Mishap},
 };
 use crate::{
     client::{Body, Failure, Request, Response, Transport, TransportError},
-    testing::Fault,
+    server::Fault,
 };
 
 pub struct Link<S> {
@@ -30,9 +31,11 @@ impl<S: Scenario> Transport for Link<S> {
             let (mishap, [there, back]) = self.run.fate(&self.process, &request);
             travel(there).await;
             // A freeze can hold a request up until the faults have stopped.
+            let watched = request.is_watch().then(|| request.bare_path().to_owned());
             let outcome = self.deliver(request, mishap.filter(|_| !self.run.is_calm())).await;
             travel(back).await;
-            outcome
+            let Some(path) = watched else { return outcome };
+            outcome.map(|response| with_body(response, |body| held_back(body, self.process.clone(), path)))
         }
         .boxed()
     }
@@ -48,6 +51,7 @@ impl<S: Scenario> Link<S> {
         let cluster = Landing(Self { run: run.clone(), process: process.clone() });
         let Some(mishap) = mishap else { return cluster.send(request).await };
         run.note(format_args!("{process} {request:?} meets {mishap:?}"));
+        run.tell(format_args!("{process}: {} {}", mishap.describe(), subject_of(&request)));
         match mishap {
             Mishap::Fault(fault) => {
                 // A sync that waits for an answer writes nothing, but that is not yet calm.
@@ -68,11 +72,12 @@ impl<S: Scenario> Link<S> {
                 });
                 lost
             }
-            Mishap::Crash { lands } => {
+            Mishap::Crash { lands, meanwhile } => {
                 if lands {
                     _ = cluster.send(request).await;
                 }
                 process.crash();
+                meanwhile.into_iter().for_each(|change| run.churn(change));
                 pending().await
             }
             Mishap::Freeze { lands, time } => {
@@ -83,9 +88,9 @@ impl<S: Scenario> Link<S> {
                 };
                 around(lands, freeze, cluster.send(request)).await
             }
-            Mishap::Race { lands } => {
+            Mishap::Race { lands, change } => {
                 let race = async {
-                    run.churn();
+                    run.churn(change);
                     // Time for a watch to report it, while the sync still waits.
                     sleep(Duration::from_millis(5)).await;
                 };
@@ -104,10 +109,15 @@ impl<S: Scenario> Link<S> {
 impl<S: Scenario> Landing<S> {
     async fn land(&self, request: Request) -> Result<Response, TransportError> {
         let Link { run, process } = &self.0;
-        let outcome = if !run.is_old_server || request.is_write() || request.backend.is_some() {
+        let outcome = if !run.setting.is_old_server || request.is_write() || request.backend.is_some() {
             run.world.send(request.clone()).await
         } else if request.path.contains("sendInitialEvents=true") {
             Fault::Status(422).spoil(&*run.world, request.clone()).await
+        } else if let Some(version) =
+            run.stale_version().filter(|_| request.query("resourceVersion").as_deref() == Some("0"))
+        {
+            let path = request.path.replace("resourceVersion=0", &format!("resourceVersion={version}"));
+            run.world.send(Request { path, ..request.clone() }).await
         } else {
             // A server may always send fewer objects than it was asked for.
             run.world.send(Request { path: request.path.replace("limit=500", "limit=2"), ..request.clone() }).await
@@ -146,6 +156,11 @@ fn with_body(mut response: Response, change: impl FnOnce(Body) -> Body) -> Respo
         response.body = change(response.body);
     }
     response
+}
+
+fn held_back(body: Body, process: Arc<Process>, path: String) -> Body {
+    process.note_watch(&path);
+    body.then(move |chunk| travel(process.hold_on(&path)).map(|()| chunk)).boxed()
 }
 
 fn lagging<S: Scenario>(body: Body, most: Duration, run: Arc<Run<S>>) -> Body {

@@ -3,20 +3,26 @@
 //!
 //! A run (`run.rs`) has one or two processes (`process.rs`, `supervisor.rs`). Each talks to the cluster over a link (`link.rs`)
 //! on which things go wrong (`trouble.rs`), while the user's scenario (`scenario.rs`) changes the cluster and judges it.
+//! What is done to a run is its plan (`plan.rs`). That is drawn at random or made by design (`hunt.rs`), and one that
+//! fails is shrunk (`shrink.rs`).
 
+mod driven;
 mod evidence;
 mod freeze;
+mod hunt;
 mod link;
+mod plan;
 mod process;
 mod run;
 mod scenario;
+mod shrink;
 mod supervisor;
 mod trouble;
 
 use std::{
     fmt,
-    marker::PhantomData,
     num::NonZero,
+    panic::{AssertUnwindSafe, catch_unwind},
     path::{Path, PathBuf},
     sync::Arc,
     thread,
@@ -25,16 +31,26 @@ use std::{
 
 use evidence::Evidence;
 pub use evidence::Trace;
+use hunt::Tale;
 use parking_lot::Mutex;
-use run::Settings;
+use plan::{Plan, Strikes};
+use run::{Finding, MakeScenario, Settings, Violation};
 pub use scenario::{Scenario, World};
+use shrink::shrink;
+use tokio::runtime::Runtime;
 
 use crate::{
     manager::Manager,
     replay::{Replay, Report},
 };
 
-/// Runs a [`Scenario`] once for each seed. `docs/testing.md` has an example, and lists the faults.
+/// A hunt tells this many tales of this many changes, spoils them in this many ways, and ends in this many storms.
+const TALES: u64 = 8;
+const TALE_LENGTH: usize = 5;
+const SPOILT_RUNS: usize = 600;
+const STORMS: u64 = 20;
+
+/// Runs a [`Scenario`] many times, with things going wrong. `docs/testing.md` has an example, and lists the faults.
 ///
 /// A run has a time of trouble and then a calm. Beside the scenario's own checks, it fails unless the cluster
 /// converges in the calm, the controllers then write nothing, and every write came from the holder of the lease.
@@ -43,15 +59,19 @@ use crate::{
 pub struct Simulation<S> {
     settings: Settings,
     evidence_dir: PathBuf,
-    scenario: PhantomData<fn() -> S>,
+    make: MakeScenario<S>,
 }
 
 impl<S: Scenario> Simulation<S> {
     /// A simulation whose times suit a controller with the default rate limiter and resync period.
     pub fn new() -> Self {
+        Self::making(Arc::new(S::new))
+    }
+
+    fn making(make: MakeScenario<S>) -> Self {
         let [trouble, settle, quiet] = [60, 240, 330].map(Duration::from_secs);
         let settings = Settings { trouble, settle, quiet, elected: true, restart_at_rest: false };
-        Self { settings, evidence_dir: "target/simulation".into(), scenario: PhantomData }
+        Self { settings, evidence_dir: "target/simulation".into(), make }
     }
 
     /// For how long faults and churn go on. The default is 60 s.
@@ -92,62 +112,133 @@ impl<S: Scenario> Simulation<S> {
         Self { evidence_dir: dir.as_ref().to_owned(), ..self }
     }
 
-    /// Runs the seeds, on as many threads as there are processors.
+    /// Looks for bugs: first systematically, and then in random storms.
+    ///
+    /// It lets the controllers answer a few changes in peace, and then tries about 600 runs in each of which one
+    /// thing goes wrong, around each of their writes and each event. Then it [runs](Self::run) the first 20 seeds.
     ///
     /// # Panics
     ///
-    /// If a run fails. The message has the first such seed, the check that failed, and where its [`Trace`] was saved.
+    /// As [`run`](Self::run) does.
     #[track_caller]
-    pub fn run(&self, seeds: impl IntoIterator<Item = u64, IntoIter: Send>) {
-        let Some((seed, failure)) = self.first_failure(seeds.into_iter()) else { return };
-        // Evidence is costly and rarely wanted, so it comes from running the seed again.
-        let trace = self.trace(seed);
-        let name = std::any::type_name::<S>().replace("::", "-").replace(|c: char| !c.is_alphanumeric(), "-");
-        let dir = self.evidence_dir.join(format!("{name}-{seed}"));
-        let files = match trace.save(&dir) {
-            Ok(()) => format!("the journal and the recordings are in {}", dir.display()),
-            Err(error) => format!("cannot write to {}: {error}", dir.display()),
-        };
-        let caveat = if trace.failure.as_ref() == Some(&failure) {
-            ""
-        } else {
-            "\nthe run did not repeat: look for real time, a hash map's order or randomness that is not from the seed"
-        };
-        panic!("seed {seed} fails: {failure}\n{files}{caveat}");
+    pub fn hunt(&self) {
+        self.hunt_in(TALES, TALE_LENGTH, SPOILT_RUNS);
     }
 
-    /// Runs one seed, and keeps everything that happens.
+    /// Runs a random storm for each seed, on as many threads as there are processors.
+    ///
+    /// # Panics
+    ///
+    /// If a run fails. It is first shrunk to the fewest changes and faults that fail the same check. The message has
+    /// its seed, its story, and where its [`Trace`] was saved.
+    #[track_caller]
+    pub fn run(&self, seeds: impl IntoIterator<Item = u64, IntoIter: Send>) {
+        let has_lulls = self.has_lulls();
+        self.assert_all_pass(seeds.into_iter().map(|seed| self.storm(seed, has_lulls)));
+    }
+
+    /// Runs the storm of one seed, and keeps everything that happens.
     pub fn trace(&self, seed: u64) -> Trace {
-        let evidence = Arc::new(Mutex::new(Evidence::new(seed)));
-        let failure = on_threads(1, || self.run_one(seed, Some(evidence.clone()))).pop().flatten();
-        evidence.lock().trace(failure)
+        self.trace_of(&self.storm(seed, self.has_lulls())).0
     }
 
     /// Plays a recording from the run of `seed` to that run's controllers, with [`Replay`].
     pub fn replay(&self, seed: u64, replay: Replay) -> Report {
-        replay.run(|client| S::new(&run::world(seed).0).manager(Manager::new(client)))
+        replay.run(|client| (self.make)(&World::new(seed)).manager(Manager::new(client)))
     }
 
-    /// Seeds are handed out in order, and those under way are finished, so the first failure is the same each time.
-    fn first_failure(&self, seeds: impl Iterator<Item = u64> + Send) -> Option<(u64, String)> {
-        let seeds = Mutex::new(Some(seeds.enumerate()));
-        let next = || seeds.lock().as_mut()?.next();
+    #[track_caller]
+    fn hunt_in(&self, tales: u64, length: usize, most_spoilt_runs: usize) {
+        let tales = Vec::from_iter((0..tales).map(|seed| Tale::new(seed, length, self.settings.elected)));
+        self.assert_all_pass(tales.iter().flat_map(|tale| (0..=tale.len()).map(|length| tale.peaceful(length))));
+
+        let mut spoilt = Vec::new();
+        for tale in &tales {
+            let writes = on_threads(1, || self.run_one(&tale.peaceful(length), None).writes).concat();
+            for length in 0..=length {
+                let answer = writes.iter().filter(|(changes, _)| *changes == length).map(|(_, spot)| spot.clone());
+                spoilt.extend(tale.spoilt(length, &Vec::from_iter(answer)));
+            }
+        }
+        // If there are too many, those that are run are spread over all tales and all ways to fail.
+        fastrand::Rng::with_seed(0).shuffle(&mut spoilt);
+        self.assert_all_pass(spoilt.into_iter().take(most_spoilt_runs));
+        self.run(0..STORMS);
+    }
+
+    fn storm(&self, seed: u64, has_lulls: bool) -> Plan {
+        Plan::storm(seed, self.settings.trouble, self.settings.elected, has_lulls)
+    }
+
+    /// A scenario with a last change of its own can only be judged after that.
+    fn has_lulls(&self) -> bool {
+        let try_it = || {
+            let world = World::new(0);
+            _ = catch_unwind(AssertUnwindSafe(|| (self.make)(&world).calm(&world)));
+            world.needs_no_last_change.into_inner()
+        };
+        on_threads(1, || paused_runtime().block_on(async { try_it() }))[0]
+    }
+
+    #[track_caller]
+    fn assert_all_pass(&self, plans: impl Iterator<Item = Plan> + Send) {
+        let Some((_, plan, finding)) = self.first_failure(plans, |_| true) else { return };
+        let (seed, Some(first)) = (plan.seed, finding.failure) else { return };
+        let fails_alike =
+            |plans: &[Plan]| Some(self.first_failure(plans.iter().cloned(), |it| it.check == first.check)?.0);
+        let plan = shrink(Plan { strikes: Strikes::Listed(finding.struck), ..plan }, fails_alike);
+        // Evidence is costly and rarely wanted, so it comes from one more run.
+        let (trace, story) = self.trace_of(&plan);
+        let name = std::any::type_name::<S>().replace("::", "-").replace(|c: char| !c.is_alphanumeric(), "-");
+        let dir = self.evidence_dir.join(format!("{name}-{seed}"));
+        _ = std::fs::remove_dir_all(&dir);
+        let files = match trace.save(&dir) {
+            Ok(()) => format!("the journal and the recordings are in {}", dir.display()),
+            Err(error) => format!("cannot write to {}: {error}", dir.display()),
+        };
+        match trace.failure {
+            Some(failure) => panic!("seed {seed} fails: {failure}\n{story}{files}"),
+            None => panic!(
+                "seed {seed} fails: {}\nthe run did not repeat: look for real time, a hash map's order or randomness that is \
+                 not from the seed",
+                first.message
+            ),
+        }
+    }
+
+    fn trace_of(&self, plan: &Plan) -> (Trace, String) {
+        let evidence = Arc::new(Mutex::new(Evidence::new(plan.seed)));
+        let failure = on_threads(1, || self.run_one(plan, Some(evidence.clone())).failure).pop().flatten();
+        let evidence = evidence.lock();
+        (evidence.trace(failure.map(|failure| failure.message)), evidence.story())
+    }
+
+    /// Plans are handed out in order, and those under way are finished, so the first failure is the same each time.
+    fn first_failure(
+        &self,
+        plans: impl Iterator<Item = Plan> + Send,
+        counts: impl Fn(&Violation) -> bool + Sync,
+    ) -> Option<(usize, Plan, Finding)> {
+        let plans = Mutex::new(Some(plans.enumerate()));
+        let next = || plans.lock().as_mut()?.next();
         let work = || {
-            let failure = std::iter::from_fn(next).find_map(|(nth, seed)| Some((nth, seed, self.run_one(seed, None)?)));
-            failure.inspect(|_| *seeds.lock() = None)
+            let mut findings = std::iter::from_fn(next).map(|(nth, plan)| (self.run_one(&plan, None), nth, plan));
+            let (finding, nth, plan) = findings.find(|(finding, ..)| finding.failure.as_ref().is_some_and(&counts))?;
+            *plans.lock() = None;
+            Some((nth, plan, finding))
         };
         let failures = on_threads(thread::available_parallelism().map_or(1, NonZero::get), work);
-        failures.into_iter().flatten().min().map(|(_, seed, failure)| (seed, failure))
+        failures.into_iter().flatten().min_by_key(|(nth, ..)| *nth)
     }
 
-    fn run_one(&self, seed: u64, evidence: Option<Arc<Mutex<Evidence>>>) -> Option<String> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        runtime.expect("a runtime without I/O needs no resources").block_on(supervisor::run::<S>(
-            self.settings,
-            seed,
-            evidence,
-        ))
+    fn run_one(&self, plan: &Plan, evidence: Option<Arc<Mutex<Evidence>>>) -> Finding {
+        paused_runtime().block_on(supervisor::run(self.settings, plan, &self.make, evidence))
     }
+}
+
+fn paused_runtime() -> Runtime {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.expect("a runtime without I/O needs no resources")
 }
 
 /// Never on the caller's thread, which may be running a runtime of its own.

@@ -1,6 +1,6 @@
 //! One simulated process.
 
-use std::{fmt, sync::OnceLock};
+use std::{collections::BTreeMap, fmt, sync::OnceLock, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -16,6 +16,8 @@ pub struct Process {
     pub freezer: Freezer,
     pub turns: OnceLock<Option<Turns>>,
     pub cut_off_until: Mutex<Instant>,
+    /// The path of each collection that it has watched, and until when its events are held back.
+    watches: Mutex<BTreeMap<String, Instant>>,
     state: Signal<Vitality>,
 }
 
@@ -34,12 +36,35 @@ impl Process {
             freezer: Freezer::default(),
             turns: OnceLock::new(),
             cut_off_until: Mutex::new(Instant::now()),
+            watches: Mutex::default(),
             state: Signal::default(),
         }
     }
 
     pub fn task_count(&self) -> usize {
         self.turns.get().into_iter().flatten().map(Turns::task_count).sum()
+    }
+
+    pub fn note_watch(&self, path: &str) {
+        self.watches.lock().entry(path.to_owned()).or_insert_with(Instant::now);
+    }
+
+    /// Holds back the events of the watch that `number` picks, or of all. Gives their paths.
+    pub fn hold(&self, number: Option<usize>, until: Instant) -> Vec<String> {
+        let mut watches = self.watches.lock();
+        let picked = number.map(|number| number % watches.len().max(1));
+        let held = watches.iter_mut().enumerate().filter(|(place, _)| picked.is_none_or(|picked| picked == *place));
+        let mut paths = Vec::new();
+        for (_, (path, held_until)) in held {
+            *held_until = until;
+            paths.push(path.clone());
+        }
+        paths
+    }
+
+    /// How much longer the events of this watch are held back.
+    pub fn hold_on(&self, path: &str) -> Duration {
+        self.watches.lock().get(path).map(|until| until.saturating_duration_since(Instant::now())).unwrap_or_default()
     }
 
     pub async fn crashed(&self) {

@@ -12,6 +12,7 @@ use fastrand::Rng;
 use http::StatusCode;
 use k8s_openapi::api::coordination::v1::Lease;
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::{
     runtime::Handle,
     time::{Instant, sleep, sleep_until},
@@ -19,9 +20,11 @@ use tokio::{
 
 use super::{
     Scenario, World,
-    evidence::Evidence,
+    evidence::{Actor, Evidence},
+    plan::{Cue, Plan, Setting, Spot, Strikes, is_about_events, subject_of},
     process::{LEASE, Process},
-    trouble::{Mishap, Mix, Upset},
+    scenario::Dice,
+    trouble::{Mishap, Upset},
 };
 use crate::{
     ObjectKey, TaskFailure,
@@ -29,7 +32,7 @@ use crate::{
     election::ELECTION_TASK,
     recording::Recorder,
     runtime::{signal::Signal, tasks::panic_message},
-    testing::Fault,
+    server::Fault,
 };
 
 /// A run that makes more requests than this is in a loop. An ordinary one makes a few hundred.
@@ -37,6 +40,12 @@ const MOST_REQUESTS: u32 = 100_000;
 /// Enough to stop, start again, take the lease and sync every key.
 const RESTART_TIME: Duration = Duration::from_secs(25);
 const SECOND: Duration = Duration::from_secs(1);
+/// How many seconds a [`Cue::Rest`] waits for controllers that keep writing.
+const LONGEST_REST: u32 = 30;
+/// For how long the controllers must write nothing in a lull.
+const LULL_QUIET: Duration = Duration::from_secs(5);
+
+pub type MakeScenario<S> = Arc<dyn Fn(&World) -> S + Send + Sync>;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -49,26 +58,30 @@ pub struct Settings {
 
 pub struct Run<S> {
     pub world: World,
-    pub elected: bool,
-    pub replicas: usize,
-    /// Whether the server refuses streaming lists, and cuts plain ones into tiny pages.
-    pub is_old_server: bool,
+    pub setting: Setting,
     settings: Settings,
     started: Instant,
     scenario: Mutex<S>,
     state: Mutex<RunState>,
     /// The first check that failed.
-    pub verdict: Signal<Option<String>>,
+    pub verdict: Signal<Option<Violation>>,
     evidence: Option<Arc<Mutex<Evidence>>>,
 }
 
 struct RunState {
-    mix: Mix,
+    strikes: Strikes,
+    /// For the time on the wire and between starts. The strikes have their own, so a list can take their place.
+    random: Rng,
+    finding: Finding,
+    /// How many requests of each subject have been made.
+    made: BTreeMap<String, u32>,
+    changes: usize,
     weather: Weather,
     processes: BTreeMap<char, Arc<Process>>,
     /// When the last trouble that has begun will be over.
     troubled_until: Instant,
     gap_until: Instant,
+    stale_version: Option<u64>,
     requests: u32,
     last_write: Option<(Instant, Request)>,
 }
@@ -82,50 +95,70 @@ enum Weather {
     Over,
 }
 
-/// The scenario's dice are apart from those of the faults, so that `S::new` depends on nothing but the seed.
-pub fn world(seed: u64) -> (World, Rng) {
-    let mut random = Rng::with_seed(seed);
-    (World::new(random.fork()), random)
+/// How a run ended, and what a hunt or a shrinker needs to know of it.
+pub struct Finding {
+    pub failure: Option<Violation>,
+    pub struck: BTreeMap<Spot, Mishap>,
+    /// The controllers' writes during the trouble, each with the number of changes by others that came before it.
+    pub writes: Vec<(usize, Spot)>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Violation {
+    /// Which check failed: the message up to its first colon.
+    pub check: String,
+    pub message: String,
 }
 
 impl<S: Scenario> Run<S> {
-    pub fn new(settings: Settings, seed: u64, evidence: Option<Arc<Mutex<Evidence>>>) -> Result<Self, String> {
-        let ((world, mut random), started) = (world(seed), Instant::now());
-        let replicas = if settings.elected { usize::from(random.u8(..3)) } else { 0 };
-        let is_old_server = random.bool();
+    pub fn new(
+        settings: Settings,
+        plan: &Plan,
+        make: &MakeScenario<S>,
+        evidence: Option<Arc<Mutex<Evidence>>>,
+    ) -> Result<Self, String> {
+        let (world, started) = (World::new(plan.seed), Instant::now());
         let state = RunState {
-            mix: Mix::new(random),
+            strikes: plan.strikes.clone(),
+            random: Rng::with_seed(plan.seed ^ 0x5eed),
+            finding: Finding { failure: None, struck: BTreeMap::new(), writes: Vec::new() },
+            made: BTreeMap::new(),
+            changes: 0,
             weather: Weather::Trouble,
             processes: BTreeMap::new(),
             troubled_until: started,
             gap_until: started,
+            stale_version: None,
             requests: 0,
             last_write: None,
         };
-        let scenario = match catch_unwind(AssertUnwindSafe(|| S::new(&world))) {
+        let scenario = match catch_unwind(AssertUnwindSafe(|| make(&world))) {
             Ok(scenario) => Mutex::new(scenario),
             Err(panic) => return Err(format!("setting up: {}", panic_message(&*panic))),
         };
-        let (state, verdict, elected) = (Mutex::new(state), Signal::default(), replicas > 0);
-        Ok(Self {
-            world,
-            elected,
-            replicas: replicas.max(1),
-            is_old_server,
-            settings,
-            started,
-            scenario,
-            state,
-            verdict,
-            evidence,
-        })
+        let (setting, state, verdict) = (plan.setting, Mutex::new(state), Signal::default());
+        let run = Self { world, setting, settings, started, scenario, state, verdict, evidence };
+        run.note_changes(Actor::SetUp);
+        Ok(run)
+    }
+
+    pub fn finding(&self) -> Finding {
+        let Finding { struck, writes, .. } = &mut self.state.lock().finding;
+        Finding { failure: self.verdict.get(), struck: std::mem::take(struck), writes: std::mem::take(writes) }
     }
 
     /// Goes through the trouble and the calm, or up to the first check that fails. Then tells the processes to end.
-    pub async fn play(&self) {
+    pub async fn play(&self, cues: &[Cue]) {
         let all_of_it = async {
-            self.trouble().await;
-            self.calm().await;
+            for cue in cues {
+                self.follow(cue).await;
+            }
+            self.let_the_trouble_pass().await;
+            self.ask("calming", |scenario| {
+                scenario.calm(&self.world);
+                Ok(())
+            });
+            self.converge(self.settings.quiet).await;
             if self.settings.restart_at_rest {
                 self.restart().await;
             }
@@ -138,38 +171,46 @@ impl<S: Scenario> Run<S> {
         self.end();
     }
 
-    async fn trouble(&self) {
-        let ends = Instant::now() + self.settings.trouble;
-        while Instant::now() < ends {
-            // Changes come in bursts, since most faults need two things to happen close together.
-            let (pause, upset) = {
-                let mix = &mut self.state.lock().mix;
-                let longest = if mix.random.bool() { 50 } else { 4000 };
-                (mix.time(longest), (mix.random.u8(..4) == 0).then(|| mix.upset()).flatten())
-            };
-            sleep(pause).await;
-            upset.into_iter().for_each(|upset| self.upset(upset));
-            self.churn();
-        }
-        self.state.lock().weather = Weather::Easing;
-        // Read again after each wait: a request that is still on the wire may yet meet its mishap.
-        loop {
-            let until = self.state.lock().troubled_until;
-            if until <= Instant::now() {
-                return;
+    async fn follow(&self, cue: &Cue) {
+        match *cue {
+            Cue::Pause(time) => sleep(time).await,
+            Cue::Churn(dice) => self.churn(dice),
+            Cue::Upset(upset, number) => self.upset(upset, number),
+            Cue::Rest => {
+                for _ in 0..LONGEST_REST {
+                    let since = Instant::now();
+                    sleep_until(since.max(self.troubled_until_now()) + SECOND).await;
+                    if self.state.lock().last_write.as_ref().is_none_or(|(at, _)| *at < since) {
+                        break;
+                    }
+                }
             }
-            sleep_until(until).await;
+            Cue::Lull => {
+                self.let_the_trouble_pass().await;
+                self.converge(LULL_QUIET.min(self.settings.quiet)).await;
+                self.state.lock().weather = Weather::Trouble;
+            }
         }
     }
 
-    async fn calm(&self) {
-        self.state.lock().weather = Weather::Calm;
+    fn troubled_until_now(&self) -> Instant {
+        self.state.lock().troubled_until
+    }
+
+    async fn let_the_trouble_pass(&self) {
+        self.state.lock().weather = Weather::Easing;
+        // Read again after each wait: a request that is still on the wire may yet meet its mishap.
+        while self.troubled_until_now() > Instant::now() {
+            sleep_until(self.troubled_until_now()).await;
+        }
+        let mut state = self.state.lock();
+        (state.weather, state.stale_version) = (Weather::Calm, None);
         self.note("the faults have stopped");
-        self.ask("calming", |scenario| {
-            scenario.calm(&self.world);
-            Ok(())
-        });
-        let Settings { settle, quiet, .. } = self.settings;
+    }
+
+    /// Waits until the cluster has converged, and the controllers have then written nothing for `quiet`.
+    async fn converge(&self, quiet: Duration) {
+        let settle = self.settings.settle;
         let (calm, mut converged_since) = (Instant::now(), None);
         loop {
             let (now, last_write) = (Instant::now(), self.state.lock().last_write.clone());
@@ -223,16 +264,26 @@ impl<S: Scenario> Run<S> {
         state.processes.values().for_each(|process| process.terminate());
     }
 
-    fn upset(&self, upset: Upset) {
-        let process = {
-            let RunState { mix, processes, .. } = &mut *self.state.lock();
-            processes.values().nth(usize::from(mix.random.u8(..)) % processes.len().max(1)).cloned()
-        };
-        let (Some(process), now) = (process, Instant::now()) else { return };
-        match upset {
-            Upset::Compact | Upset::CloseWatches | Upset::Gap(_) => self.note(format_args!("{upset:?}")),
-            _ => self.note(format_args!("{process} meets {upset:?}")),
-        }
+    fn upset(&self, upset: Upset, number: usize) {
+        let (processes, now) = (Vec::from_iter(self.state.lock().processes.values().cloned()), Instant::now());
+        let Some(process) = processes.get(number % processes.len().max(1)) else { return };
+        self.note(format_args!("{process} meets {upset:?}"));
+        self.tell(match upset {
+            Upset::Compact => "the server forgets its history".into(),
+            Upset::CloseWatches => "the server closes all watches".into(),
+            Upset::Gap(time) => format!("no watch is open for {time:?}, and what happens meanwhile is forgotten"),
+            Upset::Partition(time) => format!("{process} is cut off for {time:?}"),
+            Upset::Freeze(time) => format!("{process} freezes for {time:?}"),
+            Upset::Crash => format!("{process} crashes"),
+            Upset::Terminate => format!("{process} is told to stop"),
+            Upset::TerminateLeader => "the leader is told to stop".into(),
+            Upset::Hold { watch, time } => {
+                format!("{process} hears nothing of {} for {time:?}", process.hold(Some(watch), now + time).concat())
+            }
+            Upset::BlindStandby(time) => format!("a standby hears nothing for {time:?}"),
+            Upset::StaleLists => "a list that accepts any version will get the present one".into(),
+        });
+        let leader = self.leader();
         match upset {
             Upset::Compact => self.world.compact(),
             Upset::CloseWatches => self.world.close_watches(),
@@ -245,16 +296,34 @@ impl<S: Scenario> Run<S> {
                 self.troubled_until(now + time);
                 *process.cut_off_until.lock() = now + time;
             }
-            Upset::Freeze(time) => self.freeze(&process, time),
+            Upset::Freeze(time) => self.freeze(process, time),
             Upset::Crash => process.crash(),
             Upset::Terminate => process.terminate(),
+            Upset::TerminateLeader => processes.iter().filter(|it| leader == it.name).for_each(|it| it.terminate()),
+            Upset::Hold { time, .. } => self.troubled_until(now + time),
+            Upset::BlindStandby(time) => {
+                let standbys = processes.iter().filter(|it| self.setting.candidates > 0 && leader != it.name);
+                standbys.for_each(|standby| _ = standby.hold(None, now + time));
+            }
+            Upset::StaleLists => self.state.lock().stale_version = Some(self.world.version()),
         }
     }
 
-    pub fn churn(&self) {
+    fn leader(&self) -> Value {
+        let lease = self.world.get(&Resource::of::<Lease>(), ObjectKey::new(LEASE.0, LEASE.1)).unwrap_or_default();
+        lease["spec"]["holderIdentity"].clone()
+    }
+
+    pub fn stale_version(&self) -> Option<u64> {
+        self.state.lock().stale_version
+    }
+
+    pub fn churn(&self, dice: Dice) {
         if self.state.lock().weather != Weather::Trouble {
             return;
         }
+        self.state.lock().changes += 1;
+        self.world.load(dice);
         self.ask("churning", |scenario| {
             scenario.churn(&self.world);
             Ok(())
@@ -281,7 +350,7 @@ impl<S: Scenario> Run<S> {
 
     pub fn lag(&self, most: Duration) -> Duration {
         let mut state = self.state.lock();
-        if state.weather == Weather::Trouble { most.mul_f64(state.mix.random.f64()) } else { Duration::ZERO }
+        if state.weather == Weather::Trouble { most.mul_f64(state.random.f64()) } else { Duration::ZERO }
     }
 
     /// What will happen to a request, and how long it and its reply are on the wire.
@@ -294,11 +363,11 @@ impl<S: Scenario> Run<S> {
         let unreachable = now < *process.cut_off_until.lock() || (request.is_watch() && now < state.gap_until);
         let mishap = match state.weather {
             _ if unreachable && request.backend.is_none() => Some(Mishap::Fault(Fault::RefuseConnection)),
-            Weather::Trouble => state.mix.mishap(request),
+            Weather::Trouble => state.strike(request),
             _ => None,
         };
         let wire = match state.weather {
-            Weather::Trouble => [state.mix.latency(), state.mix.latency()],
+            Weather::Trouble => [(); 2].map(|()| Duration::from_millis(state.random.u64(1..=self.setting.latency))),
             // Renewals are most of a calm run, so they are spared the timer.
             _ if request.unrecorded => [Duration::ZERO; 2],
             // Even a loop of requests must let the clock move.
@@ -314,16 +383,17 @@ impl<S: Scenario> Run<S> {
         if status == Some(StatusCode::NOT_IMPLEMENTED) && request.backend.is_none() {
             self.fail(format_args!("MemoryServer does not model {request:?} {body}"));
         }
-        // Events report on a controller's work, and are no part of it. Nor is the election.
-        let is_event = request.backend.is_none() && request.bare_path().split('/').nth(5) == Some("events");
-        if !request.is_write() || request.unrecorded || is_event {
+        if !is_work(request) {
             return;
         }
+        self.note_changes(Actor::Process(process));
+        if request.backend.is_some() || code >= 400 {
+            self.tell(format_args!("{process} gets {code} for {}", subject_of(request)));
+        }
         self.state.lock().last_write = Some((Instant::now(), request.clone()));
-        if self.elected {
-            let lease = self.world.get(&Resource::of::<Lease>(), ObjectKey::new(LEASE.0, LEASE.1)).unwrap_or_default();
-            let holder = &lease["spec"]["holderIdentity"];
-            if *holder != process.name {
+        if self.setting.candidates > 0 {
+            let holder = self.leader();
+            if holder != process.name {
                 self.fail(format_args!("an unfenced write: {process} sent {request:?} while {holder} held the lease"));
             }
         }
@@ -337,8 +407,11 @@ impl<S: Scenario> Run<S> {
             return None;
         }
         self.note(format_args!("{process} starts"));
+        if state.processes.contains_key(&replica) && self.verdict.read(Option::is_none) {
+            self.tell(format_args!("{process} starts"));
+        }
         state.processes.insert(replica, process.clone());
-        Some(state.mix.random.u64(..))
+        Some(state.random.u64(..))
     }
 
     /// `outcome` is `None` after a crash. Returns the pause before the next start, if there is to be one.
@@ -352,7 +425,7 @@ impl<S: Scenario> Run<S> {
             self.ask("a process exited", |scenario| scenario.exited(&self.world, &failure));
         }
         let mut state = self.state.lock();
-        let pause = state.mix.time(3000);
+        let pause = Duration::from_millis(state.random.u64(1..=3000));
         state.troubled_until = state.troubled_until.max(Instant::now() + pause);
         (state.weather != Weather::Over).then_some(pause)
     }
@@ -372,14 +445,28 @@ impl<S: Scenario> Run<S> {
     pub fn ask<T>(&self, what: &str, call: impl FnOnce(&mut S) -> Result<T, String>) -> Option<T> {
         let outcome = catch_unwind(AssertUnwindSafe(|| call(&mut self.scenario.lock())));
         let outcome = outcome.unwrap_or_else(|panic| Err(panic_message(&*panic).to_owned()));
-        self.evidence.iter().for_each(|evidence| evidence.lock().note_changes(self.started.elapsed(), &self.world));
+        self.note_changes(Actor::Others);
         outcome.inspect_err(|why| self.fail(format_args!("{what}: {why}"))).ok()
     }
 
     pub fn fail(&self, why: impl fmt::Display) {
         if self.verdict.read(Option::is_none) {
             self.note(format_args!("FAILED: {why}"));
-            self.verdict.set(Some(format!("after {:.3} s, {why}", self.started.elapsed().as_secs_f64())));
+            let (why, seconds) = (why.to_string(), self.started.elapsed().as_secs_f64());
+            let check = why.split(':').next().unwrap_or_default().to_owned();
+            self.verdict.set(Some(Violation { check, message: format!("after {seconds:.3} s, {why}") }));
+        }
+    }
+
+    fn note_changes(&self, actor: Actor) {
+        if let Some(evidence) = self.evidence.as_ref().filter(|_| self.verdict.read(Option::is_none)) {
+            evidence.lock().note_changes(self.started.elapsed(), &self.world, actor);
+        }
+    }
+
+    pub fn tell(&self, what: impl fmt::Display) {
+        if let Some(evidence) = self.evidence.as_ref().filter(|_| self.verdict.read(Option::is_none)) {
+            evidence.lock().tell(self.started.elapsed(), what);
         }
     }
 
@@ -388,4 +475,26 @@ impl<S: Scenario> Run<S> {
             evidence.lock().note(self.started.elapsed(), what);
         }
     }
+}
+
+impl RunState {
+    fn strike(&mut self, request: &Request) -> Option<Mishap> {
+        let subject = subject_of(request);
+        let made = self.made.entry(subject.clone()).or_default();
+        let spot = (subject, std::mem::replace(made, *made + 1));
+        if is_work(request) {
+            self.finding.writes.push((self.changes, spot.clone()));
+        }
+        let mishap = match &mut self.strikes {
+            Strikes::Random(mix) => mix.mishap(request),
+            Strikes::Listed(list) => list.get(&spot).copied(),
+        };
+        self.finding.struck.extend(mishap.map(|mishap| (spot, mishap)));
+        mishap
+    }
+}
+
+/// Events report on a controller's work, and are no part of it. Nor is the election.
+fn is_work(request: &Request) -> bool {
+    request.is_write() && !request.unrecorded && !is_about_events(request)
 }

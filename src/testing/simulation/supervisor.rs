@@ -9,8 +9,9 @@ use super::{
     Scenario,
     evidence::Evidence,
     link::Link,
+    plan::Plan,
     process::{LEASE, Process},
-    run::{Run, Settings},
+    run::{Finding, MakeScenario, Run, Settings, Violation},
 };
 use crate::{
     Env,
@@ -18,21 +19,31 @@ use crate::{
     manager::{LeaderElection, Manager},
 };
 
-/// One whole run. Returns the first check that failed. Needs a runtime of its own, with paused time.
-pub async fn run<S: Scenario>(settings: Settings, seed: u64, evidence: Option<Arc<Mutex<Evidence>>>) -> Option<String> {
-    let run = match Run::<S>::new(settings, seed, evidence) {
+/// One whole run. Needs a runtime of its own, with paused time.
+pub async fn run<S: Scenario>(
+    settings: Settings,
+    plan: &Plan,
+    make: &MakeScenario<S>,
+    evidence: Option<Arc<Mutex<Evidence>>>,
+) -> Finding {
+    let run = match Run::new(settings, plan, make, evidence) {
         Ok(run) => Arc::new(run),
-        Err(failure) => return Some(failure),
+        Err(message) => {
+            let failure = Some(Violation { check: "setting up".into(), message });
+            return Finding { failure, struck: [].into(), writes: Vec::new() };
+        }
     };
-    let supervisors: Vec<_> =
-        ('a'..).take(run.replicas).map(|name| tokio::spawn(supervise(run.clone(), name))).collect();
-    run.play().await;
+    let replicas = ('a'..).take(plan.setting.candidates.max(1));
+    let supervisors: Vec<_> = replicas.map(|name| tokio::spawn(supervise(run.clone(), name))).collect();
+    // The processes are there before anything happens to them.
+    tokio::task::yield_now().await;
+    run.play(&plan.cues).await;
     for supervisor in supervisors {
         if let Err(error) = supervisor.await {
             run.fail(format_args!("the manager itself failed: {error}"));
         }
     }
-    run.verdict.get()
+    run.finding()
 }
 
 /// Keeps one replica running until the run is over.
@@ -43,7 +54,7 @@ async fn supervise<S: Scenario>(run: Arc<Run<S>>, replica: char) {
         let link = Link { run: run.clone(), process: process.clone() };
         let client = Client::from_transport(link).with_env(Env::simulated(run.world.now(), seed));
         let mut manager = Manager::new(run.record(&process, client));
-        if run.elected {
+        if run.setting.candidates > 0 {
             manager = manager.leader_election(LeaderElection::new(LEASE.0, LEASE.1).identity(&process.name));
         }
         let Some(manager) = run.ask("starting", |scenario| Ok(scenario.manager(manager))) else { return };

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::{client::Request, testing::Fault};
+use super::scenario::Dice;
+use crate::{client::Request, server::Fault};
 
 /// The longest that a write stays on the wire after its sender has given up. It is well within the gap between the
 /// renew deadline and the lease duration, beyond which no election can keep two leaders' writes apart.
@@ -21,9 +22,10 @@ pub enum Mishap {
     Fault(Fault),
     /// The connection breaks, and the write lands this much later.
     LandsLate(Duration),
-    /// The process dies before the request is carried out, or after.
+    /// The process dies before the request is carried out, or after. The cluster may change while it is down.
     Crash {
         lands: bool,
+        meanwhile: Option<Dice>,
     },
     /// The process freezes for this long, before it sends the request or before it reads the reply.
     Freeze {
@@ -33,6 +35,7 @@ pub enum Mishap {
     /// The cluster changes just before the request is carried out, or just before it is answered.
     Race {
         lands: bool,
+        change: Dice,
     },
     /// Each event of the watch comes up to this long late.
     Lag(Duration),
@@ -61,31 +64,35 @@ pub enum Upset {
     Freeze(Duration),
     Crash,
     Terminate,
+    TerminateLeader,
+    /// The watches of one resource report nothing for this long. The number picks that.
+    Hold {
+        watch: usize,
+        time: Duration,
+    },
+    /// Nor do those of each process that does not lead.
+    BlindStandby(Duration),
+    /// From now on, a list that accepts any version gets the present one.
+    StaleLists,
 }
 
+#[derive(Clone)]
 pub struct Mix {
-    pub random: Rng,
+    random: Rng,
     /// A bit for each kind of trouble.
     kinds: u64,
     /// The share of requests that meet a mishap.
     rate: f64,
-    /// The longest time that a request or a reply is on the wire, in milliseconds.
-    latency: u64,
 }
 
 impl Mix {
     pub fn new(mut random: Rng) -> Self {
         let rate = [0.05, 0.2, 0.5][usize::from(random.u8(..3))];
-        let latency = [2, 30, 400][usize::from(random.u8(..3))];
-        Self { kinds: random.u64(..), rate, latency, random }
+        Self { kinds: random.u64(..), rate, random }
     }
 
     pub fn time(&mut self, most_millis: u64) -> Duration {
         Duration::from_millis(self.random.u64(1..=most_millis))
-    }
-
-    pub fn latency(&mut self) -> Duration {
-        self.time(self.latency)
     }
 
     /// One of `count` kinds, unless this run leaves it out.
@@ -119,9 +126,9 @@ impl Mix {
             // The client's time limit is for the API server. A real back end brings its own.
             9 => Fault::Delay(LONGEST_HANG),
             10 if is_write && to_api_server => return Some(Mishap::LandsLate(self.time(LATEST_WRITE))),
-            11 => return Some(Mishap::Crash { lands }),
+            11 => return Some(Mishap::Crash { lands, meanwhile: None }),
             12 => return Some(Mishap::Freeze { lands, time: self.time(40_000) }),
-            13.. => return Some(Mishap::Race { lands }),
+            13.. => return Some(Mishap::Race { lands, change: Dice::roll(&mut self.random) }),
             _ => return None,
         }))
     }
@@ -139,14 +146,38 @@ impl Mix {
     }
 
     pub fn upset(&mut self) -> Option<Upset> {
-        Some(match self.kind(24, 9)? {
+        Some(match self.kind(24, 12)? {
             0 => Upset::Compact,
             1 => Upset::CloseWatches,
             2..=4 => Upset::Gap(self.time(10_000)),
             5 => Upset::Partition(self.time(25_000)),
             6 => Upset::Freeze(self.time(40_000)),
             7 => Upset::Crash,
-            _ => Upset::Terminate,
+            8 => Upset::Terminate,
+            9 => Upset::Hold { watch: usize::from(self.random.u8(..)), time: self.time(10_000) },
+            10 => Upset::BlindStandby(self.time(25_000)),
+            _ => Upset::StaleLists,
         })
+    }
+}
+
+impl Mishap {
+    /// What it does to a request, in words.
+    pub fn describe(self) -> String {
+        let moment = |lands| if lands { "after" } else { "before" };
+        match self {
+            Self::Fault(Fault::Status(code)) => format!("the server answers {code} to"),
+            Self::Fault(Fault::RetryAfter(_)) => "the server answers 429 to".into(),
+            Self::Fault(Fault::LoseReply) => "the reply is lost to".into(),
+            Self::Fault(Fault::Delay(time) | Fault::DelayReply(time)) => format!("it takes {time:?} to answer"),
+            Self::Fault(Fault::Hang) => "no answer ever comes to".into(),
+            Self::Fault(_) => "the connection breaks before".into(),
+            Self::LandsLate(time) => format!("the connection breaks, and {time:?} later the server carries out"),
+            Self::Crash { lands, .. } => format!("the process crashes right {}", moment(lands)),
+            Self::Freeze { lands, time } => format!("the process freezes for {time:?} right {}", moment(lands)),
+            Self::Race { lands, .. } => format!("others act right {}", moment(lands)),
+            Self::Lag(time) => format!("events come up to {time:?} late to"),
+            Self::Cut(time, _) => format!("{time:?} from now, the connection ends of"),
+        }
     }
 }

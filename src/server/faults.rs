@@ -34,7 +34,7 @@ pub enum Fault {
 
 impl Fault {
     /// Sends `request` to `transport`, in the way that this fault spoils it.
-    pub(super) async fn spoil(self, transport: &impl Transport, request: Request) -> Result<Response, TransportError> {
+    pub(crate) async fn spoil(self, transport: &impl Transport, request: Request) -> Result<Response, TransportError> {
         let lost = || TransportError::new(Failure::Lost, "connection reset (injected)");
         match self {
             Self::Status(code) => Ok(refusal(code, &request)),

@@ -2,9 +2,13 @@
 //!
 //! A request passes the log (here) and the injected faults, and is then routed (`routes.rs`) to a read (`reads.rs`,
 //! `watch.rs`) or a write (`writes.rs`, `patch.rs`, `apply.rs`, `rules.rs`) on the store (`store.rs`).
+//! After a write, garbage is collected (`collector.rs`).
 
 mod apply;
+mod collector;
+mod faults;
 mod fields;
+mod kinds;
 mod ownership;
 mod patch;
 mod reads;
@@ -12,32 +16,38 @@ mod refusal;
 mod routes;
 mod rules;
 mod store;
+mod subresources;
 mod watch;
 mod writes;
 
-use std::{collections::BTreeMap, fmt, iter::repeat, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use http::Method;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
+pub use self::faults::{Fault, Faulty};
+pub(crate) use self::{
+    fields::{finalizers, is_deleting, items, meta},
+    kinds::{built_in_kind, resource},
+};
 use self::{
+    kinds::{BUILT_IN, Definition},
     ownership::Part,
     refusal::Refusal,
     routes::Router,
-    store::{Definition, Storage},
+    store::{Serialized, Storage},
 };
-use super::{Fault, Faulty};
 use crate::{
     Env, ObjectKey,
-    client::{Client, Request, Resource, Response, Transport, TransportError},
+    client::{ApiPath, Client, Request, Resource, Response, Transport, TransportError},
 };
 
 /// A test double for the API server. It runs on tokio's clock, spawns nothing, and repeats exactly. Clones share it.
 ///
-/// It serves Nodes, Pods, Events, Leases, ConfigMaps, Secrets, Namespaces, Deployments and ServiceCIDRs, and whatever
-/// is added with [`serve`](Self::serve). A request that needs something it does not model is answered with 501 and a
+/// It serves every stable kind of k8s-openapi's, and whatever is added with [`serve`](Self::serve) or by creating a
+/// CustomResourceDefinition. It collects garbage and empties deleted namespaces, as kube-controller-manager would. A request that needs something it does not model is answered with 501 and a
 /// message that says what. It knows no schemas, so it neither fills in defaults nor drops unknown fields.
 ///
 /// The methods that take a [`Resource`] stand for the rest of the cluster: they act at once, meet no injected fault
@@ -85,6 +95,12 @@ pub struct LoggedRequest {
     pub status: Option<u16>,
 }
 
+impl LoggedRequest {
+    pub(crate) fn is_about_events(&self) -> bool {
+        self.backend.is_none() && ApiPath::parse(&self.path).is_some_and(|route| route.plural == "events")
+    }
+}
+
 /// `PATCH /api/v1/nodes/a`.
 impl fmt::Display for LoggedRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -98,9 +114,10 @@ impl MemoryServer {
         Self { routes: Faulty::new(Router::new()), log: Arc::default() }
     }
 
-    /// Serves a custom resource from now on, with a status subresource.
+    /// Serves an alpha or beta API from now on, or a custom resource with a status subresource.
     pub fn serve(&self, resource: Resource) {
-        self.store().serve(resource, Definition::Custom);
+        let traits = BUILT_IN.get(&resource).cloned().unwrap_or_default();
+        self.store().serve(resource, traits);
     }
 
     /// Deletes a resource's objects, ends its watches and stops serving it, as deleting its definition would.
@@ -133,7 +150,7 @@ impl MemoryServer {
     /// If the server refuses.
     #[track_caller]
     pub fn create(&self, resource: &Resource, object: Value) -> Value {
-        accepted("create", resource, self.store().seed(resource, object)).value.clone()
+        accepted("create", resource, self.change(|store| store.seed(resource, object, ""))).value.clone()
     }
 
     /// Changes an object, its status too, by a JSON merge patch.
@@ -143,10 +160,12 @@ impl MemoryServer {
     #[track_caller]
     #[expect(clippy::needless_pass_by_value, reason = "it is nearly always a `json!` literal")]
     pub fn patch(&self, resource: &Resource, key: impl Into<ObjectKey>, patch: Value) -> Value {
-        let (mut store, key) = (self.store(), in_default_namespace(resource, key.into()));
-        let mut object = accepted("patch", resource, store.get(resource, &key)).value.clone();
+        let key = in_default_namespace(resource, key.into());
+        let mut object = accepted("patch", resource, self.store().get(resource, &key)).value.clone();
         json_patch::merge(&mut object, &patch);
-        accepted("patch", resource, store.update(resource, &key, object, Part::Whole)).value.clone()
+        accepted("patch", resource, self.change(|store| store.update(resource, &key, object, Part::Whole)))
+            .value
+            .clone()
     }
 
     /// Deletes an object, with no grace period. If it has finalizers, it is only marked.
@@ -156,7 +175,11 @@ impl MemoryServer {
     #[track_caller]
     pub fn delete(&self, resource: &Resource, key: impl Into<ObjectKey>) {
         let key = in_default_namespace(resource, key.into());
-        accepted("delete", resource, self.store().delete(resource, &key, &json!({"gracePeriodSeconds": 0})));
+        accepted(
+            "delete",
+            resource,
+            self.change(|store| store.delete(resource, &key, &json!({"gracePeriodSeconds": 0}))),
+        );
     }
 
     /// An object, if it exists. Here as in the other methods, a bare name is looked for in the namespace `default`.
@@ -216,20 +239,93 @@ impl MemoryServer {
         new.iter().filter(|request| request.method != Method::GET).cloned().collect()
     }
 
-    /// Each remembered change after `version`, by its version, in words. Leases and Events are left out.
-    pub(super) fn changes_after(&self, version: u64) -> BTreeMap<u64, String> {
-        let store = self.store();
-        let tables = store.tables.iter().filter(|(resource, _)| !matches!(resource.plural(), "leases" | "events"));
-        let changes = tables.flat_map(|(resource, table)| table.changes_after(version).iter().zip(repeat(resource)));
-        let describe = |(change, resource): (&store::Revision, _)| {
-            let state = change.new.as_ref().map_or("is gone", |new| &new.json);
-            (change.version, format!("version {}: {resource} {} {state}", change.version, change.key))
-        };
-        changes.map(describe).collect()
+    fn change<T>(&self, write: impl FnOnce(&mut Storage) -> T) -> T {
+        let mut store = self.store();
+        let outcome = write(&mut store);
+        store.follow_up();
+        outcome
     }
 
     fn store(&self) -> MutexGuard<'_, Storage> {
         self.routes.inner().store.lock()
+    }
+}
+
+/// One change to one object.
+#[derive(Clone)]
+pub(crate) struct Alteration {
+    pub version: u64,
+    pub resource: Resource,
+    pub key: ObjectKey,
+    old: Option<Arc<Serialized>>,
+    new: Option<Arc<Serialized>>,
+}
+
+impl Alteration {
+    /// The object before and after. `None` where it does not exist.
+    pub fn states(&self) -> [Option<&Value>; 2] {
+        [&self.old, &self.new].map(|state| state.as_ref().map(|state| &state.value))
+    }
+}
+
+/// For those who play a cluster from a file, where a refusal is no reason to panic.
+impl MemoryServer {
+    pub(crate) fn version(&self) -> u64 {
+        self.store().version
+    }
+
+    pub(crate) fn object_count(&self) -> u64 {
+        self.store().places.len() as u64
+    }
+
+    /// The requests from the one with this number on.
+    pub(crate) fn requests_from(&self, first: usize) -> Vec<LoggedRequest> {
+        self.log.lock().requests[first..].to_vec()
+    }
+
+    pub(crate) fn serve_unless_served(&self, resource: &Resource) {
+        if self.store().table(resource).is_err() {
+            self.serve(resource.clone());
+        }
+    }
+
+    /// Each remembered change after `version`, oldest first.
+    pub(crate) fn alterations_after(&self, version: u64) -> Vec<Alteration> {
+        let (store, mut found) = (self.store(), BTreeMap::new());
+        for (resource, table) in &store.tables {
+            for store::Revision { version, key, old, new, .. } in table.changes_after(version) {
+                let (resource, key, old, new) = (resource.clone(), key.clone(), old.clone(), new.clone());
+                found.insert(*version, Alteration { version: *version, resource, key, old, new });
+            }
+        }
+        found.into_values().collect()
+    }
+
+    /// The resource of this kind, if it is served or built in.
+    pub(crate) fn resource_of(&self, api_version: &str, kind: &str) -> Option<Resource> {
+        let store = self.store();
+        store
+            .tables
+            .keys()
+            .chain(BUILT_IN.keys())
+            .find(|it| it.api_version() == api_version && it.kind() == kind)
+            .cloned()
+    }
+
+    /// Like [`create`](Self::create), but the object keeps its UID if it has one.
+    pub(crate) fn try_create(&self, resource: &Resource, object: Value) -> Result<(), String> {
+        let uid = meta(&object, "uid").to_owned();
+        self.change(|store| store.seed(resource, object, &uid)).map(drop).map_err(|refusal| refusal.to_string())
+    }
+
+    pub(crate) fn try_replace(&self, resource: &Resource, key: &ObjectKey, object: Value) -> Result<(), String> {
+        self.change(|store| store.update(resource, key, object, Part::Whole))
+            .map(drop)
+            .map_err(|refusal| refusal.to_string())
+    }
+
+    pub(crate) fn try_delete(&self, resource: &Resource, key: &ObjectKey, options: &Value) -> Result<(), String> {
+        self.change(|store| store.delete(resource, key, options)).map(drop).map_err(|refusal| refusal.to_string())
     }
 }
 

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 
 use crate::{ObjectKey, client::Resource};
 
+const TERMINATING: &str = "unable to create new content in a namespace that is being terminated";
+
 #[derive(Debug, thiserror::Error)]
 #[error("{message} ({code})")]
 pub struct Refusal {
@@ -47,6 +49,10 @@ impl Refusal {
         Self::new(StatusCode::NOT_FOUND, "NotFound", message)
     }
 
+    pub fn terminating(namespace: &str) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "Forbidden", format_args!("{TERMINATING}: {namespace}"))
+    }
+
     pub fn expired(version: u64) -> Self {
         Self::new(StatusCode::GONE, "Expired", format_args!("too old resource version: {version}"))
     }
@@ -60,6 +66,8 @@ impl Refusal {
             "message": self.message, "reason": self.reason, "code": self.code.as_u16()});
         if self.code == StatusCode::GATEWAY_TIMEOUT {
             status["details"] = json!({"causes": [{"reason": "ResourceVersionTooLarge", "message": self.message}]});
+        } else if self.message.starts_with(TERMINATING) {
+            status["details"] = json!({"causes": [{"reason": "NamespaceTerminating", "message": self.message}]});
         }
         status
     }

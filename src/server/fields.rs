@@ -30,3 +30,11 @@ pub fn meta<'a>(object: &'a Value, field: &str) -> &'a str {
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
+
+pub fn finalizers(object: &Value) -> &[Value] {
+    items(&object["metadata"]["finalizers"])
+}
+
+pub fn is_deleting(object: &Value) -> bool {
+    !meta(object, "deletionTimestamp").is_empty()
+}

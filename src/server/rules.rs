@@ -1,5 +1,6 @@
 //! Where kinds differ, and the little validation that controllers run into.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
@@ -9,31 +10,38 @@ use super::{
 };
 use crate::{client::Resource, selector::LabelSelector};
 
-/// Lists of built-in kinds that are known to be replaced whole.
-pub const ATOMIC_LISTS: [&str; 5] = ["taints", "tolerations", "cidrs", "args", "command"];
-
 pub fn counts_generations(resource: &Resource, definition: Definition) -> bool {
-    definition == Definition::Custom || matches!(resource.kind(), "Deployment" | "Pod")
+    let workloads =
+        ["CronJob", "DaemonSet", "Deployment", "Job", "Pod", "ReplicaSet", "ReplicationController", "StatefulSet"];
+    definition.is_custom()
+        || workloads.contains(&resource.kind())
+        || matches!(resource.kind(), "Ingress" | "NetworkPolicy" | "PodDisruptionBudget")
 }
 
 pub fn needs_version(resource: &Resource, definition: Definition) -> bool {
-    definition == Definition::Custom || resource.kind() == "Lease"
+    definition.is_custom() || resource.kind() == "Lease"
 }
 
 pub fn is_created_by_update(resource: &Resource, definition: Definition) -> bool {
-    definition != Definition::Custom && matches!(resource.kind(), "Lease" | "Event")
+    !definition.is_custom() && matches!(resource.kind(), "Lease" | "Event")
 }
 
 /// The status of a new object that was sent with `given`.
 pub fn first_status(resource: &Resource, definition: Definition, given: Value) -> Value {
     match resource.kind() {
-        _ if definition == Definition::Custom => Value::Null,
+        _ if definition.is_custom() => Value::Null,
         // A kubelet registers its Node whole.
         "Node" if !given.is_null() => given,
         "Pod" => json!({"phase": "Pending"}),
         "Namespace" => json!({"phase": "Active"}),
+        "CustomResourceDefinition" => json!({"conditions": [{"type": "Established", "status": "True"}]}),
         _ => json!({}),
     }
+}
+
+/// Two old kinds leave their Pods behind, unless a deletion says otherwise.
+pub fn default_propagation(resource: &Resource) -> Option<&'static str> {
+    matches!((resource.group(), resource.kind()), ("batch", "Job") | ("", "ReplicationController")).then_some("Orphan")
 }
 
 /// Only a Pod that a kubelet may be running gets time to stop.
@@ -49,16 +57,22 @@ pub fn admit(resource: &Resource, definition: Definition, old: Option<&Value>, n
     drop_unset(new, definition);
     drop_unset(&mut new["metadata"], Definition::BuiltIn);
     let old = old.unwrap_or(&Value::Null);
-    // Events are named after their objects, whatever those are called.
-    if old.is_null() && (resource.kind() != "Event" || meta(new, "name").is_empty()) {
+    // Events are named after their objects, roles have colons, and an IPAddress is named by its address.
+    let takes_any_name =
+        matches!(resource.kind(), "Event" | "IPAddress" | "APIService") || resource.group().starts_with("rbac.");
+    if old.is_null() && (!takes_any_name || meta(new, "name").is_empty()) {
         check_name(meta(new, "name"))?;
     }
     if old["metadata"]["labels"] != new["metadata"]["labels"] {
         check_labels(&new["metadata"]["labels"])?;
     }
     match resource.kind() {
-        _ if definition == Definition::Custom => Ok(()),
+        _ if definition.is_custom() => Ok(()),
         "Node" => admit_node(&old["spec"], &mut new["spec"]),
+        "Secret" => {
+            fold_string_data(new);
+            Ok(())
+        }
         "ServiceCIDR" => admit_service_cidr(items(&old["spec"]["cidrs"]), items(&new["spec"]["cidrs"])),
         _ => Ok(()),
     }
@@ -71,7 +85,7 @@ pub fn drop_unset(value: &mut Value, definition: Definition) {
             drop_unset(field, definition);
             match field {
                 Value::Null => false,
-                _ if definition == Definition::Custom => true,
+                _ if definition.is_custom() => true,
                 Value::Array(list) => !list.is_empty(),
                 Value::Object(map) => !(map.is_empty() && matches!(&**name, "labels" | "annotations" | "data")),
                 _ => true,
@@ -100,6 +114,15 @@ fn check_labels(labels: &Value) -> Result<(), Refusal> {
         LabelSelector::everything().and_equals(key, value).map_err(Refusal::invalid)?;
     }
     Ok(())
+}
+
+/// `stringData` is only a way to write `data`.
+fn fold_string_data(secret: &mut Value) {
+    let Some(Value::Object(plain)) = secret.as_object_mut().and_then(|fields| fields.remove("stringData")) else {
+        return;
+    };
+    let encoded = plain.into_iter().map(|(key, text)| (key, BASE64_STANDARD.encode(text.as_str().unwrap_or_default())));
+    json_patch::merge(secret, &json!({"data": Value::from_iter(encoded)}));
 }
 
 fn admit_node(old: &Value, new: &mut Value) -> Result<(), Refusal> {

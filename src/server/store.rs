@@ -1,21 +1,29 @@
 //! What etcd is to the real server: the objects, one counter of versions, and the history of changes.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
-use k8s_openapi::api::{
-    apps::v1::Deployment,
-    coordination::v1::Lease,
-    core::v1::{ConfigMap, Event, Namespace, Node, Pod, Secret},
-};
+use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 use tokio::{sync::Notify, time::Instant};
 
-use super::{Refusal, ownership::Owners};
+use super::{
+    Refusal,
+    fields::{items, meta},
+    kinds::{BUILT_IN, Traits, is_served_by_default},
+    ownership::Owners,
+};
 use crate::{ObjectKey, client::Resource};
 
 /// 2026-01-01T00:00:00Z.
 const EPOCH: Timestamp = Timestamp::constant(1_767_225_600, 0);
+
+/// Where an object is.
+pub type Place = (Resource, ObjectKey);
 
 pub struct Storage {
     pub tables: BTreeMap<Resource, ResourceTable>,
@@ -28,11 +36,19 @@ pub struct Storage {
     pub watches_opened: u64,
     pub watch_delay: Duration,
     pub started: Instant,
+    /// While this is set, writes are checked and answered, and not stored.
+    pub is_dry_run: bool,
+    /// By UID: where each object is, which objects name it as an owner, and which have been deleted.
+    pub places: BTreeMap<String, Place>,
+    pub dependents: BTreeMap<String, BTreeSet<Place>>,
+    pub gone: BTreeSet<String>,
+    /// The objects that have changed since the collector last ran, each in a state that it had.
+    pub to_follow_up: VecDeque<(Place, Arc<Serialized>)>,
 }
 
 /// The objects of one resource.
 pub struct ResourceTable {
-    pub definition: Definition,
+    pub traits: Traits,
     /// A table outlives its resource, so that watches can still report the last deletions.
     pub served: bool,
     pub objects: BTreeMap<ObjectKey, Arc<Serialized>>,
@@ -41,13 +57,6 @@ pub struct ResourceTable {
     /// The version of the last change that was dropped from `history`.
     pub forgotten: u64,
     pub changed: Arc<Notify>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Definition {
-    BuiltIn,
-    BuiltInWithStatus,
-    Custom,
 }
 
 /// One state of an object, serialized once for all who read it.
@@ -85,21 +94,14 @@ impl Storage {
             watches_opened: 0,
             watch_delay: Duration::ZERO,
             started: Instant::now(),
+            is_dry_run: false,
+            places: BTreeMap::new(),
+            dependents: BTreeMap::new(),
+            gone: BTreeSet::new(),
+            to_follow_up: VecDeque::new(),
         };
-        let plain =
-            [Resource::of::<Event>(), Resource::of::<Lease>(), Resource::of::<ConfigMap>(), Resource::of::<Secret>()];
-        for resource in plain {
-            store.serve(resource, Definition::BuiltIn);
-        }
-        for resource in [
-            Resource::of::<Node>(),
-            Resource::of::<Pod>(),
-            Resource::of::<Namespace>(),
-            Resource::of::<Deployment>(),
-            // By name: k8s-openapi has the type only for recent versions of Kubernetes.
-            Resource::cluster("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs"),
-        ] {
-            store.serve(resource, Definition::BuiltInWithStatus);
+        for (resource, traits) in BUILT_IN.iter().filter(|(resource, _)| is_served_by_default(resource)) {
+            store.serve(resource.clone(), traits.clone());
         }
         for name in ["default", "kube-system"] {
             store.ensure_namespace(name);
@@ -111,10 +113,12 @@ impl Storage {
         EPOCH.checked_add(self.started.elapsed()).unwrap_or(Timestamp::MAX)
     }
 
-    pub fn serve(&mut self, resource: Resource, definition: Definition) {
+    pub fn serve(&mut self, resource: Resource, traits: Traits) {
         let (objects, owners, history, changed) = Default::default();
-        let empty = ResourceTable { definition, served: true, objects, owners, history, forgotten: 0, changed };
-        self.tables.entry(resource).or_insert(empty).served = true;
+        let empty =
+            ResourceTable { traits: traits.clone(), served: true, objects, owners, history, forgotten: 0, changed };
+        let table = self.tables.entry(resource).or_insert(empty);
+        (table.served, table.traits) = (true, traits);
     }
 
     pub fn unserve(&mut self, resource: &Resource) {
@@ -144,6 +148,9 @@ impl Storage {
     }
 
     pub fn put(&mut self, resource: &Resource, key: &ObjectKey, object: Value) -> Arc<Serialized> {
+        if self.is_dry_run {
+            return Serialized::new(object);
+        }
         let stored = Serialized::at_version(object, self.version + 1);
         self.commit(resource, key, Some(stored.clone()));
         stored
@@ -154,7 +161,7 @@ impl Storage {
     }
 
     fn commit(&mut self, resource: &Resource, key: &ObjectKey, new: Option<Arc<Serialized>>) {
-        let Some(table) = self.tables.get_mut(resource) else { return };
+        let Some(table) = self.tables.get_mut(resource).filter(|_| !self.is_dry_run) else { return };
         self.version += 1;
         let old = if let Some(new) = &new {
             table.objects.insert(key.clone(), new.clone())
@@ -162,8 +169,40 @@ impl Storage {
             table.owners.remove(key);
             table.objects.remove(key)
         };
-        table.history.push(Revision { version: self.version, at: Instant::now(), key: key.clone(), old, new });
+        table.history.push(Revision {
+            version: self.version,
+            at: Instant::now(),
+            key: key.clone(),
+            old: old.clone(),
+            new: new.clone(),
+        });
         table.changed.notify_waiters();
+        self.index(&(resource.clone(), key.clone()), old, new);
+    }
+
+    fn index(&mut self, place: &Place, old: Option<Arc<Serialized>>, new: Option<Arc<Serialized>>) {
+        let owners = |object: &Serialized| {
+            let references = items(&object.value["metadata"]["ownerReferences"]).iter();
+            Vec::from_iter(references.filter_map(|owner| owner["uid"].as_str().map(str::to_owned)))
+        };
+        if let Some(old) = old {
+            for owner in owners(&old) {
+                self.dependents.entry(owner).or_default().remove(place);
+            }
+            if new.is_none() {
+                self.places.remove(meta(&old.value, "uid"));
+                self.gone.insert(meta(&old.value, "uid").to_owned());
+            }
+            self.to_follow_up.push_back((place.clone(), old));
+        }
+        if let Some(new) = new {
+            for owner in owners(&new) {
+                self.dependents.entry(owner).or_default().insert(place.clone());
+            }
+            self.gone.remove(meta(&new.value, "uid"));
+            self.places.insert(meta(&new.value, "uid").to_owned(), place.clone());
+            self.to_follow_up.push_back((place.clone(), new));
+        }
     }
 
     pub fn compact(&mut self) {

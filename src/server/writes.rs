@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::{
     Definition, Part, Refusal, Storage,
-    fields::{items, meta},
+    collector::{FOREGROUND, ORPHAN},
+    fields::{finalizers, is_deleting, meta},
     rules,
     store::Serialized,
 };
@@ -19,8 +20,8 @@ const SERVER_OWNED: [&str; 6] =
     ["uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"];
 
 impl Storage {
-    /// Creates an object for a test, with the status and the age that the test gave it.
-    pub fn seed(&mut self, resource: &Resource, object: Value) -> Result<Arc<Serialized>, Refusal> {
+    /// Creates an object for a test, with the status and the age that the test gave it. An empty `uid` is filled in.
+    pub fn seed(&mut self, resource: &Resource, object: Value, uid: &str) -> Result<Arc<Serialized>, Refusal> {
         let namespace = match meta(&object, "namespace") {
             _ if !resource.is_namespaced() => String::new(),
             "" => "default".to_owned(),
@@ -30,7 +31,8 @@ impl Storage {
             self.ensure_namespace(&namespace);
         }
         let created = &object["metadata"]["creationTimestamp"];
-        let kept = json!({"metadata": {"creationTimestamp": created}, "status": object["status"]});
+        let uid = Some(uid).filter(|uid| !uid.is_empty() && !self.places.contains_key(*uid));
+        let kept = json!({"metadata": {"creationTimestamp": created, "uid": uid}, "status": object["status"]});
         let mut object = object;
         if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
             metadata.remove("resourceVersion");
@@ -46,10 +48,12 @@ impl Storage {
         mut object: Value,
         mut kept: Value,
     ) -> Result<Arc<Serialized>, Refusal> {
-        let definition = self.table(resource)?.definition;
+        let definition = self.table(resource)?.traits.definition;
         identify(resource, namespace, &mut object)?;
-        if resource.is_namespaced() {
-            self.get(&Resource::of::<Namespace>(), &ObjectKey::named(namespace))?;
+        if resource.is_namespaced()
+            && is_deleting(&self.get(&Resource::of::<Namespace>(), &ObjectKey::named(namespace))?.value)
+        {
+            return Err(Refusal::terminating(namespace));
         }
         if !meta(&object, "resourceVersion").is_empty() {
             let message = "resourceVersion should not be set on objects to be created";
@@ -67,7 +71,7 @@ impl Storage {
         if rules::counts_generations(resource, definition) {
             object["metadata"]["generation"] = 1.into();
         }
-        if definition != Definition::BuiltIn {
+        if definition.has_status() {
             object["status"] = rules::first_status(resource, definition, object["status"].take());
         }
         if !kept.is_null() {
@@ -91,7 +95,7 @@ impl Storage {
         mut object: Value,
         part: Part,
     ) -> Result<(StatusCode, Arc<Serialized>), Refusal> {
-        let (definition, namespace) = (self.table(resource)?.definition, key.namespace().unwrap_or_default());
+        let (definition, namespace) = (self.table(resource)?.traits.definition, key.namespace().unwrap_or_default());
         identify(resource, namespace, &mut object)?;
         let (old, uid) = (self.get(resource, key), meta(&object, "uid"));
         if old.is_err() && rules::is_created_by_update(resource, definition) {
@@ -116,7 +120,7 @@ impl Storage {
         mut new: Value,
         part: Part,
     ) -> Result<Arc<Serialized>, Refusal> {
-        let (definition, stored) = (self.table(resource)?.definition, self.get(resource, key)?);
+        let (definition, stored) = (self.table(resource)?.traits.definition, self.get(resource, key)?);
         let old = &stored.value;
         identify(resource, key.namespace().unwrap_or_default(), &mut new)?;
         if meta(&new, "name") != key.name() {
@@ -124,7 +128,7 @@ impl Storage {
         }
         check_precondition(key, old, "resourceVersion", meta(&new, "resourceVersion"))?;
         match (part, definition) {
-            (Part::Whole, _) | (_, Definition::BuiltIn) => {}
+            (Part::Whole, _) | (_, Definition::BuiltIn | Definition::CustomWithoutStatus) => {}
             (Part::Main, _) => new["status"] = old["status"].clone(),
             // The status of a built-in kind can be written together with its metadata.
             (Part::Status, Definition::BuiltInWithStatus) => new["spec"] = old["spec"].clone(),
@@ -147,7 +151,7 @@ impl Storage {
         if let Some(generation) = old["metadata"]["generation"].as_u64().filter(|_| intent(old).ne(intent(&new))) {
             new["metadata"]["generation"] = (generation + 1).into();
         }
-        if !meta(old, "deletionTimestamp").is_empty() {
+        if is_deleting(old) {
             if finalizers(&new).iter().any(|finalizer| !finalizers(old).contains(finalizer)) {
                 return Err(Refusal::invalid(
                     "metadata.finalizers: none can be added while the object is being deleted",
@@ -170,19 +174,17 @@ impl Storage {
     ) -> Result<Arc<Serialized>, Refusal> {
         let stored = self.get(resource, key)?;
         let old = &stored.value;
-        if *resource == Resource::of::<Namespace>() {
-            return Err(Refusal::not_modelled("deleting a namespace"));
-        } else if options["propagationPolicy"].as_str().is_some_and(|policy| policy != "Background") {
-            return Err(Refusal::not_modelled("garbage collection, which this propagationPolicy needs"));
-        } else if !options["dryRun"].is_null() {
-            return Err(Refusal::not_modelled("dry runs"));
-        }
         for field in ["uid", "resourceVersion"] {
             check_precondition(key, old, field, options["preconditions"][field].as_str().unwrap_or_default())?;
         }
+        if *resource == Resource::of::<Namespace>() {
+            return self.begin_to_delete_namespace(resource, key, stored.clone());
+        }
+        let mut new = old.clone();
+        set_propagation(&mut new, options["propagationPolicy"].as_str().or(rules::default_propagation(resource)));
         let earlier = old["metadata"]["deletionGracePeriodSeconds"].as_u64();
         let grace = rules::grace_period(resource, old, options["gracePeriodSeconds"].as_u64().or(earlier));
-        if grace == 0 && finalizers(old).is_empty() {
+        if grace == 0 && finalizers(&new).is_empty() {
             self.remove(resource, key);
             let details = json!({"name": key.name(), "kind": resource.plural(), "uid": meta(old, "uid")});
             return Ok(Serialized::new(
@@ -193,7 +195,6 @@ impl Storage {
             return Ok(stored);
         }
         let due = self.now().checked_add(Duration::from_secs(grace)).map_err(Refusal::bad_request)?;
-        let mut new = old.clone();
         new["metadata"]["deletionTimestamp"] = format!("{due:.0}").into();
         new["metadata"]["deletionGracePeriodSeconds"] = grace.into();
         if let Some(generation) = old["metadata"]["generation"].as_u64().filter(|_| earlier.is_none()) {
@@ -201,6 +202,40 @@ impl Storage {
         }
         Ok(self.put(resource, key, new))
     }
+
+    /// The collector ends it, once it is empty.
+    fn begin_to_delete_namespace(
+        &mut self,
+        resource: &Resource,
+        key: &ObjectKey,
+        stored: Arc<Serialized>,
+    ) -> Result<Arc<Serialized>, Refusal> {
+        if ["default", "kube-system", "kube-public"].contains(&key.name()) {
+            return Err(Refusal::new(StatusCode::FORBIDDEN, "Forbidden", "this namespace may not be deleted"));
+        } else if is_deleting(&stored.value) {
+            return Ok(stored);
+        }
+        let mut new = stored.value.clone();
+        let now = format!("{:.0}", self.now());
+        json_patch::merge(
+            &mut new,
+            &json!({"metadata": {"deletionTimestamp": now}, "status": {"phase": "Terminating"}}),
+        );
+        Ok(self.put(resource, key, new))
+    }
+}
+
+/// The policy of a deletion is kept as a finalizer, for the collector.
+fn set_propagation(object: &mut Value, policy: Option<&str>) {
+    let wanted = match policy {
+        None => return,
+        Some("Orphan") => Some(ORPHAN),
+        Some("Foreground") => Some(FOREGROUND),
+        Some(_) => None,
+    };
+    let others = finalizers(object).iter().filter(|name| **name != ORPHAN && **name != FOREGROUND).cloned();
+    object["metadata"]["finalizers"] = others.chain(wanted.map(Value::from)).collect();
+    rules::drop_unset(&mut object["metadata"], Definition::BuiltIn);
 }
 
 /// Makes sure that `object` is one, and that it says what it is and where it lives.
@@ -223,10 +258,6 @@ fn check_precondition(key: &ObjectKey, object: &Value, field: &str, wanted: &str
         actual if wanted.is_empty() || wanted == actual => Ok(()),
         actual => Err(Refusal::conflict(key, format_args!("its {field} is {actual}, not {wanted}"))),
     }
-}
-
-fn finalizers(object: &Value) -> &[Value] {
-    items(&object["metadata"]["finalizers"])
 }
 
 /// The fields whose change makes a new generation.

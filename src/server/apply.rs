@@ -1,4 +1,4 @@
-//! Server-side apply, for maps and for `conditions` by their `type`.
+//! Server-side apply, for maps and for lists whose items have keys.
 //!
 //! The real server tracks who owns each field in `managedFields`. Here a manager owns a field for as long as it has
 //! the value that the manager last applied, and a field that no manager owns belongs to whoever wrote it otherwise.
@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use super::{
     Definition, Part, Refusal, Storage,
     fields::{items, meta},
+    kinds::{ATOMIC_LISTS, Traits},
     ownership::{Leaves, PathStep},
-    rules::ATOMIC_LISTS,
     store::Serialized,
 };
 use crate::{
@@ -33,9 +33,10 @@ impl Storage {
         if wanted["apiVersion"] != resource.api_version() || wanted["kind"] != resource.kind() {
             return Err(Refusal::bad_request("an apply must name the resource's apiVersion and kind"));
         }
-        let (manager, mut leaves) = ((manager, part), Leaves::new());
-        collect(&wanted, &mut Vec::new(), &mut leaves);
-        leaves.retain(|path, _| is_ownable(path, part));
+        let (manager, traits) = ((manager, part), self.table(resource)?.traits.clone());
+        let mut in_order = leaves_of(&wanted, &traits);
+        in_order.retain(|(path, _)| is_ownable(path, part));
+        let (leaves, mut adopted) = (Leaves::from_iter(in_order.clone()), Leaves::new());
 
         let outcome = match self.get(resource, key) {
             Err(_) if part == Part::Main && meta(&wanted, "name") != key.name() => {
@@ -49,18 +50,23 @@ impl Storage {
                 let mut others = table.owners.get(key).cloned().unwrap_or_default();
                 let mine = others.remove(&manager).unwrap_or_default();
                 let is_shared = |path, value: &Value| others.values().any(|other| other.get(path) == Some(value));
-                let mut present = Leaves::new();
-                collect(&object, &mut Vec::new(), &mut present);
+                let present = Leaves::from_iter(leaves_of(&object, &traits));
                 let is_mine = |path, value| mine.get(path) == Some(value) && !is_shared(path, value);
 
                 for (path, old) in present.iter().filter(|(path, old)| leaves.get(*path) != Some(old)) {
                     if is_mine(path, old) {
                         remove(&mut object, path);
                     } else if leaves.contains_key(path) {
-                        check_takeover(key, path, old, table.definition, request)?;
+                        check_takeover(key, path, old, traits.definition, request)?;
                     }
                 }
-                for (path, value) in &leaves {
+                let was_there = |(path, value): &(&Vec<PathStep>, &Value)| present.get(*path) == Some(value);
+                for (path, value) in leaves.iter().filter(was_there) {
+                    if mine.get(path) != Some(value) && !is_shared(path, value) {
+                        adopted.insert(path.clone(), value.clone());
+                    }
+                }
+                for (path, value) in &in_order {
                     set(&mut object, path, value);
                 }
                 for precondition in ["uid", "resourceVersion"] {
@@ -69,8 +75,13 @@ impl Storage {
                 (StatusCode::OK, self.update(resource, key, object, part)?)
             }
         };
-        if let Some(table) = self.tables.get_mut(resource).filter(|table| table.objects.contains_key(key)) {
-            table.owners.entry(key.clone()).or_default().insert(manager, leaves);
+        if let Some(table) =
+            self.tables.get_mut(resource).filter(|table| table.objects.contains_key(key) && !self.is_dry_run)
+        {
+            let owners = table.owners.entry(key.clone()).or_default();
+            owners.insert(manager, leaves);
+            // Whoever wrote these by other means owns them too, so they stay when this manager drops them.
+            owners.entry((String::new(), part)).or_default().append(&mut adopted);
         }
         Ok(outcome)
     }
@@ -85,7 +96,7 @@ fn check_takeover(
     request: &Request,
 ) -> Result<(), Refusal> {
     let name = path.last().map_or("", PathStep::name);
-    let is_atomic = ATOMIC_LISTS.contains(&name) || (definition == Definition::Custom && path[0].name() != "metadata");
+    let is_atomic = ATOMIC_LISTS.contains(&name) || (definition.is_custom() && path[0].name() != "metadata");
     if old.is_array() && !is_atomic {
         Err(Refusal::not_modelled(format_args!("an apply to the list `{name}` that somebody else has written to")))
     } else if request.query("force").is_some_and(|force| force == "true") {
@@ -102,28 +113,29 @@ fn is_ownable(path: &[PathStep], part: Part) -> bool {
     }
 }
 
-impl PathStep {
-    fn name(&self) -> &str {
-        let (Self::Field(name) | Self::Condition(name)) = self;
-        name
-    }
-}
-
-fn collect(value: &Value, path: &mut Vec<PathStep>, leaves: &mut Leaves) {
-    let children: Vec<_> = match value {
-        Value::Null => return,
-        Value::Object(fields) => fields.iter().map(|(name, field)| (PathStep::Field(name.clone()), field)).collect(),
-        Value::Array(list) if path.last().is_some_and(|step| step.name() == "conditions") => list
-            .iter()
-            .map(|item| (PathStep::Condition(item["type"].as_str().unwrap_or_default().into()), item))
-            .collect(),
-        leaf => return drop(leaves.insert(path.clone(), leaf.clone())),
+/// Calls `found` for each leaf, in the order in which they stand.
+fn walk(value: &Value, path: &mut Vec<PathStep>, traits: &Traits, found: &mut dyn FnMut(&[PathStep], &Value)) {
+    let mut names = path.iter().rev().map(PathStep::name).filter(|name| !name.is_empty());
+    let (name, parent) = (names.next().unwrap_or_default(), names.next().unwrap_or_default());
+    let children: Vec<_> = match (value, traits.keys_of_list(parent, name)) {
+        (Value::Null, _) => return,
+        (Value::Object(fields), _) => {
+            fields.iter().map(|(name, field)| (PathStep::Field(name.clone()), field)).collect()
+        }
+        (Value::Array(list), Some(keys)) => list.iter().map(|item| (PathStep::item(&keys, item), item)).collect(),
+        (leaf, _) => return found(path, leaf),
     };
     for (step, child) in children {
         path.push(step);
-        collect(child, path, leaves);
+        walk(child, path, traits, found);
         path.pop();
     }
+}
+
+fn leaves_of(object: &Value, traits: &Traits) -> Vec<(Vec<PathStep>, Value)> {
+    let mut leaves = Vec::new();
+    walk(object, &mut Vec::new(), traits, &mut |path, leaf| leaves.push((path.to_vec(), leaf.clone())));
+    leaves
 }
 
 fn set(target: &mut Value, path: &[PathStep], value: &Value) {
@@ -135,10 +147,10 @@ fn set(target: &mut Value, path: &[PathStep], value: &Value) {
             }
             set(&mut target[name], rest, value);
         }
-        [PathStep::Condition(kind), rest @ ..] => {
+        [step @ PathStep::Item { identity, .. }, rest @ ..] => {
             let mut list = items(target).to_vec();
-            let index = list.iter().position(|item| item["type"] == *kind).unwrap_or_else(|| {
-                list.push(json!({"type": kind}));
+            let index = list.iter().position(|item| step.leads_to(item)).unwrap_or_else(|| {
+                list.push(identity.parse().unwrap_or_default());
                 list.len() - 1
             });
             set(&mut list[index], rest, value);
@@ -153,13 +165,12 @@ fn remove(target: &mut Value, path: &[PathStep]) {
         ([PathStep::Field(name), rest @ ..], Value::Object(fields)) => {
             fields.get_mut(name).into_iter().for_each(|field| remove(field, rest));
         }
-        // A condition goes with its key.
-        ([PathStep::Condition(kind), PathStep::Field(name)], Value::Array(list)) if name == "type" => {
-            list.retain(|item| item["type"] != *kind);
-        }
-        ([PathStep::Condition(kind), rest @ ..], Value::Array(list)) => {
-            list.iter_mut().filter(|item| item["type"] == *kind).for_each(|item| remove(item, rest));
-        }
+        ([step @ PathStep::Item { keys, .. }, rest @ ..], Value::Array(list)) => match rest {
+            // An item goes with its key.
+            [] => list.retain(|item| !step.leads_to(item)),
+            [PathStep::Field(name)] if keys.first() == Some(name) => list.retain(|item| !step.leads_to(item)),
+            _ => list.iter_mut().filter(|item| step.leads_to(item)).for_each(|item| remove(item, rest)),
+        },
         _ => {}
     }
 }

@@ -1,0 +1,191 @@
+//! Reading each kind of file.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde_json::Value;
+
+use super::{
+    history::{Chronicle, Seen, Sighting, differ, name_of, typed, version_of},
+    recorded,
+    script::{Deed, Script},
+};
+use crate::{
+    recording::{FileText, Recording, RecordingError, json_values, parse_within},
+    server::{items, meta},
+};
+
+/// For one document. A list of 5,000 Nodes has about 50 MiB.
+const MAX_DOCUMENT_MIB: usize = 256;
+const MAX_YAML_NODES: usize = 20_000_000;
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+/// A watch begins with all that exists, and does not say where that ends. Up to this many are told one by one.
+const MOST_OPENING_STEPS: usize = 100;
+
+/// The files that have been read so far.
+#[derive(Default)]
+pub(super) struct Reading {
+    script: Script,
+    history: Chronicle,
+    by_hand: Vec<Deed>,
+}
+
+/// What one watch file shows.
+#[derive(Default)]
+struct WatchFile {
+    sightings: Vec<Sighting>,
+    has_event_types: bool,
+}
+
+impl Reading {
+    pub fn add(&mut self, name: &str, file: &FileText) -> Result<(), RecordingError> {
+        let text = file.as_str();
+        let opening = text.trim_start().strip_prefix('{').map(str::trim_start).unwrap_or_default();
+        if opening.lines().next().is_some_and(|first_line| first_line.contains("\"kubeloopRecording\"")) {
+            recorded::read(&Recording::from_text(name, file)?, &mut self.script, &mut self.history);
+            return Ok(());
+        }
+        let documents =
+            if opening.starts_with('"') { json_documents(name, text)? } else { yaml_documents(name, text)? };
+        if documents.is_empty() {
+            return Err(RecordingError::new(name, None, "it holds no object and no step"));
+        }
+        let mut watch = WatchFile::default();
+        for (number, (line, document)) in (1..).zip(documents) {
+            let place = if line.is_none() { format!("document {number}: ") } else { String::new() };
+            self.add_document(document, &mut watch).map_err(|cause| RecordingError::new(name, line, place + &cause))?;
+        }
+        self.history.sightings.extend(watch.finish());
+        Ok(())
+    }
+
+    fn add_document(&mut self, mut document: Value, watch: &mut WatchFile) -> Result<(), String> {
+        let fields = document.as_object().map(|fields| Vec::from_iter(fields.keys().cloned())).unwrap_or_default();
+        match &Vec::from_iter(fields.iter().map(String::as_str))[..] {
+            ["object", "type"] => watch.add_event(&mut document)?,
+            [verb @ ("create" | "patch" | "delete" | "wait")] => self.by_hand.push(step(verb, document[verb].take())?),
+            _ if document["items"].is_array() => {
+                let kind = document["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default();
+                for item in items(&document["items"]) {
+                    let object = named(typed(item.clone(), &document["apiVersion"], kind))?;
+                    self.add_to_the_start(object);
+                }
+            }
+            // What kubectl prints of a live object has a version, and a manifest has none.
+            _ if version_of(&document).is_some() => watch.add(named(document)?, Seen::Later),
+            _ => self.script.start.push(named(document)?),
+        }
+        Ok(())
+    }
+
+    fn add_to_the_start(&mut self, object: Value) {
+        match version_of(&object) {
+            Some(version) => {
+                self.history.sightings.push(Sighting {
+                    object,
+                    version,
+                    how: Seen::AtTheStart,
+                    is_partial: false,
+                    at: None,
+                });
+            }
+            None => self.script.start.push(object),
+        }
+    }
+
+    pub fn finish(mut self) -> Script {
+        self.history.write_into(&mut self.script);
+        self.script.steps.append(&mut self.by_hand);
+        self.script
+    }
+}
+
+impl WatchFile {
+    fn add_event(&mut self, event: &mut Value) -> Result<(), String> {
+        self.has_event_types = true;
+        let object = event["object"].take();
+        match event["type"].as_str().unwrap_or_default() {
+            "ADDED" | "MODIFIED" => self.add(named(object)?, Seen::Later),
+            "DELETED" => self.add(named(object)?, Seen::Deleted),
+            "BOOKMARK" | "ERROR" => {}
+            other => return Err(format!("the type of an event is ADDED, MODIFIED or DELETED, not {other:?}")),
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, object: Value, how: Seen) {
+        // One that was written by hand comes right after the one above it.
+        let version = version_of(&object).or(self.sightings.last().map(|last| last.version)).unwrap_or_default();
+        self.sightings.push(Sighting { object, version, how, is_partial: false, at: None });
+    }
+
+    fn finish(mut self) -> Vec<Sighting> {
+        let mut places = BTreeMap::<_, Vec<usize>>::new();
+        for (place, sighting) in self.sightings.iter().enumerate() {
+            places
+                .entry((name_of(&sighting.object), meta(&sighting.object, "uid").to_owned()))
+                .or_default()
+                .push(place);
+        }
+        let opening = places.values().filter_map(|places| places.get(1).copied()).min().unwrap_or(self.sightings.len());
+        if opening > MOST_OPENING_STEPS {
+            self.sightings[..opening].iter_mut().for_each(|sighting| sighting.how = Seen::AtTheStart);
+        }
+        // Without the types of events, a deletion shows as an object that is printed one last time, unchanged.
+        for places in places.values().filter(|_| !self.has_event_types) {
+            if let [.., before, last] = places[..] {
+                let [before, after] = [before, last].map(|place| &self.sightings[place].object);
+                let deletion = |object: &Value| object["metadata"]["deletionGracePeriodSeconds"].clone();
+                if !differ(before, after)
+                    && deletion(before) == deletion(after)
+                    && version_of(before) != version_of(after)
+                {
+                    self.sightings[last].how = Seen::Deleted;
+                }
+            }
+        }
+        self.sightings
+    }
+}
+
+fn step(verb: &str, value: Value) -> Result<Deed, String> {
+    Ok(match verb {
+        "create" => Deed::Create(named(value)?),
+        "patch" => Deed::Patch(named(value)?),
+        "delete" => Deed::Delete { object: named(value)?, grace: 0 },
+        _ => {
+            let time = value.as_str().and_then(|text| text.parse::<jiff::SignedDuration>().ok()?.try_into().ok());
+            Deed::Wait(
+                time.filter(|time| *time <= LONGEST_WAIT).ok_or("`wait` takes a time such as 30s or 10m, up to 24h")?,
+            )
+        }
+    })
+}
+
+fn named(object: Value) -> Result<Value, String> {
+    let has = |pointer: &&str| object.pointer(pointer).and_then(Value::as_str).is_some_and(|text| !text.is_empty());
+    match ["/apiVersion", "/kind", "/metadata/name"].into_iter().find(|pointer| !has(pointer)) {
+        None => Ok(object),
+        Some(missing) => Err(format!(
+            "it has no {}; a file holds objects, lists, watch events, or the steps create, patch, delete and wait",
+            missing[1..].replace('/', ".")
+        )),
+    }
+}
+
+fn json_documents(name: &str, text: &str) -> Result<Vec<(Option<usize>, Value)>, RecordingError> {
+    let parse = |(line, raw)| match parse_within(raw, "the value", MAX_DOCUMENT_MIB) {
+        Ok(document) => Ok((Some(line), document)),
+        Err(cause) => Err(RecordingError::new(name, Some(line), cause)),
+    };
+    json_values(name, text)?.into_iter().map(parse).collect()
+}
+
+fn yaml_documents(name: &str, text: &str) -> Result<Vec<(Option<usize>, Value)>, RecordingError> {
+    let budget = serde_saphyr::budget! { max_nodes: MAX_YAML_NODES, max_events: 2 * MAX_YAML_NODES, max_documents: 1_000_000, max_total_scalar_bytes: MAX_DOCUMENT_MIB << 20 };
+    let options = serde_saphyr::options! { with_snippet: false, budget: budget };
+    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+        let line = error.location().and_then(|at| at.line().try_into().ok());
+        RecordingError::new(name, line, format_args!("it is not YAML: {error}"))
+    })?;
+    Ok(documents.into_iter().filter(|document| !document.is_null()).map(|document| (None, document)).collect())
+}

@@ -1,0 +1,142 @@
+//! From the states in which objects were seen to the steps that led from one to the next.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use serde_json::Value;
+
+use super::script::{Deed, Script};
+use crate::server::{is_deleting, meta};
+
+/// What only the server writes, and so is no part of a change.
+const SERVER_OWNED: [&str; 6] =
+    ["resourceVersion", "generation", "managedFields", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"];
+/// A gap in a recording that is shorter than this is left to the pause after each step.
+const NOTABLE_GAP: Duration = Duration::from_secs(5);
+
+/// An object in one state.
+pub(super) struct Sighting {
+    pub object: Value,
+    /// Puts it among the others. One cluster counts the versions of all its objects together.
+    pub version: u64,
+    pub how: Seen,
+    /// Only the metadata was seen.
+    pub is_partial: bool,
+    pub at: Option<Duration>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Seen {
+    /// In the reply to a write of the recorded process. It sorts before that write's echo.
+    WrittenByUs,
+    AtTheStart,
+    Later,
+    Deleted,
+}
+
+#[derive(Default)]
+pub(super) struct Chronicle {
+    pub sightings: Vec<Sighting>,
+    /// The UIDs of the objects that the recorded process itself brought to their end.
+    pub ended_by_us: BTreeSet<String>,
+}
+
+/// The kind, the namespace and the name.
+pub(super) type ObjectName = [String; 3];
+
+pub(super) fn name_of(object: &Value) -> ObjectName {
+    [object["kind"].as_str().unwrap_or_default(), meta(object, "namespace"), meta(object, "name")].map(String::from)
+}
+
+pub(super) fn version_of(object: &Value) -> Option<u64> {
+    meta(object, "resourceVersion").parse().ok()
+}
+
+/// Whether the two differ in anything that a client can write.
+pub(super) fn differ(one: &Value, other: &Value) -> bool {
+    writable(one) != writable(other)
+}
+
+pub(super) fn writable(object: &Value) -> Value {
+    let mut object = object.clone();
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.retain(|field, _| !SERVER_OWNED.contains(&field.as_str()));
+    }
+    object
+}
+
+impl Chronicle {
+    pub fn write_into(mut self, script: &mut Script) {
+        self.sightings.sort_by_key(|sighting| {
+            (sighting.version, sighting.how == Seen::Deleted, sighting.how != Seen::WrittenByUs)
+        });
+        let (mut latest, mut last_step_at) = (BTreeMap::<ObjectName, Value>::new(), None);
+        for Sighting { mut object, how, is_partial, at, .. } in self.sightings {
+            let name = name_of(&object);
+            let before = latest.remove(&name);
+            if let Some(before) = before.as_ref().filter(|before| is_partial && is_the_same_one(before, &object)) {
+                let metadata = object["metadata"].take();
+                object.clone_from(before);
+                object["metadata"] = metadata;
+            }
+            let steps = match (how, &before) {
+                (Seen::WrittenByUs, None) => {
+                    script.made_by_us.insert(meta(&object, "uid").to_owned(), object.clone());
+                    Vec::new()
+                }
+                (Seen::WrittenByUs, _) | (Seen::Deleted, None) => Vec::new(),
+                (Seen::Deleted, _) if self.ended_by_us.contains(meta(&object, "uid")) => Vec::new(),
+                (Seen::Deleted, Some(before)) => vec![end_of(before)],
+                (Seen::AtTheStart, None) => {
+                    script.start.push(object.clone());
+                    Vec::new()
+                }
+                (_, None) => vec![Deed::Create(object.clone())],
+                (_, Some(before)) => steps_between(before, &object),
+            };
+            if let Some(at) = at.filter(|_| !steps.is_empty()) {
+                let gap = at.saturating_sub(last_step_at.unwrap_or_default());
+                script.steps.extend((gap >= NOTABLE_GAP).then(|| Deed::Wait(Duration::from_secs(gap.as_secs()))));
+                last_step_at = last_step_at.max(Some(at));
+            }
+            script.steps.extend(steps);
+            if how != Seen::Deleted {
+                latest.insert(name, object);
+            }
+        }
+    }
+}
+
+fn is_the_same_one(before: &Value, after: &Value) -> bool {
+    meta(before, "uid") == meta(after, "uid")
+}
+
+fn end_of(object: &Value) -> Deed {
+    if is_deleting(object) { Deed::Finish(object.clone()) } else { Deed::Delete { object: object.clone(), grace: 0 } }
+}
+
+fn steps_between(before: &Value, after: &Value) -> Vec<Deed> {
+    if !is_the_same_one(before, after) {
+        return vec![end_of(before), Deed::Create(after.clone())];
+    }
+    let mut steps = Vec::new();
+    if differ(before, after) {
+        steps.push(Deed::Change { before: writable(before), after: writable(after) });
+    }
+    if is_deleting(after) && !is_deleting(before) {
+        let grace = after["metadata"]["deletionGracePeriodSeconds"].as_u64().unwrap_or(0);
+        steps.push(Deed::Delete { object: after.clone(), grace });
+    }
+    steps
+}
+
+/// The items of a list from the server do not say what they are.
+pub(super) fn typed(mut item: Value, api_version: &Value, kind: &str) -> Value {
+    if let Some(fields) = item.as_object_mut().filter(|_| !kind.is_empty()) {
+        fields.entry("apiVersion").or_insert_with(|| api_version.clone());
+        fields.entry("kind").or_insert_with(|| kind.into());
+    }
+    item
+}

@@ -1,0 +1,201 @@
+//! The rest of the cluster: it does to a server what a script says.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::{Value, json};
+
+use super::{
+    history::writable,
+    script::{Deed, Script},
+};
+use crate::{
+    ObjectKey,
+    client::Resource,
+    server::{MemoryServer, finalizers, is_deleting, items, meta, resource},
+};
+
+/// The fields by which the items of a list are told apart, the most telling first.
+const ITEM_KEYS: [&str; 5] = ["uid", "name", "type", "key", "ip"];
+
+pub(crate) struct Others {
+    script: Arc<Script>,
+    server: MemoryServer,
+    /// By apiVersion and kind.
+    resources: BTreeMap<[String; 2], Resource>,
+}
+
+impl Others {
+    /// Serves every resource of the script, and creates what exists at the start. Also gives what the server refused.
+    pub fn set_up(script: &Arc<Script>, server: &MemoryServer) -> (Self, Vec<String>) {
+        let mut others = Self { script: script.clone(), server: server.clone(), resources: BTreeMap::new() };
+        let is_needed_first =
+            |object: &&Value| matches!(object["kind"].as_str(), Some("CustomResourceDefinition" | "Namespace"));
+        let (first, rest): (Vec<_>, Vec<_>) = script.start.iter().partition(is_needed_first);
+        let mut refusals = Vec::from_iter(first.into_iter().filter_map(|object| others.create_at_the_start(object)));
+        for seen in &script.resources {
+            others.serve(seen.api_version(), seen.kind(), || seen.clone());
+        }
+        refusals.extend(rest.into_iter().filter_map(|object| others.create_at_the_start(object)));
+        // The controllers look for their resources now, not when the first object comes.
+        script.steps.iter().filter_map(Deed::object).for_each(|object| _ = others.place_of(object));
+        (others, refusals)
+    }
+
+    fn create_at_the_start(&mut self, object: &Value) -> Option<String> {
+        let (resource, key) = self.place_of(object);
+        self.create(object).err().map(|refusal| format!("{} {key}: {refusal}", resource.kind()))
+    }
+
+    /// Takes the step with this number, but does not wait. An error says why that could not be done.
+    pub fn take_step(&mut self, number: usize) -> Result<(), String> {
+        let script = self.script.clone();
+        let Some((step, object)) = script.steps.get(number).and_then(|step| Some((step, step.object()?))) else {
+            return Ok(());
+        };
+        let (resource, key) = self.place_of(object);
+        match (step, self.server.get(&resource, &key)) {
+            (Deed::Create(object), _) => self.create(object),
+            // The garbage collector may have been first.
+            (Deed::Delete { .. } | Deed::Finish(_), None) | (Deed::Wait(_), _) => Ok(()),
+            (_, None) => Err("it does not exist".into()),
+            (Deed::Change { before, after }, Some(present)) => {
+                let [before, after] = [before, after].map(|state| self.with_todays_owners(state));
+                self.server.try_replace(&resource, &key, combine(present, &before, &after))
+            }
+            (Deed::Patch(patch), Some(mut present)) => {
+                json_patch::merge(&mut present, patch);
+                self.server.try_replace(&resource, &key, present)
+            }
+            (Deed::Delete { grace, .. }, _) => self.delete(&resource, &key, *grace),
+            (Deed::Finish(last), Some(mut present)) => {
+                let left =
+                    finalizers(&present).iter().filter(|name| !finalizers(last).contains(name)).cloned().collect();
+                present["metadata"]["finalizers"] = left;
+                self.server.try_replace(&resource, &key, present)?;
+                self.server.get(&resource, &key).map_or(Ok(()), |_| self.delete(&resource, &key, 0))
+            }
+        }
+    }
+
+    /// If the controllers have made it already, this is laid over theirs.
+    fn create(&mut self, object: &Value) -> Result<(), String> {
+        let ((resource, key), mut wanted) = (self.place_of(object), self.with_todays_owners(&writable(object)));
+        if let Some(present) = self.server.get(&resource, &key) {
+            wanted["metadata"]["uid"] = present["metadata"]["uid"].clone();
+            return self.server.try_replace(&resource, &key, combine(present, &json!({}), &wanted));
+        }
+        self.server.try_create(&resource, wanted)?;
+        let grace = object["metadata"]["deletionGracePeriodSeconds"].as_u64().unwrap_or(0);
+        if is_deleting(object) { self.delete(&resource, &key, grace) } else { Ok(()) }
+    }
+
+    fn delete(&self, resource: &Resource, key: &ObjectKey, grace: u64) -> Result<(), String> {
+        self.server.try_delete(resource, key, &json!({"gracePeriodSeconds": grace}))
+    }
+
+    fn with_todays_owners(&mut self, object: &Value) -> Value {
+        let (mut object, script) = (object.clone(), self.script.clone());
+        let owners = object.pointer_mut("/metadata/ownerReferences").and_then(Value::as_array_mut);
+        for uid in owners.into_iter().flatten().filter_map(|owner| owner.get_mut("uid")) {
+            let Some(made_then) = uid.as_str().and_then(|uid| script.made_by_us.get(uid)) else { continue };
+            let (resource, key) = self.place_of(made_then);
+            if let Some(made_now) = self.server.get(&resource, key) {
+                *uid = meta(&made_now, "uid").into();
+            }
+        }
+        object
+    }
+
+    fn place_of(&mut self, object: &Value) -> (Resource, ObjectKey) {
+        let [api_version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
+        let namespace = meta(object, "namespace");
+        let resource =
+            self.serve(api_version, kind, || resource(api_version, kind, &plural_of(kind), !namespace.is_empty()));
+        let namespace = match namespace {
+            _ if !resource.is_namespaced() => "",
+            "" => "default",
+            given => given,
+        };
+        (resource, ObjectKey::new(namespace, meta(object, "name")))
+    }
+
+    /// The resource that the server has for this kind, or else `guess`. Either is served from now on.
+    fn serve(&mut self, api_version: &str, kind: &str, guess: impl FnOnce() -> Resource) -> Resource {
+        let find = || {
+            let resource = self.server.resource_of(api_version, kind).unwrap_or_else(guess);
+            self.server.serve_unless_served(&resource);
+            resource
+        };
+        self.resources.entry([api_version, kind].map(String::from)).or_insert_with(find).clone()
+    }
+}
+
+/// By the rules of English, which nearly all definitions follow.
+fn plural_of(kind: &str) -> String {
+    let kind = kind.to_lowercase();
+    match kind.strip_suffix('y') {
+        Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{stem}ies"),
+        _ if ["s", "x", "ch", "sh"].iter().any(|ending| kind.ends_with(ending)) => format!("{kind}es"),
+        _ => format!("{kind}s"),
+    }
+}
+
+/// `present`, changed in the way in which `before` changed to `after`.
+fn combine(present: Value, before: &Value, after: &Value) -> Value {
+    match (present, before, after) {
+        (present, ..) if before == after => present,
+        (Value::Object(mut fields), Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) => {
+            let names = [before, after].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys());
+            for name in std::collections::BTreeSet::from_iter(names) {
+                let combined = combine(fields.remove(name).unwrap_or_default(), &before[name], &after[name]);
+                fields.extend((!combined.is_null()).then(|| (name.clone(), combined)));
+            }
+            if fields.is_empty() && after.is_null() { Value::Null } else { fields.into() }
+        }
+        (Value::Array(present), Value::Array(_) | Value::Null, Value::Array(_) | Value::Null)
+            if present != items(before) =>
+        {
+            combine_lists(present, items(before), items(after))
+        }
+        _ => after.clone(),
+    }
+}
+
+/// The controllers have changed this list too, so items are added, removed and changed one by one.
+fn combine_lists(mut present: Vec<Value>, before: &[Value], after: &[Value]) -> Value {
+    let is_same = |one: &Value, other: &Value| match ITEM_KEYS.into_iter().find(|key| !one[key].is_null()) {
+        Some(key) => one[key] == other[key],
+        None => one == other,
+    };
+    let find = |list: &[Value], item: &Value| list.iter().position(|other| is_same(item, other));
+    present.retain(|item| find(before, item).is_none() || find(after, item).is_some());
+    for item in after {
+        match (find(&present, item), find(before, item)) {
+            (Some(place), old) => {
+                present[place] = combine(present[place].take(), old.map_or(&Value::Null, |old| &before[old]), item);
+            }
+            (None, None) => present.push(item.clone()),
+            (None, Some(_)) => {}
+        }
+    }
+    present.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_of_others_keeps_what_the_controllers_added_and_removed() {
+        let before =
+            json!({"labels": {"a": "1", "b": "1"}, "finalizers": ["x", "y"], "conditions": [{"type": "A", "s": 1}]});
+        let after = json!({"finalizers": ["y", "z"], "conditions": [{"type": "A", "s": 2}]});
+        let present = json!({
+            "labels": {"a": "1", "ours": "1"}, "finalizers": ["x", "ours"], "conditions": [{"type": "B"}, {"type": "A", "s": 1}],
+        });
+        let expected = json!({
+            "labels": {"ours": "1"}, "finalizers": ["ours", "z"], "conditions": [{"type": "B"}, {"type": "A", "s": 2}],
+        });
+        assert_eq!(combine(present, &before, &after), expected);
+    }
+}

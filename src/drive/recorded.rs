@@ -1,0 +1,206 @@
+//! What a recording shows of the cluster, and which changes in it were the recorded process's own.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use serde_json::Value;
+
+use super::{
+    history::{Chronicle, ObjectName, Seen, Sighting, name_of, typed, version_of},
+    script::Script,
+};
+use crate::{
+    client::ApiPath,
+    recording::{Call, Entry, JsonText, Line, Recording},
+    server::{built_in_kind, finalizers, is_deleting, items, meta, resource},
+};
+
+const PARTIAL: &str = "PartialObjectMetadata";
+
+struct RecordingReader<'a> {
+    history: &'a mut Chronicle,
+    at: Duration,
+    /// By apiVersion and plural: the kind, and whether it is namespaced, as far as that has been seen.
+    kinds: BTreeMap<(String, String), (Option<String>, bool)>,
+    /// For each list or watch, whatever its version or page.
+    collections: BTreeMap<String, Watched>,
+    /// The objects at the versions at which they have been seen. A write that gives one of those changed nothing.
+    seen: BTreeSet<(ObjectName, u64)>,
+    /// The place of each sighting that does not say its kind, and its resource.
+    untyped: Vec<(usize, (String, String))>,
+}
+
+#[derive(Default)]
+struct Watched {
+    has_had_a_snapshot: bool,
+    members: BTreeMap<ObjectName, Value>,
+    /// The request whose snapshot is coming in, and the members that it has not shown yet.
+    snapshot: Option<(u64, BTreeSet<ObjectName>)>,
+}
+
+pub(super) fn read(recording: &Recording, script: &mut Script, history: &mut Chronicle) {
+    script.header.get_or_insert_with(|| recording.header().clone());
+    let (kinds, collections, seen, untyped) = Default::default();
+    let mut reader = RecordingReader { history, at: Duration::ZERO, kinds, collections, seen, untyped };
+    let mut calls = BTreeMap::new();
+    for Line { at, entry, .. } in &recording.lines {
+        reader.at = *at;
+        match (entry, entry.answers().and_then(|id| calls.get(&id))) {
+            (Entry::Request(call), _) if call.to.is_none() => _ = calls.insert(call.id, call.clone()),
+            (Entry::Reply { status: 200..300, body, .. }, Some(call)) => {
+                reader.reply(call, body.as_ref().map(JsonText::parse).unwrap_or_default());
+            }
+            (Entry::Frame { event: Some(event), .. }, Some(call)) => reader.frame(call, event.parse()),
+            _ => {}
+        }
+    }
+    reader.finish(script);
+}
+
+impl RecordingReader<'_> {
+    fn reply(&mut self, call: &Call, body: Value) {
+        let Some(route) = ApiPath::parse(&call.path) else { return self.discovery(&body) };
+        if call.is_write() {
+            self.own_write(call, &route, body);
+        } else if route.name.is_some() {
+            self.sighting(&route, body, Seen::Later);
+        } else if call.parameter("watch").is_none() {
+            self.page(call, &route, &body);
+        } else if call.parameter("sendInitialEvents").is_some() {
+            self.begin_snapshot(call);
+        }
+    }
+
+    fn discovery(&mut self, list: &Value) {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        for entry in items(&list["resources"]).iter().filter(|entry| !text(&entry["name"]).contains('/')) {
+            let known = (Some(text(&entry["kind"])), entry["namespaced"] == true);
+            self.kinds.insert((text(&list["groupVersion"]), text(&entry["name"])), known);
+        }
+    }
+
+    fn own_write(&mut self, call: &Call, route: &ApiPath, reply: Value) {
+        let has_ended = if is_deleting(&reply) {
+            finalizers(&reply).is_empty() && reply["metadata"]["deletionGracePeriodSeconds"] == 0
+        } else {
+            call.method == "DELETE"
+        };
+        if has_ended {
+            let uid = reply["details"]["uid"].as_str().unwrap_or(meta(&reply, "uid"));
+            self.history.ended_by_us.insert(uid.to_owned());
+        } else if !self.seen.contains(&(name_of(&reply), version_of(&reply).unwrap_or_default())) {
+            self.sighting(route, reply, Seen::WrittenByUs);
+        }
+    }
+
+    fn page(&mut self, call: &Call, route: &ApiPath, list: &Value) {
+        // That one only asks for the server's version.
+        if call.parameter("limit").is_some_and(|limit| limit == "1") {
+            return;
+        } else if call.parameter("continue").is_none() {
+            self.begin_snapshot(call);
+        }
+        let kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default();
+        self.learn(route, kind, None);
+        for item in items(&list["items"]) {
+            self.member(call, route, typed(item.clone(), &list["apiVersion"], kind));
+        }
+        if meta(list, "continue").is_empty() {
+            self.end_snapshot(call, route, list);
+        }
+    }
+
+    fn frame(&mut self, call: &Call, mut event: Value) {
+        let (Some(route), object) =
+            (ApiPath::parse(&call.path), event.get_mut("object").map(Value::take).unwrap_or_default())
+        else {
+            return;
+        };
+        match event["type"].as_str().unwrap_or_default() {
+            "ADDED" | "MODIFIED" => self.member(call, &route, object),
+            "DELETED" => {
+                self.watched(call).members.remove(&name_of(&object));
+                self.sighting(&route, object, Seen::Deleted);
+            }
+            "BOOKMARK" => {
+                self.learn(&route, object["kind"].as_str().unwrap_or_default(), None);
+                if self.watched(call).snapshot.as_ref().is_some_and(|(id, _)| *id == call.id) {
+                    self.end_snapshot(call, &route, &object);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn watched(&mut self, call: &Call) -> &mut Watched {
+        let selectors = ["labelSelector", "fieldSelector"].map(|name| call.parameter(name).unwrap_or_default());
+        let path = call.path.split('?').next().unwrap_or_default();
+        self.collections.entry(format!("{path} {selectors:?}")).or_default()
+    }
+
+    fn begin_snapshot(&mut self, call: &Call) {
+        let watched = self.watched(call);
+        watched.snapshot = Some((call.id, watched.members.keys().cloned().collect()));
+    }
+
+    fn member(&mut self, call: &Call, route: &ApiPath, object: Value) {
+        let (watched, name) = (self.watched(call), name_of(&object));
+        watched.snapshot.iter_mut().for_each(|(_, missing)| _ = missing.remove(&name));
+        let is_first = watched.snapshot.is_some() && !watched.has_had_a_snapshot;
+        watched.members.insert(name, object.clone());
+        self.sighting(route, object, if is_first { Seen::AtTheStart } else { Seen::Later });
+    }
+
+    /// What the snapshot lacks was deleted while no watch was open.
+    fn end_snapshot(&mut self, call: &Call, route: &ApiPath, last: &Value) {
+        let watched = self.watched(call);
+        watched.has_had_a_snapshot = true;
+        let missing = watched.snapshot.take().into_iter().flat_map(|(_, missing)| missing);
+        for mut object in Vec::from_iter(missing.filter_map(|name| watched.members.remove(&name))) {
+            if let Some(version) = object.pointer_mut("/metadata/resourceVersion") {
+                *version = meta(last, "resourceVersion").into();
+            }
+            self.sighting(route, object, Seen::Deleted);
+        }
+    }
+
+    fn sighting(&mut self, route: &ApiPath, object: Value, how: Seen) {
+        let is_the_object = matches!(route.subresource.as_deref(), None | Some("status"));
+        let Some(version) = version_of(&object).filter(|_| is_the_object && !meta(&object, "name").is_empty()) else {
+            return;
+        };
+        let kind = object["kind"].as_str().unwrap_or(PARTIAL);
+        self.learn(route, kind, Some(!meta(&object, "namespace").is_empty()));
+        let is_partial = kind == PARTIAL;
+        if is_partial {
+            self.untyped.push((self.history.sightings.len(), (route.api_version.clone(), route.plural.clone())));
+        }
+        self.seen.insert((name_of(&object), version));
+        self.history.sightings.push(Sighting { object, version, how, is_partial, at: Some(self.at) });
+    }
+
+    fn learn(&mut self, route: &ApiPath, kind: &str, is_namespaced: Option<bool>) {
+        // A namespaced resource also answers across all namespaces, so that is the safe guess.
+        let known = self.kinds.entry((route.api_version.clone(), route.plural.clone())).or_insert((None, true));
+        known.1 = is_namespaced.unwrap_or(known.1);
+        if !matches!(kind, "" | PARTIAL) {
+            known.0 = Some(kind.to_owned());
+        }
+    }
+
+    fn finish(self, script: &mut Script) {
+        let kind_of = |key @ (api_version, plural): &(String, String)| {
+            let built_in = || built_in_kind(api_version, plural);
+            self.kinds[key].0.clone().or_else(built_in).unwrap_or_else(|| plural.clone())
+        };
+        for (place, key) in &self.untyped {
+            let object = &mut self.history.sightings[*place].object;
+            (object["apiVersion"], object["kind"]) = (key.0.as_str().into(), kind_of(key).into());
+        }
+        for (key @ (api_version, plural), (_, is_namespaced)) in &self.kinds {
+            script.resources.push(resource(api_version, &kind_of(key), plural, *is_namespaced));
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! One drive: a step, a wait until the controllers are at rest, the checks, and the next step.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep};
+
+use super::{
+    others::Others,
+    script::{Deed, Invariant, Prepare, Script},
+    story::Story,
+};
+use crate::{
+    Env,
+    client::{ApiPath, Client},
+    manager::Manager,
+    server::{Fault, Faulty, MemoryServer},
+};
+
+/// Even a loop of requests must let the clock move.
+const LATENCY: Duration = Duration::from_millis(1);
+/// Controllers that still change things after this many pauses, or this many changes for each object, never rest.
+const MOST_PAUSES: u32 = 60;
+const MOST_CHANGES: u64 = 100;
+
+struct Driver<'a> {
+    server: &'a MemoryServer,
+    invariants: &'a [Invariant],
+    pause: Duration,
+    story: Story,
+    /// The story has the changes up to this version, and this many requests.
+    told: (u64, usize),
+}
+
+/// Gives the server as it is in the end, the story, and why that ended early.
+pub(super) async fn run(
+    script: &Arc<Script>,
+    prepare: &[Prepare],
+    invariants: &[Invariant],
+    pause: Duration,
+    build: impl FnOnce(Client) -> Manager,
+) -> (MemoryServer, String, Option<String>) {
+    let server = MemoryServer::new();
+    prepare.iter().for_each(|prepare| prepare(&server));
+    let (mut others, refusals) = Others::set_up(script, &server);
+    let mut driver = Driver { server: &server, invariants, pause, story: Story::default(), told: (0, 0) };
+    driver.skip_what_others_did();
+    driver.story.start(&script.start, &refusals);
+
+    let wire = Faulty::new(server.clone());
+    wire.inject(|_| Some(Fault::Delay(LATENCY)));
+    let client = Client::from_transport(wire).with_env(Env::simulated(server.now(), 0));
+    let namespace = script.header.as_ref().map(|header| header.namespace.as_str()).filter(|name| !name.is_empty());
+    let manager = build(client.with_default_namespace(namespace.unwrap_or("default")));
+
+    let mut verdict = Ok(());
+    let stopped = manager.run(async { verdict = driver.play(script, &mut others).await }).await;
+    _ = driver.tell_the_answer();
+    let failure = stopped.map_err(|failure| format!("the manager stopped: {failure}")).and(verdict).err();
+    let story = driver.story.text;
+    (server, story, failure)
+}
+
+impl Driver<'_> {
+    async fn play(&mut self, script: &Script, others: &mut Others) -> Result<(), String> {
+        self.come_to_rest().await?;
+        for (number, step) in script.steps.iter().enumerate() {
+            self.story.step(step);
+            if let Err(why) = others.take_step(number) {
+                self.story.refused(&why);
+            }
+            self.skip_what_others_did();
+            if let Deed::Wait(time) = step {
+                sleep(*time).await;
+            }
+            self.come_to_rest().await?;
+        }
+        Ok(())
+    }
+
+    async fn come_to_rest(&mut self) -> Result<(), String> {
+        let (gives_up, first_version) =
+            (Instant::now() + self.pause.saturating_mul(MOST_PAUSES), self.server.version());
+        let most_changes = MOST_CHANGES * self.server.object_count().max(100);
+        loop {
+            let version = self.server.version();
+            sleep(self.pause).await;
+            let changes = self.server.alterations_after(version);
+            let Some(last) = changes.iter().rfind(|change| !matches!(change.resource.kind(), "Event" | "Lease")) else {
+                break;
+            };
+            if Instant::now() >= gives_up || last.version - first_version > most_changes {
+                return Err(format!(
+                    "the controllers never come to rest; they keep changing {} {}",
+                    last.resource.kind(),
+                    last.key
+                ));
+            }
+        }
+        self.tell_the_answer()?;
+        self.invariants
+            .iter()
+            .try_for_each(|holds| holds(self.server))
+            .map_err(|why| format!("an invariant is broken: {why}"))
+    }
+
+    fn skip_what_others_did(&mut self) {
+        self.story.meet(&self.server.alterations_after(self.told.0));
+        self.told.0 = self.server.version();
+    }
+
+    /// Fails if the controllers asked for something that this server cannot give.
+    fn tell_the_answer(&mut self) -> Result<(), String> {
+        let requests = self.server.requests_from(self.told.1);
+        self.story.answer(&self.server.alterations_after(self.told.0), &requests);
+        self.told = (self.server.version(), self.told.1 + requests.len());
+        for request in requests.iter().filter(|request| request.backend.is_none()) {
+            match (request.status, ApiPath::parse(&request.path)) {
+                (Some(501), _) => return Err(format!("the in-memory server does not model {request}")),
+                (Some(404), Some(ApiPath { name: None, plural, api_version, .. })) if request.method == "GET" => {
+                    return Err(format!(
+                        "{plural} in {api_version} are not served; put one or their definition into a file"
+                    ));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

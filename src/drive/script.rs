@@ -1,0 +1,55 @@
+//! What others do to a cluster, whatever kind of file it came from.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use serde_json::Value;
+
+use crate::{client::Resource, recording::Header, server::MemoryServer};
+
+pub(crate) type Prepare = Arc<dyn Fn(&MemoryServer) + Send + Sync>;
+pub(crate) type Invariant = Arc<dyn Fn(&MemoryServer) -> Result<(), String> + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct Script {
+    pub header: Option<Header>,
+    /// The resources that a recording shows the server to have had.
+    pub resources: Vec<Resource>,
+    /// What exists before the controllers start.
+    pub start: Vec<Value>,
+    pub steps: Vec<Deed>,
+    /// By UID, the objects that the recorded process made. Those that today's controllers make have other UIDs.
+    pub made_by_us: BTreeMap<String, Value>,
+}
+
+pub(crate) enum Deed {
+    Create(Value),
+    /// Only what differs between the two is changed, so that it combines with what the controllers have written.
+    Change {
+        before: Value,
+        after: Value,
+    },
+    /// A JSON merge patch that names its object.
+    Patch(Value),
+    /// Asks for its deletion. Finalizers and a grace period hold that up.
+    Delete {
+        object: Value,
+        grace: u64,
+    },
+    /// An object that was being deleted is gone: the finalizers that it had left were taken off.
+    Finish(Value),
+    Wait(Duration),
+}
+
+impl Deed {
+    /// The object that it concerns, or enough of it to name it.
+    pub fn object(&self) -> Option<&Value> {
+        match self {
+            Self::Create(object)
+            | Self::Change { after: object, .. }
+            | Self::Patch(object)
+            | Self::Delete { object, .. }
+            | Self::Finish(object) => Some(object),
+            Self::Wait(_) => None,
+        }
+    }
+}

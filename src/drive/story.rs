@@ -1,0 +1,112 @@
+//! The text of an outcome: each step, and below it what the controllers changed.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write,
+};
+
+use serde_json::Value;
+
+use super::{script::Deed, telling::Teller};
+use crate::{
+    runtime::printable::{Printable, shortened},
+    server::{Alteration, LoggedRequest},
+};
+
+/// What others did is only the context.
+const STEP_SHOWN: usize = 160;
+
+#[derive(Default)]
+pub(super) struct Story {
+    pub text: String,
+    teller: Teller,
+}
+
+impl Story {
+    pub fn start(&mut self, objects: &[Value], refusals: &[String]) {
+        let plural = if objects.len() == 1 { "" } else { "s" };
+        _ = writeln!(self.text, "the controllers start, with {} object{plural}", objects.len());
+        refusals.iter().for_each(|refusal| self.refused(refusal));
+    }
+
+    /// Lets the story name the objects that others have made.
+    pub fn meet(&mut self, alterations: &[Alteration]) {
+        alterations.iter().filter_map(|it| it.states()[1]).for_each(|object| _ = self.teller.name(object));
+    }
+
+    pub fn step(&mut self, step: &Deed) {
+        let name = step.object().map(|object| self.teller.name(object)).unwrap_or_default();
+        let line = match step {
+            Deed::Create(_) => format!("others create {name}"),
+            Deed::Change { before, after } => {
+                format!("others change {name}: {}", self.teller.differences(Some(before), after).join(", "))
+            }
+            Deed::Patch(patch) => format!("others patch {name}: {}", self.teller.differences(None, patch).join(", ")),
+            Deed::Delete { .. } => format!("others delete {name}"),
+            Deed::Finish(_) => format!("others finish deleting {name}"),
+            Deed::Wait(time) => format!("{time:?} pass"),
+        };
+        _ = writeln!(self.text, "{}", shortened(line.trim_end_matches([':', ' ']), STEP_SHOWN));
+    }
+
+    pub fn refused(&mut self, why: &str) {
+        _ = writeln!(self.text, "  (not done: {})", Printable(&self.teller.steady(why)));
+    }
+
+    /// Tells the net effect on each object, in the order of their names. So the order of the writes does not show.
+    pub fn answer(&mut self, alterations: &[Alteration], requests: &[LoggedRequest]) {
+        let (mut objects, mut remarks) = (BTreeMap::new(), BTreeSet::new());
+        for alteration in alterations {
+            match alteration.states() {
+                [None, Some(event)] if alteration.resource.kind() == "Event" => _ = remarks.insert(self.event(event)),
+                _ if matches!(alteration.resource.kind(), "Event" | "Lease") => {}
+                [before, after] => {
+                    let name = self.teller.name(after.or(before).unwrap_or(&Value::Null));
+                    objects.entry(name).or_insert([before, after])[1] = after;
+                }
+            }
+        }
+        for (name, states) in objects {
+            self.net_change(&name, states);
+        }
+        remarks.extend(requests.iter().filter(|it| it.method != "GET").filter_map(|write| self.remark_on(write)));
+        remarks.iter().for_each(|remark| _ = writeln!(self.text, "  {}", Printable(remark)));
+    }
+
+    fn net_change(&mut self, name: &str, states: [Option<&Value>; 2]) {
+        let uid = |object: &Value| object["metadata"]["uid"].clone();
+        let (sign, phrases) = match states {
+            [None, None] => return,
+            [Some(before), Some(after)] if uid(before) == uid(after) => {
+                ('~', self.teller.differences(Some(before), after))
+            }
+            [before, after] => {
+                before.inspect(|_| _ = writeln!(self.text, "  - {name}"));
+                let Some(after) = after else { return };
+                _ = writeln!(self.text, "  + {name}");
+                ('+', self.teller.differences(None, after))
+            }
+        };
+        // Each line names its object, so that a diff of any one line does.
+        phrases.iter().for_each(|phrase| _ = writeln!(self.text, "  {sign} {name}: {phrase}"));
+    }
+
+    fn event(&mut self, event: &Value) -> String {
+        let about = &event["involvedObject"];
+        let name = self.teller.name(&serde_json::json!({"kind": about["kind"], "metadata": about}));
+        let [kind, reason, message] =
+            ["type", "reason", "message"].map(|field| event[field].as_str().unwrap_or_default());
+        format!("! {name}: {kind} {reason}: {}", self.teller.steady(message))
+    }
+
+    fn remark_on(&self, write: &LoggedRequest) -> Option<String> {
+        let request = self.teller.steady(&format!("{} {}", write.method, write.path.split('?').next()?));
+        match (write.backend, write.status?) {
+            (Some(backend), _) if write.body.is_null() => Some(format!("> {backend}: {request}")),
+            (Some(backend), _) => Some(format!("> {backend}: {request} {}", write.body)),
+            // A cache that is behind brings these about, and the next sync mends that.
+            (None, ..400 | 404 | 409) => None,
+            (None, status) => Some(format!("x {request} is refused with {status}")),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Objects and their changes in words that are the same in every run.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::{
+    recording::Secrecy,
+    runtime::printable::Printable,
+    server::{is_deleting, meta},
+};
+
+/// What says which object it is, or differs from run to run.
+const UNTOLD: [&str; 10] = [
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "generateName",
+    "generation",
+    "managedFields",
+    "name",
+    "namespace",
+    "resourceVersion",
+    "uid",
+];
+
+/// Remembers the words that it has given to UIDs, generated names and secret values.
+#[derive(Default)]
+pub(crate) struct Teller {
+    /// By UID, which object it is.
+    uids: BTreeMap<String, String>,
+    generated_names: BTreeMap<String, String>,
+    secrets: BTreeMap<Vec<u8>, usize>,
+}
+
+impl Teller {
+    /// `ConfigMap shop/settings`.
+    pub fn name(&mut self, object: &Value) -> String {
+        let (prefix, mut name) = (meta(object, "generateName"), meta(object, "name").to_owned());
+        if !prefix.is_empty() && name.starts_with(prefix) {
+            let count = self.generated_names.values().filter(|told| told.starts_with(prefix)).count();
+            let told = self.generated_names.entry(name.clone()).or_insert_with(|| format!("{prefix}({})", count + 1));
+            name.clone_from(told);
+        }
+        let separator = if meta(object, "namespace").is_empty() { "" } else { "/" };
+        let kind = object["kind"].as_str().unwrap_or_default();
+        let told = Printable(&format!("{kind} {}{separator}{name}", meta(object, "namespace"))).to_string();
+        if !meta(object, "uid").is_empty() {
+            self.uids.insert(meta(object, "uid").to_owned(), told.clone());
+        }
+        told
+    }
+
+    /// A phrase for each field that differs: `data.size = "3"`, `data.size is removed`.
+    pub fn differences(&mut self, before: Option<&Value>, after: &Value) -> Vec<String> {
+        let (old, new) = (before.map(|before| self.fields(before)).unwrap_or_default(), self.fields(after));
+        let set = new
+            .iter()
+            .filter(|(path, value)| old.get(*path) != Some(value))
+            .map(|(path, value)| format!("{path} = {value}"));
+        let removed = old.keys().filter(|path| !new.contains_key(*path)).map(|path| format!("{path} is removed"));
+        let begins_to_end = is_deleting(after) && !before.is_some_and(is_deleting);
+        let phrases = set.chain(removed).chain(begins_to_end.then(|| "is being deleted".to_owned()));
+        phrases.map(|phrase| Printable(&phrase).to_string()).collect()
+    }
+
+    /// `text` with words in the place of what differs from run to run.
+    pub fn steady(&self, text: &str) -> String {
+        let is_in_a_word = |c: char| c.is_ascii_alphanumeric() || c == '-';
+        let tell = |piece: &str| {
+            let word = piece.trim_end_matches(|c| !is_in_a_word(c));
+            let uid = || self.uids.get(word).map(|object| format!("(UID of {object})"));
+            let told = self.generated_names.get(word).cloned().or_else(uid);
+            told.map_or_else(|| piece.to_owned(), |told| told + &piece[word.len()..])
+        };
+        text.split_inclusive(|c| !is_in_a_word(c)).map(tell).collect()
+    }
+
+    fn fields(&mut self, object: &Value) -> BTreeMap<String, String> {
+        let (mut object, mut fields) = (object.clone(), BTreeMap::new());
+        Secrecy::Ordinary.visit(&mut object, &mut |value, spelling| {
+            let next = self.secrets.len() + 1;
+            *value = format!("(secret {})", self.secrets.entry(spelling.read(value)).or_insert(next)).into();
+        });
+        if let Some(top) = object.as_object_mut() {
+            top.retain(|name, _| name != "apiVersion" && name != "kind");
+        }
+        if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+            metadata.retain(|name, _| !UNTOLD.contains(&name.as_str()));
+        }
+        self.collect(&object, "", &mut fields);
+        fields
+    }
+
+    fn collect(&self, value: &Value, path: &str, fields: &mut BTreeMap<String, String>) {
+        match value {
+            Value::Null => {}
+            Value::Object(inner) => {
+                for (name, field) in inner.iter().filter(|(name, _)| *name != "resourceVersion") {
+                    self.collect(field, format!("{path}.{name}").trim_start_matches('.'), fields);
+                }
+            }
+            Value::Array(list) if list.iter().any(Value::is_object) => {
+                for (place, item) in list.iter().enumerate() {
+                    let is_unique = |key: &&str| {
+                        item[key].is_string() && list.iter().filter(|it| it[key] == item[key]).count() == 1
+                    };
+                    let key = ["name", "type", "key"].into_iter().find(is_unique).and_then(|key| item[key].as_str());
+                    let label = key.map_or_else(|| place.to_string(), |key| self.steady(key));
+                    self.collect(item, &format!("{path}[{label}]"), fields);
+                }
+            }
+            Value::String(text) if text.parse::<jiff::Timestamp>().is_ok() => {
+                _ = fields.insert(path.to_owned(), "(time)".into());
+            }
+            leaf => _ = fields.insert(path.to_owned(), self.steady(&leaf.to_string())),
+        }
+    }
+}

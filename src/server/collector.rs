@@ -1,0 +1,137 @@
+//! What kube-controller-manager does after a write: it collects garbage, and empties namespaces that are being deleted.
+//! Here that happens at once. The server also begins or ceases to serve what a CustomResourceDefinition defines.
+
+use serde_json::{Value, json};
+
+use super::{
+    Part, Storage,
+    fields::{finalizers, is_deleting, items, meta},
+    kinds,
+    store::Place,
+};
+use crate::{ObjectKey, client::Resource};
+
+pub const ORPHAN: &str = "orphan";
+pub const FOREGROUND: &str = "foregroundDeletion";
+
+/// How an object stands with one of its owners.
+#[derive(PartialEq)]
+enum Owner {
+    /// It exists, or it never did here: a test need not create the owners of everything.
+    Alive,
+    WaitsForDependents,
+    Gone,
+}
+
+impl Storage {
+    /// Follows up on the changes since the last call, and on those that this makes.
+    pub fn follow_up(&mut self) {
+        while let Some((place, last_seen)) = self.to_follow_up.pop_front() {
+            let (resource, key) = &place;
+            let now = self.get(resource, key).ok();
+            match (resource.group(), resource.kind()) {
+                ("apiextensions.k8s.io", "CustomResourceDefinition") => self.define(&last_seen.value, now.is_some()),
+                ("", "Namespace") => self.empty_namespace(key.name()),
+                _ => key.namespace().into_iter().for_each(|namespace| self.empty_namespace(namespace)),
+            }
+            self.deal_with_dependents(meta(&last_seen.value, "uid"));
+            self.collect_if_ownerless(&place);
+            for owner in items(&last_seen.value["metadata"]["ownerReferences"]) {
+                self.release_if_done(owner["uid"].as_str().unwrap_or_default());
+            }
+        }
+    }
+
+    fn define(&mut self, definition: &Value, exists: bool) {
+        for (resource, traits) in kinds::defined_by(definition) {
+            if exists { self.serve(resource, traits) } else { self.unserve(&resource) }
+        }
+    }
+
+    fn empty_namespace(&mut self, name: &str) {
+        let (namespaces, key) = (Resource::cluster("v1", "Namespace", "namespaces"), ObjectKey::named(name));
+        let Some(namespace) = self.get(&namespaces, &key).ok().filter(|it| is_deleting(&it.value)) else { return };
+        let mut content = Vec::new();
+        for (resource, table) in self.served() {
+            let inside = table.objects.keys().filter(|key| key.namespace() == Some(name));
+            content.extend(inside.map(|key| (resource.clone(), key.clone())));
+        }
+        for (resource, key) in &content {
+            _ = self.delete(resource, key, &Value::Null);
+        }
+        if content.is_empty() && finalizers(&namespace.value).is_empty() {
+            self.remove(&namespaces, &key);
+        }
+    }
+
+    fn deal_with_dependents(&mut self, uid: &str) {
+        let dependents = self.dependents_of(uid);
+        if self.is_held_by(uid, ORPHAN) {
+            dependents.iter().for_each(|place| self.drop_owners(place, &[uid.into()]));
+        } else if self.owner(uid) != Owner::Alive {
+            dependents.iter().for_each(|place| self.collect_if_ownerless(place));
+        }
+        self.release_if_done(uid);
+    }
+
+    fn collect_if_ownerless(&mut self, place @ (resource, key): &Place) {
+        let Some(object) = self.get(resource, key).ok().filter(|it| !is_deleting(&it.value)) else { return };
+        let uids =
+            Vec::from_iter(items(&object.value["metadata"]["ownerReferences"]).iter().map(|it| it["uid"].clone()));
+        let standing = |uid: &Value| self.owner(uid.as_str().unwrap_or_default());
+        let leaving = Vec::from_iter(uids.iter().filter(|uid| standing(uid) != Owner::Alive).cloned());
+        if leaving.is_empty() {
+            return;
+        } else if leaving.len() < uids.len() {
+            return self.drop_owners(place, &leaving);
+        }
+        let is_waited_for = leaving.iter().any(|uid| standing(uid) == Owner::WaitsForDependents);
+        let has_dependents = !self.dependents_of(meta(&object.value, "uid")).is_empty();
+        let policy = (is_waited_for && has_dependents).then_some("Foreground");
+        _ = self.delete(resource, key, &json!({"propagationPolicy": policy}));
+    }
+
+    /// Takes the collector's finalizer off an owner that has no dependents left to wait for.
+    fn release_if_done(&mut self, uid: &str) {
+        let Some(finalizer) = [ORPHAN, FOREGROUND].into_iter().find(|name| self.is_held_by(uid, name)) else { return };
+        let blocks = |(resource, key): &Place| {
+            let Ok(dependent) = self.get(resource, key) else { return false };
+            let mut owners = items(&dependent.value["metadata"]["ownerReferences"]).iter();
+            finalizer == ORPHAN || owners.any(|owner| owner["uid"] == uid && owner["blockOwnerDeletion"] == true)
+        };
+        if !self.dependents_of(uid).iter().any(blocks) {
+            self.retain_in_metadata(&self.places[uid].clone(), "finalizers", |name| name != finalizer);
+        }
+    }
+
+    fn drop_owners(&mut self, place: &Place, uids: &[Value]) {
+        self.retain_in_metadata(place, "ownerReferences", |owner| !uids.contains(&owner["uid"]));
+    }
+
+    fn retain_in_metadata(&mut self, (resource, key): &Place, list: &str, keep: impl Fn(&Value) -> bool) {
+        let Ok(stored) = self.get(resource, key) else { return };
+        let mut object = stored.value.clone();
+        object["metadata"][list] = items(&object["metadata"][list]).iter().filter(|item| keep(item)).cloned().collect();
+        _ = self.update(resource, key, object, Part::Main);
+    }
+
+    fn dependents_of(&self, uid: &str) -> Vec<Place> {
+        self.dependents.get(uid).into_iter().flatten().cloned().collect()
+    }
+
+    fn owner(&self, uid: &str) -> Owner {
+        if self.gone.contains(uid) {
+            Owner::Gone
+        } else if self.is_held_by(uid, FOREGROUND) {
+            Owner::WaitsForDependents
+        } else {
+            Owner::Alive
+        }
+    }
+
+    /// Whether the object with this UID is being deleted, and has this finalizer.
+    fn is_held_by(&self, uid: &str, finalizer: &str) -> bool {
+        let object = self.places.get(uid).and_then(|(resource, key)| self.get(resource, key).ok());
+        object.is_some_and(|it| is_deleting(&it.value) && finalizers(&it.value).iter().any(|name| name == finalizer))
+    }
+}

@@ -1,0 +1,141 @@
+//! What the server knows about each resource: the built-in ones from a table, and custom ones from their definitions.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use serde_json::Value;
+
+use super::fields::items;
+use crate::client::Resource;
+
+/// How a resource behaves.
+#[derive(Clone, Default)]
+pub struct Traits {
+    pub definition: Definition,
+    /// Where the wanted and the present number of replicas are, as JSON pointers, if it can be scaled.
+    pub scale: Option<[String; 2]>,
+    /// For a custom resource: the fields that identify the items of each list of this name. None, for a set.
+    pub list_keys: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Definition {
+    BuiltIn,
+    BuiltInWithStatus,
+    #[default]
+    Custom,
+    CustomWithoutStatus,
+}
+
+impl Definition {
+    pub fn is_custom(self) -> bool {
+        matches!(self, Self::Custom | Self::CustomWithoutStatus)
+    }
+
+    /// Whether its status is written apart from the rest.
+    pub fn has_status(self) -> bool {
+        matches!(self, Self::BuiltInWithStatus | Self::Custom)
+    }
+}
+
+pub static BUILT_IN: LazyLock<BTreeMap<Resource, Traits>> = LazyLock::new(|| {
+    let describe = |line: &str| {
+        let [api_version, kind, plural, scope, status] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+        let definition = if status == "status" { Definition::BuiltInWithStatus } else { Definition::BuiltIn };
+        let scales = ["Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"].contains(&kind);
+        let scale = scales.then(|| ["/spec/replicas", "/status/replicas"].map(String::from));
+        Some((
+            resource(api_version, kind, plural, scope == "namespaced"),
+            Traits { definition, scale, ..Traits::default() },
+        ))
+    };
+    include_str!("kinds.txt").lines().filter_map(describe).collect()
+});
+
+pub fn resource(api_version: &str, kind: &str, plural: &str, is_namespaced: bool) -> Resource {
+    if is_namespaced {
+        Resource::namespaced(api_version, kind, plural)
+    } else {
+        Resource::cluster(api_version, kind, plural)
+    }
+}
+
+pub fn built_in_kind(api_version: &str, plural: &str) -> Option<String> {
+    let resource = BUILT_IN.keys().find(|it| it.api_version() == api_version && it.plural() == plural)?;
+    Some(resource.kind().to_owned())
+}
+
+/// A real server has its alpha and beta APIs turned off.
+pub fn is_served_by_default(resource: &Resource) -> bool {
+    !["alpha", "beta"].iter().any(|stage| resource.api_version().contains(stage))
+}
+
+/// The resources that a CustomResourceDefinition defines: one for each version that it serves.
+pub fn defined_by(definition: &Value) -> Vec<(Resource, Traits)> {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let (spec, names) = (&definition["spec"], &definition["spec"]["names"]);
+    let describe = |version: &Value| {
+        let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
+        let resource =
+            resource(&api_version, &text(&names["kind"]), &text(&names["plural"]), spec["scope"] != "Cluster");
+        let (status, scale) = (&version["subresources"]["status"], &version["subresources"]["scale"]);
+        let definition = if status.is_null() { Definition::CustomWithoutStatus } else { Definition::Custom };
+        let pointers = ["specReplicasPath", "statusReplicasPath"].map(|path| text(&scale[path]).replace('.', "/"));
+        let mut list_keys = BTreeMap::new();
+        collect_list_keys(&version["schema"]["openAPIV3Schema"], &mut list_keys);
+        (resource, Traits { definition, scale: scale.is_object().then_some(pointers), list_keys })
+    };
+    items(&spec["versions"]).iter().filter(|version| version["served"] == true).map(describe).collect()
+}
+
+fn collect_list_keys(schema: &Value, found: &mut BTreeMap<String, Vec<String>>) {
+    for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+        if matches!(field["x-kubernetes-list-type"].as_str(), Some("map" | "set")) {
+            let keys = items(&field["x-kubernetes-list-map-keys"]).iter().filter_map(Value::as_str);
+            found.insert(name.clone(), keys.map(str::to_owned).collect());
+        }
+        [field, &field["items"], &field["additionalProperties"]]
+            .iter()
+            .for_each(|inner| collect_list_keys(inner, found));
+    }
+}
+
+/// Lists of built-in kinds that are known to be replaced whole.
+pub const ATOMIC_LISTS: [&str; 11] = [
+    "accessModes",
+    "args",
+    "cidrs",
+    "command",
+    "envFrom",
+    "items",
+    "matchExpressions",
+    "rules",
+    "subjects",
+    "taints",
+    "tolerations",
+];
+
+impl Traits {
+    /// The fields that identify the items of the list `name`, which is in the field or list `parent`. Empty for a set
+    /// of plain values, and `None` for a list that is not merged.
+    pub fn keys_of_list(&self, parent: &str, name: &str) -> Option<Vec<&str>> {
+        let keys: &[&str] = match (parent, name) {
+            ("metadata", "finalizers") => &[],
+            ("metadata", "ownerReferences") => &["uid"],
+            _ if self.list_keys.contains_key(name) => {
+                return Some(self.list_keys[name].iter().map(String::as_str).collect());
+            }
+            (_, "conditions") => &["type"],
+            _ if self.definition.is_custom() => return None,
+            ("spec", "podCIDRs") => &[],
+            ("spec", "containers" | "initContainers" | "ephemeralContainers" | "volumes" | "schedulingGates")
+            | (_, "env" | "webhooks" | "imagePullSecrets") => &["name"],
+            ("spec", "hostAliases") => &["ip"],
+            (_, "volumeMounts") => &["mountPath"],
+            (_, "volumeDevices") => &["devicePath"],
+            ("containers" | "initContainers", "ports") => &["containerPort", "protocol"],
+            ("spec", "ports") => &["port", "protocol"],
+            _ => return None,
+        };
+        Some(keys.to_vec())
+    }
+}

@@ -1,0 +1,56 @@
+//! Which part of an object a write is for, and which manager owns which field.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+/// What a write may change.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part {
+    Main,
+    Status,
+    Whole,
+}
+
+/// What each manager last applied to one object.
+pub type Owners = BTreeMap<(String, Part), Leaves>;
+pub type Leaves = BTreeMap<Vec<PathStep>, Value>;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PathStep {
+    Field(String),
+    /// An item of a list that is merged: the fields that identify it, and their values as JSON.
+    Item {
+        keys: Vec<String>,
+        identity: String,
+    },
+}
+
+impl PathStep {
+    pub fn item(keys: &[&str], item: &Value) -> Self {
+        Self::Item { keys: keys.iter().map(|&key| key.into()).collect(), identity: identity_of(keys, item).to_string() }
+    }
+
+    /// Empty for an item.
+    pub fn name(&self) -> &str {
+        if let Self::Field(name) = self { name } else { "" }
+    }
+
+    pub fn leads_to(&self, item: &Value) -> bool {
+        let Self::Item { keys, .. } = self else { return false };
+        *self == Self::item(&Vec::from_iter(keys.iter().map(String::as_str)), item)
+    }
+}
+
+/// With no keys, an item is its own identity.
+pub fn identity_of(keys: &[&str], item: &Value) -> Value {
+    let value_of = |key: &str| match &item[key] {
+        Value::Null if key == "protocol" => "TCP".into(),
+        value => value.clone(),
+    };
+    if keys.is_empty() {
+        item.clone()
+    } else {
+        Map::from_iter(keys.iter().map(|&key| (key.into(), value_of(key)))).into()
+    }
+}

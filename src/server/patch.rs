@@ -1,0 +1,94 @@
+//! The kinds of patch. Each turns the stored object into a new one, which then goes the way of any update.
+
+use std::sync::Arc;
+
+use http::{StatusCode, header::CONTENT_TYPE};
+use serde_json::{Value, json};
+
+use super::{
+    Part, Refusal, Storage,
+    fields::{body, header, items},
+    kinds::{ATOMIC_LISTS, Traits},
+    ownership::identity_of,
+    store::Serialized,
+};
+use crate::{
+    ObjectKey,
+    client::{Request, Resource},
+};
+
+impl Storage {
+    pub fn patch(
+        &mut self,
+        resource: &Resource,
+        key: &ObjectKey,
+        request: &Request,
+        part: Part,
+    ) -> Result<(StatusCode, Arc<Serialized>), Refusal> {
+        if header(request, CONTENT_TYPE) == "application/apply-patch+yaml" {
+            return self.apply(resource, key, request, body(request)?, part);
+        }
+        let object = patched(self.get(resource, key)?.value.clone(), request, &self.table(resource)?.traits)?;
+        Ok((StatusCode::OK, self.update(resource, key, object, part)?))
+    }
+}
+
+/// `object` after the patch in `request`.
+pub fn patched(mut object: Value, request: &Request, traits: &Traits) -> Result<Value, Refusal> {
+    let patch = body(request)?;
+    match header(request, CONTENT_TYPE) {
+        "application/json-patch+json" => {
+            let operations: json_patch::Patch = serde_json::from_value(patch).map_err(Refusal::bad_request)?;
+            json_patch::patch(&mut object, &operations).map_err(Refusal::invalid)?;
+        }
+        "application/merge-patch+json" | "application/apply-patch+yaml" => json_patch::merge(&mut object, &patch),
+        "application/strategic-merge-patch+json" if !traits.definition.is_custom() => {
+            merge_strategically(&mut object, &patch, ["", ""], traits)?;
+        }
+        other => {
+            let message = format_args!("this resource cannot be patched with {other:?}");
+            return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "UnsupportedMediaType", message));
+        }
+    }
+    Ok(object)
+}
+
+/// The real server learns from Go struct tags how each list merges. This knows the lists that controllers patch.
+fn merge_strategically(
+    target: &mut Value,
+    patch: &Value,
+    [parent, name]: [&str; 2],
+    traits: &Traits,
+) -> Result<(), Refusal> {
+    match patch {
+        Value::Object(fields) => {
+            if !target.is_object() {
+                *target = json!({});
+            }
+            for (inner, value) in fields {
+                if inner.starts_with('$') {
+                    return Err(Refusal::not_modelled(format_args!("the patch directive {inner}")));
+                }
+                merge_strategically(&mut target[inner], value, [name, inner], traits)?;
+            }
+        }
+        Value::Array(given) if !ATOMIC_LISTS.contains(&name) && (name == "conditions" || !target.is_null()) => {
+            let unknown = || Refusal::not_modelled(format_args!("a strategic merge into the list `{name}`"));
+            let keys = traits.keys_of_list(parent, name).ok_or_else(unknown)?;
+            // Unlike an apply, it goes by one field alone.
+            let identity = |item: &Value| identity_of(keys.get(..1).unwrap_or_default(), item);
+            let (mut added, mut present) = (Vec::new(), items(target).to_vec());
+            for item in given {
+                let slot = match present.iter_mut().find(|old| identity(old) == identity(item)) {
+                    Some(old) => old,
+                    None => added.push_mut(Value::Null),
+                };
+                merge_strategically(slot, item, [parent, name], traits)?;
+            }
+            // The real server puts new items first.
+            *target = [added, present].concat().into();
+        }
+        _ => target.clone_from(patch),
+    }
+    Ok(())
+}

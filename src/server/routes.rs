@@ -1,0 +1,180 @@
+//! From a method and a path to a verb on the store, and discovery.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use http::{HeaderValue, Method, StatusCode, header::CONTENT_TYPE};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::{
+    Part, Refusal, Storage,
+    fields::body,
+    reads::{Selection, Shape},
+    store::Serialized,
+    watch,
+};
+use crate::{
+    ObjectKey,
+    client::{ApiPath, Failure, Request, Resource, Response, Transport, TransportError},
+};
+
+const PARAMETERS: [&str; 15] = [
+    "allowWatchBookmarks",
+    "continue",
+    "dryRun",
+    "fieldManager",
+    "fieldSelector",
+    "fieldValidation",
+    "force",
+    "labelSelector",
+    "limit",
+    "resourceVersion",
+    "resourceVersionMatch",
+    "sendInitialEvents",
+    "timeout",
+    "timeoutSeconds",
+    "watch",
+];
+
+pub struct Router {
+    pub store: Arc<Mutex<Storage>>,
+    pub backends: Mutex<BTreeMap<&'static str, Arc<dyn Transport>>>,
+}
+
+impl Transport for Router {
+    fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
+        async move {
+            if let Some(name) = request.backend {
+                let missing = || format!("there is no back end `{name}`; add it with `MemoryServer::serve_backend`");
+                let backend = self.backends.lock().get(name).cloned();
+                return backend.ok_or_else(|| TransportError::new(Failure::Other, missing()))?.send(request).await;
+            }
+            let mut response = self
+                .answer(&request)
+                .unwrap_or_else(|refusal| Response::whole(refusal.code, refusal.status().to_string()));
+            response.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            Ok(response)
+        }
+        .boxed()
+    }
+}
+
+impl Router {
+    pub fn new() -> Self {
+        Self { store: Arc::new(Mutex::new(Storage::new())), backends: Mutex::default() }
+    }
+
+    fn answer(&self, request: &Request) -> Result<Response, Refusal> {
+        let query = request.path.split_once('?').unwrap_or_default().1;
+        if let Some((name, _)) =
+            form_urlencoded::parse(query.as_bytes()).find(|(name, _)| !PARAMETERS.contains(&&**name))
+        {
+            return Err(Refusal::not_modelled(format_args!("the parameter `{name}`")));
+        }
+        let mut store = self.store.lock();
+        let Some(route) = ApiPath::parse(&request.path) else { return discovery(&store, request.bare_path()) };
+        let resource = resource_at(&store, &route)?;
+        if route.name.is_none() && !request.is_write() {
+            let selection = Selection::new(resource, route.namespace.as_deref().unwrap_or_default(), request)?;
+            return Ok(if request.is_watch() {
+                Response::new(StatusCode::OK, watch::open(&self.store, &mut store, selection, request)?)
+            } else {
+                Response::whole(StatusCode::OK, store.list(&selection, request)?)
+            });
+        }
+        let options =
+            if request.method == Method::DELETE && !request.body.is_empty() { body(request)? } else { Value::Null };
+        store.is_dry_run = request.query("dryRun").is_some() || !options["dryRun"].is_null();
+        let outcome = store.carry_out(request, &resource, &route, &options);
+        store.is_dry_run = false;
+        store.follow_up();
+        outcome.map(|(code, object)| Response::whole(code, Shape::asked_for(request).render(&object).into_owned()))
+    }
+}
+
+impl Storage {
+    /// A request that concerns one object. `options` are those of a deletion.
+    fn carry_out(
+        &mut self,
+        request: &Request,
+        resource: &Resource,
+        route: &ApiPath,
+        options: &Value,
+    ) -> Result<(StatusCode, Arc<Serialized>), Refusal> {
+        let [namespace, subresource] =
+            [&route.namespace, &route.subresource].map(|it| it.as_deref().unwrap_or_default());
+        let part = if subresource == "status" { Part::Status } else { Part::Main };
+        Ok(match (&request.method, route.name.as_ref().map(|name| ObjectKey::new(namespace, name))) {
+            (_, Some(key)) if subresource == "scale" => (StatusCode::OK, self.scale(resource, &key, request)?),
+            (&Method::POST, Some(key)) if subresource == "eviction" => {
+                (StatusCode::CREATED, self.evict(resource, &key, &body(request)?)?)
+            }
+            _ if !matches!(subresource, "" | "status") => {
+                return Err(Refusal::not_modelled(format_args!("the subresource {}/{subresource}", resource.plural())));
+            }
+            (&Method::GET, Some(key)) if !request.is_watch() => (StatusCode::OK, self.get(resource, &key)?),
+            (&Method::POST, None) => {
+                (StatusCode::CREATED, self.create(resource, namespace, body(request)?, Value::Null)?)
+            }
+            (&Method::PUT, Some(key)) => self.replace(resource, &key, body(request)?, part)?,
+            (&Method::PATCH, Some(key)) => self.patch(resource, &key, request, part)?,
+            (&Method::DELETE, Some(key)) if part == Part::Main => {
+                (StatusCode::OK, self.delete(resource, &key, options)?)
+            }
+            _ => return Err(Refusal::not_modelled(format_args!("{request:?}"))),
+        })
+    }
+}
+
+fn resource_at(
+    store: &Storage,
+    ApiPath { api_version, namespace, plural, subresource, .. }: &ApiPath,
+) -> Result<Resource, Refusal> {
+    let (resource, table) = store
+        .served()
+        .find(|(resource, _)| resource.plural() == plural && resource.api_version() == api_version)
+        .filter(|(resource, _)| resource.is_namespaced() || namespace.is_none())
+        .ok_or_else(|| Refusal::not_served(format_args!("{plural} in {api_version}")))?;
+    if subresource.as_deref() == Some("status") && !table.traits.definition.has_status() {
+        return Err(Refusal::not_served(format_args!("{plural}/status")));
+    }
+    Ok(resource.clone())
+}
+
+fn discovery(store: &Storage, path: &str) -> Result<Response, Refusal> {
+    let answer = match Vec::from_iter(path.split('/').filter(|step| !step.is_empty()))[..] {
+        ["api"] => json!({"kind": "APIVersions", "versions": ["v1"]}),
+        ["apis"] => groups(store),
+        ["api", version] => resources(store, version)?,
+        ["apis", group, version] => resources(store, &format!("{group}/{version}"))?,
+        _ => return Err(Refusal::not_modelled(format_args!("the path {path}"))),
+    };
+    Ok(Response::whole(StatusCode::OK, answer.to_string()))
+}
+
+fn groups(store: &Storage) -> Value {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for (resource, _) in store.served() {
+        let Some((group, version)) = resource.api_version().split_once('/') else { continue };
+        groups.entry(group).or_default().push(json!({"groupVersion": resource.api_version(), "version": version}));
+    }
+    let group = |(name, mut versions): (_, Vec<_>)| {
+        versions.dedup();
+        json!({"name": name, "preferredVersion": versions[0], "versions": versions})
+    };
+    json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": groups.into_iter().map(group).collect::<Vec<_>>()})
+}
+
+fn resources(store: &Storage, api_version: &str) -> Result<Value, Refusal> {
+    let mut list = Vec::new();
+    for (resource, table) in store.served().filter(|(resource, _)| resource.api_version() == api_version) {
+        let entry = |name: &str| json!({"name": name, "kind": resource.kind(), "namespaced": resource.is_namespaced()});
+        list.push(entry(resource.plural()));
+        list.extend(table.traits.definition.has_status().then(|| entry(&format!("{}/status", resource.plural()))));
+    }
+    if list.is_empty() {
+        return Err(Refusal::not_served(api_version));
+    }
+    Ok(json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": api_version, "resources": list}))
+}

@@ -1,0 +1,95 @@
+//! `scale` and `eviction`.
+
+use std::sync::Arc;
+
+use http::{Method, StatusCode};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    Part, Refusal, Storage,
+    fields::{body, is_deleting, meta},
+    patch::patched,
+    store::Serialized,
+};
+use crate::{
+    ObjectKey,
+    client::{Request, Resource},
+    selector::LabelSelector,
+};
+
+impl Storage {
+    pub fn scale(
+        &mut self,
+        resource: &Resource,
+        key: &ObjectKey,
+        request: &Request,
+    ) -> Result<Arc<Serialized>, Refusal> {
+        let traits = self.table(resource)?.traits.clone();
+        let pointers = traits.scale.as_ref().ok_or_else(|| Refusal::not_served(format_args!("{resource}/scale")))?;
+        let mut object = self.get(resource, key)?.value.clone();
+        let scale = match request.method {
+            Method::GET => return Ok(scale_of(&object, pointers)),
+            Method::PUT => body(request)?,
+            Method::PATCH => patched(scale_of(&object, pointers).value.clone(), request, &traits)?,
+            _ => return Err(Refusal::not_modelled(format_args!("{request:?}"))),
+        };
+        let replicas = scale["spec"]["replicas"].as_i64().unwrap_or(0);
+        if replicas < 0 {
+            return Err(Refusal::invalid("spec.replicas: must be greater than or equal to 0"));
+        }
+        let change = pointers[0]
+            .rsplit('/')
+            .filter(|step| !step.is_empty())
+            .fold(json!(replicas), |inner, step| json!({step: inner}));
+        json_patch::merge(&mut object, &change);
+        object["metadata"]["resourceVersion"] = scale["metadata"]["resourceVersion"].clone();
+        Ok(scale_of(&self.update(resource, key, object, Part::Main)?.value, pointers))
+    }
+
+    /// Deletes a Pod, if its PodDisruptionBudget allows that.
+    pub fn evict(&mut self, pods: &Resource, key: &ObjectKey, eviction: &Value) -> Result<Arc<Serialized>, Refusal> {
+        let pod = self.get(pods, key)?;
+        let budgets = Resource::namespaced("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets");
+        let labels = Deserialize::deserialize(&pod.value["metadata"]["labels"]).ok();
+        let covers = |budget: &Value| {
+            let selector = selector_in(budget);
+            meta(budget, "namespace") == meta(&pod.value, "namespace")
+                && selector.is_some_and(|it| it.matches(labels.as_ref()))
+        };
+        let is_at_work = !is_deleting(&pod.value) && pod.value["status"]["phase"] == "Running";
+        let budget = self.table(&budgets)?.objects.iter().find(|(_, budget)| is_at_work && covers(&budget.value));
+        if let Some((budget_key, mut budget)) = budget.map(|(key, budget)| (key.clone(), budget.value.clone())) {
+            let Some(left) = budget["status"]["disruptionsAllowed"].as_u64().unwrap_or(0).checked_sub(1) else {
+                let message = "Cannot evict pod as it would violate the pod's disruption budget.";
+                return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", message));
+            };
+            budget["status"]["disruptionsAllowed"] = left.into();
+            self.update(&budgets, &budget_key, budget, Part::Status)?;
+        }
+        self.delete(pods, key, &eviction["deleteOptions"])?;
+        Ok(Serialized::new(
+            json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "code": 201}),
+        ))
+    }
+}
+
+fn scale_of(object: &Value, [wanted, present]: &[String; 2]) -> Arc<Serialized> {
+    let kept = ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"];
+    let metadata = Value::from_iter(kept.map(|field| (field, object["metadata"][field].clone())));
+    let count = |pointer: &str| object.pointer(pointer).cloned().unwrap_or(0.into());
+    let mut status = json!({"replicas": count(present)});
+    if let Some(selector) = selector_in(object) {
+        status["selector"] = selector.to_string().into();
+    }
+    let spec = json!({"replicas": count(wanted)});
+    Serialized::new(
+        json!({"apiVersion": "autoscaling/v1", "kind": "Scale", "metadata": metadata, "spec": spec, "status": status}),
+    )
+}
+
+fn selector_in(object: &Value) -> Option<LabelSelector> {
+    let selector =
+        k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector::deserialize(&object["spec"]["selector"]);
+    LabelSelector::from_spec(Some(&selector.ok()?)).ok()
+}
