@@ -13,6 +13,7 @@
 //! |---|---|
 //! | cache only the fields that you read | [`Object`] |
 //! | own other objects, or use finalizers and conditions | [`operator`] |
+//! | write a whole program, with flags, logging and subcommands | `app`, behind the feature of that name |
 //! | tell users what happened | [`events`] |
 //! | add metrics of your own | [`metrics`] |
 //! | record a run, and play it again | [`recording`]; `replay`, behind the feature of that name |
@@ -43,6 +44,8 @@
 // Lets the five controllers name this crate as a user's crate would.
 extern crate self as kubeloop;
 
+#[cfg(feature = "app")]
+pub mod app;
 mod assembly;
 pub mod client;
 mod control_loop;
@@ -55,6 +58,7 @@ pub mod events;
 pub mod informer;
 mod instruments;
 mod key;
+mod kube_type;
 pub mod manager;
 #[cfg(all(doctest, feature = "testing"))]
 mod manual;
@@ -73,18 +77,26 @@ pub mod testing;
 pub mod workqueue;
 
 pub use env::Env;
-pub use k8s_openapi;
+// The crates whose types are in our signatures.
+#[cfg(feature = "app")]
+pub use clap;
 pub use key::{InvalidKey, ObjectKey};
-pub use object::{DynamicObject, Identity, Labeled, Meta, Object, PartialObjectMetadata, Protobuf, null_as_default};
+pub use object::{
+    AsObject, DynamicObject, HasMetadata, Identity, Labeled, Meta, Object, PartialObjectMetadata, Protobuf,
+    null_as_default,
+};
 pub use runtime::tasks::TaskFailure;
+#[cfg(feature = "crd")]
+pub use schemars;
 #[doc(inline)]
 pub use telemetry::metrics;
+pub use {bytes, http, ipnet, jiff, k8s_openapi, prost, serde, serde_json};
 
 /// What nearly every controller uses: `use kubeloop::prelude::*`.
 pub mod prelude {
     #[doc(no_inline)]
     pub use crate::{
-        Labeled, Object, ObjectKey,
+        HasMetadata, Labeled, Object, ObjectKey,
         client::{Api, Client, Patch, Resource},
         controllers::{Context, Controller, SyncError},
         events::{EventRecorder, ObjectRef},

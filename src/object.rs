@@ -2,7 +2,7 @@
 //!
 //! The type gives only the *shape*. Where such objects live is a value, a [`Resource`](crate::client::Resource).
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
@@ -112,6 +112,59 @@ pub trait Labeled: Object {
     }
 }
 
+/// An [`Object`] that keeps all of its metadata. For a projection with an `ObjectMeta`, that is one method.
+#[diagnostic::on_unimplemented(
+    note = "give `{Self}` a field `metadata: ObjectMeta`, and implement `HasMetadata::object_meta` to return it"
+)]
+pub trait HasMetadata: Object {
+    /// Its `metadata`.
+    fn object_meta(&self) -> &ObjectMeta;
+
+    /// Whether its deletion has been asked for, and only finalizers or a grace period keep it.
+    fn is_deleting(&self) -> bool {
+        self.object_meta().deletion_timestamp.is_some()
+    }
+}
+
+/// An [`Object`], or the `Arc` of one that a lister gives. `Via` only tells the two apart, and is always inferred.
+#[diagnostic::on_unimplemented(message = "`{Self}` is neither an `Object` nor an `Arc` of one")]
+pub trait AsObject<Via> {
+    /// See [`Object::identity`].
+    fn object_identity(&self) -> Identity<'_>;
+}
+
+impl<K: Object> AsObject<()> for K {
+    fn object_identity(&self) -> Identity<'_> {
+        self.identity()
+    }
+}
+
+impl<K: Object> AsObject<Arc<()>> for Arc<K> {
+    fn object_identity(&self) -> Identity<'_> {
+        K::identity(self)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<K: k8s_openapi::Metadata<Ty = ObjectMeta> + Object> HasMetadata for K {
+    fn object_meta(&self) -> &ObjectMeta {
+        self.metadata()
+    }
+}
+
+impl HasMetadata for DynamicObject {
+    fn object_meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+}
+
+impl HasMetadata for PartialObjectMetadata {
+    fn object_meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+}
+
+#[diagnostic::do_not_recommend]
 impl<K> Object for K
 where
     K: k8s_openapi::Metadata<Ty = ObjectMeta> + Clone + DeserializeOwned + Send + Sync + 'static,

@@ -85,7 +85,7 @@ impl InformerFactory {
             }
         }
         let events = self.events.as_ref().map(|sink| sink.recorder(api.client(), "kubeloop"));
-        let (restore_check, checked_api) = RestoreCheck::new(api);
+        let (restore_check, checked_api) = RestoreCheck::new(api, options.namespaces_of(api).first());
         let informer = SharedInformer::assemble(checked_api, &options, events);
         entries.push(HandedOut {
             client: api.client().clone(),
@@ -118,7 +118,7 @@ impl InformerFactory {
             self.tasks.spawn_graceful(format!("informer {}", entry.informer.name()), async {
                 tokio::select! {
                     biased;
-                    outcome = run => outcome.map_err(|error| error.to_string()),
+                    outcome = run => outcome.map_err(Into::into),
                     never = restore_check => match never {},
                 }
             });

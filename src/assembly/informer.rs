@@ -1,13 +1,16 @@
 //! Gives an informer its store, its intake and its observer.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, OnceLock},
+};
 
 use parking_lot::RwLock;
 
 use super::InformerOptions;
 use crate::{
     Object,
-    client::Api,
+    client::{Api, SeveralNamespaces},
     events::EventRecorder,
     informer::{IndexedMap, Intake, KeepDecoded, ListWatch, Lister, ReflectorConfig, SharedInformer},
     instruments::{InformerHealth, KeepPacked, OwnWrites, veto_if_misled},
@@ -24,7 +27,9 @@ impl<K: Object> SharedInformer<K> {
         let client = api.client().clone();
         let env = client.env();
 
-        let store = Arc::new(RwLock::new(OwnWrites::over(IndexedMap::new())));
+        let namespaces = options.namespaces_of(&api);
+        let api = if namespaces.is_empty() { api } else { in_namespaces(&api, &namespaces) };
+        let store = Arc::new(RwLock::new(OwnWrites::over(IndexedMap::new()).for_namespaces(&namespaces)));
         let cache = Lister { store: store.clone(), after_read: veto_if_misled };
         let intake: Box<dyn Intake<K>> = if options.packed && K::PROTOBUF.is_none() {
             Box::new(KeepPacked::new(cache.clone()))
@@ -35,7 +40,7 @@ impl<K: Object> SharedInformer<K> {
         let health = Arc::new(InformerHealth::new(name, events, env.metrics().clone(), env.tracer.clone()));
         let list_watch = ListWatch { api, intake, transform: OnceLock::new(), cache, observer: health.clone() };
         let reflector_config = ReflectorConfig {
-            use_watch_list: options.streaming,
+            use_watch_list: options.streaming && namespaces.is_empty(),
             page_size: options.page_size,
             min_watch_timeout: options.min_watch_timeout,
             clock: env.clock.clone(),
@@ -49,4 +54,16 @@ impl<K: Object> SharedInformer<K> {
         client.listen_for_writes(&store);
         informer
     }
+}
+
+fn in_namespaces<K: Object>(api: &Api<K>, namespaces: &BTreeSet<String>) -> Api<K> {
+    let mut paths = Vec::new();
+    for namespace in namespaces {
+        let Ok(path) = api.resource().path(Some(namespace)) else {
+            // Each request then fails, and says which name is bad.
+            return api.clone().namespace(if namespace.is_empty() { "/" } else { namespace });
+        };
+        paths.push(path);
+    }
+    api.with_client(api.client().clone().map_transport(|inner| SeveralNamespaces::new(inner, paths)))
 }

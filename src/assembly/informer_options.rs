@@ -1,6 +1,8 @@
 //! How an informer behaves. What it covers is set on its [`Api`](crate::client::Api).
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
+
+use crate::{Object, client::Api};
 
 /// The least time for which a watch is asked to stay open.
 const MIN_WATCH_TIMEOUT: Duration = Duration::from_secs(300);
@@ -13,6 +15,7 @@ pub struct InformerOptions {
     pub(super) page_size: Option<u32>,
     pub(super) min_watch_timeout: Duration,
     pub(super) packed: bool,
+    namespaces: BTreeSet<String>,
 }
 
 impl Default for InformerOptions {
@@ -23,6 +26,7 @@ impl Default for InformerOptions {
             page_size: None,
             min_watch_timeout: MIN_WATCH_TIMEOUT,
             packed: false,
+            namespaces: BTreeSet::new(),
         }
     }
 }
@@ -54,5 +58,17 @@ impl InformerOptions {
     /// seldom read. A projection in protobuf is small already, and is never packed.
     pub fn packed(self, packed: bool) -> Self {
         Self { packed, ..self }
+    }
+
+    /// Covers only these namespaces, with a watch for each, and so needs no right to list across the cluster.
+    /// None, the default, means all. It does not apply where the `Api` names a namespace, or the resource has none.
+    pub fn namespaces(self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { namespaces: namespaces.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Those that apply to an informer on `api`.
+    pub(super) fn namespaces_of<K: Object>(&self, api: &Api<K>) -> BTreeSet<String> {
+        let applies = api.resource().is_namespaced() && api.collection().namespace.is_none();
+        if applies { self.namespaces.clone() } else { BTreeSet::new() }
     }
 }

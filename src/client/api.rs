@@ -48,7 +48,8 @@ impl Client {
 impl<K: Object> Api<K> {
     fn new(client: Client, resource: Resource) -> Self {
         let (labels, fields) = (LabelSelector::everything(), FieldSelector::everything());
-        let collection = Collection { resource, namespace: None, labels, fields, managed_fields: false };
+        let collection =
+            Collection { cluster: client.cluster, resource, namespace: None, labels, fields, managed_fields: false };
         Self { client, collection: Arc::new(collection), shape: PhantomData }
     }
 
@@ -76,6 +77,11 @@ impl<K: Object> Api<K> {
     pub fn with_managed_fields(mut self) -> Self {
         Arc::make_mut(&mut self.collection).managed_fields = true;
         self
+    }
+
+    /// The server checks and answers each write, and stores none. See also [`Client::dry_run`].
+    pub fn dry_run(self) -> Self {
+        Self { client: self.client.dry_run(), ..self }
     }
 
     /// The resource that it addresses.
@@ -134,13 +140,18 @@ impl<K: Object> Api<K> {
     /// Deletes an object. If it has finalizers, it is only marked, and stays until they are removed.
     pub async fn delete(&self, key: impl Into<ObjectKey>, options: &DeleteOptions) -> Result<(), Error> {
         let key = key.into();
-        let request = Self::request(Method::DELETE, self.object_path(&key)?).with_json(JSON, &options.0);
+        let mut options = options.0.clone();
+        // The server ignores the query of a deletion that has a body.
+        if self.client.is_dry_run {
+            options["dryRun"] = serde_json::json!(["All"]);
+        }
+        let request = Self::request(Method::DELETE, self.object_path(&key)?).with_json(JSON, &options);
         let reply = self.fetch(&request).await?;
         // Some resources answer with the object's last state, others with a Status that names it.
         match reply.status().and_then(|status| status.details) {
             Some(details) => {
                 let key = ObjectKey::new(self.namespace_of(&key)?.unwrap_or_default(), key.name());
-                self.client.listeners.notify(self.resource(), &Written::Gone { key, uid: details.uid });
+                self.client.announce(self.resource(), &Written::Gone { key, uid: details.uid });
             }
             None => self.announce(&request, reply),
         }
@@ -188,10 +199,10 @@ impl<K: Object> Api<K> {
             Ok(version) => Written::Object { key, version, raw },
             Err(_) => return,
         };
-        self.client.listeners.notify(self.resource(), &written);
+        self.client.announce(self.resource(), &written);
     }
 
-    async fn fetch(&self, request: &Request) -> Result<Raw, Error> {
+    pub(super) async fn fetch(&self, request: &Request) -> Result<Raw, Error> {
         let response = self.client.send(request.clone()).await?;
         let reply = Raw::json(response.bytes(wire::MAX_OBJECT_BYTES).await.map_err(|cause| request.broke(cause))?);
         match reply.status() {
@@ -234,7 +245,7 @@ impl<K: Object> Api<K> {
         }
     }
 
-    fn object_path(&self, key: &ObjectKey) -> Result<String, Error> {
+    pub(super) fn object_path(&self, key: &ObjectKey) -> Result<String, Error> {
         Ok(format!("{}/{}", self.resource().path(self.namespace_of(key)?)?, segment("name", key.name())?))
     }
 }

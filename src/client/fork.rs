@@ -29,7 +29,17 @@ pub(super) struct ApiServerOnly<T>(pub T);
 impl<T: Transport> Transport for ApiServerOnly<T> {
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
         let Some(name) = request.backend else { return self.0.send(request) };
-        let message = format!("the client has no back end `{name}`; add it with `Client::with_backend`");
+        let message =
+            format!("the client has no back end `{name}`; add it with `Client::with_backend` or `with_cluster`");
         std::future::ready(Err(TransportError::new(Failure::Other, message))).boxed()
+    }
+}
+
+/// The transport of another cluster's client. To that cluster, it is no back end.
+pub(super) struct OtherCluster(pub Arc<dyn Transport>);
+
+impl Transport for OtherCluster {
+    fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
+        self.0.send(Request { backend: None, ..request })
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::Object;
+use crate::AsObject;
 
 /// Which snapshot to list, and how much of it. The default is all of the most recent one.
 #[derive(Clone, Debug, Default)]
@@ -80,14 +80,14 @@ impl Default for DeleteOptions {
 
 impl DeleteOptions {
     /// Fails with a conflict if the name now belongs to another object than `object`.
-    pub fn if_same(mut self, object: &impl Object) -> Self {
-        self.0["preconditions"]["uid"] = object.identity().uid.into();
+    pub fn if_same<Via>(mut self, object: &impl AsObject<Via>) -> Self {
+        self.0["preconditions"]["uid"] = object.object_identity().uid.into();
         self
     }
 
     /// Fails with a conflict if `object` has changed since it was read.
-    pub fn if_unchanged(mut self, object: &impl Object) -> Self {
-        self.0["preconditions"]["resourceVersion"] = object.identity().resource_version.into();
+    pub fn if_unchanged<Via>(mut self, object: &impl AsObject<Via>) -> Self {
+        self.0["preconditions"]["resourceVersion"] = object.object_identity().resource_version.into();
         self
     }
 

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::Object;
+use crate::AsObject;
 
 pub(super) const APPLY: &str = "application/apply-patch+yaml";
 
@@ -49,9 +49,8 @@ impl Patch {
     }
 
     /// Fails with a conflict if `object` has changed since it was read. Use it when the patch depends on what was read.
-    /// For the `Arc` that a lister gives, write `&*object`.
-    pub fn if_unchanged(mut self, object: &impl Object) -> Self {
-        let version = object.identity().resource_version;
+    pub fn if_unchanged<Via>(mut self, object: &impl AsObject<Via>) -> Self {
+        let version = object.object_identity().resource_version;
         match &mut self.body {
             Value::Array(operations) => {
                 operations.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));

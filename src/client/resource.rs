@@ -95,6 +95,8 @@ impl fmt::Display for Resource {
 /// The objects that a list or a watch covers.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Collection {
+    /// `None` for the client's own.
+    pub cluster: Option<&'static str>,
     pub resource: Resource,
     pub namespace: Option<String>,
     pub labels: LabelSelector,
@@ -107,6 +109,7 @@ impl fmt::Display for Collection {
         let namespace = self.namespace.as_ref().map(|namespace| format!("namespace {namespace}")).unwrap_or_default();
         let mut limits = vec![namespace, self.labels.to_string(), self.fields.to_string()];
         limits.retain(|limit| !limit.is_empty());
+        self.cluster.iter().try_for_each(|cluster| write!(f, "{cluster}:"))?;
         write!(f, "{}", self.resource)?;
         if limits.is_empty() { Ok(()) } else { write!(f, "[{}]", limits.join(", ")) }
     }

@@ -1,20 +1,22 @@
 //! What happens to every request: throttle, send, retry, judge the reply. Mirrors `rest/request.go`.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use http::{
     Method, StatusCode,
     header::{RETRY_AFTER, WARNING},
 };
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
-    Body, Config, Error, Failure, Fence, HttpTransport, Request, Response, Status, Transport, TransportError, Veto,
-    fork::{ApiServerOnly, Fork},
+    Body, Config, Error, Failure, Fence, HttpTransport, Request, Resource, Response, Status, Transport, TransportError,
+    Veto,
+    fork::{ApiServerOnly, Fork, OtherCluster},
     metrics::RestMetrics,
     warning, wire,
-    writes::{WriteListener, WriteListeners},
+    writes::{WriteListener, WriteListeners, Written},
 };
 use crate::{
     Env,
@@ -52,7 +54,19 @@ pub struct Client {
     unrecorded: bool,
     /// Throttling and warnings come with every request once they come at all.
     noise: Arc<Repeats>,
-    pub(super) listeners: Arc<WriteListeners>,
+    listeners: Arc<WriteListeners>,
+    pub(super) is_dry_run: bool,
+    /// Which of `other_clusters` its requests go to, if any.
+    pub(super) cluster: Option<&'static str>,
+    other_clusters: Arc<Mutex<BTreeMap<&'static str, PerCluster>>>,
+}
+
+/// What a client has one of for each cluster.
+#[derive(Clone)]
+struct PerCluster {
+    host: Arc<str>,
+    throttle: Option<Arc<TokenBucket>>,
+    listeners: Arc<WriteListeners>,
 }
 
 impl Client {
@@ -81,6 +95,9 @@ impl Client {
             unrecorded: false,
             noise: Arc::new(Repeats::per_minute(6)),
             listeners: Arc::default(),
+            is_dry_run: false,
+            cluster: None,
+            other_clusters: Arc::default(),
         }
     }
 
@@ -108,6 +125,33 @@ impl Client {
     /// replayed and fenced like requests to the API server.
     pub fn with_backend(self, name: &'static str, transport: impl Transport) -> Self {
         self.map_transport(|others| Fork { name, backend: transport, others })
+    }
+
+    /// Adds another cluster, which [`cluster`](Self::cluster) then leads to. It keeps the QPS limit of `other`.
+    pub fn with_cluster(self, name: &'static str, other: Self) -> Self {
+        let mut known = self.other_clusters.lock().clone();
+        known.insert(name, PerCluster { host: other.host, throttle: other.throttle, listeners: Arc::default() });
+        Self { other_clusters: Arc::new(Mutex::new(known)), ..self }.with_backend(name, OtherCluster(other.transport))
+    }
+
+    /// A client for the cluster that was [added](Self::with_cluster) under `name`. It has this client's fence and
+    /// metrics, and is recorded with it. In a replay, a drive or a simulation, the cluster need not have been added.
+    pub fn cluster(&self, name: &'static str) -> Self {
+        let offline = || PerCluster { host: name.into(), throttle: None, listeners: Arc::default() };
+        let PerCluster { host, throttle, listeners } =
+            self.other_clusters.lock().entry(name).or_insert_with(offline).clone();
+        Self { host, throttle, listeners, cluster: Some(name), ..self.clone() }
+    }
+
+    /// The server checks and answers each write of this client, and stores none. Calls to back ends are not affected.
+    pub fn dry_run(self) -> Self {
+        Self { is_dry_run: true, ..self }
+    }
+
+    pub(super) fn announce(&self, resource: &Resource, write: &Written) {
+        if !self.is_dry_run {
+            self.listeners.notify(resource, write);
+        }
     }
 
     pub(crate) fn map_transport<T: Transport>(self, wrap: impl FnOnce(Arc<dyn Transport>) -> T) -> Self {
@@ -159,6 +203,10 @@ impl Client {
 
     /// Sends any request to the API server, throttled and retried. A reply that is no success becomes an error.
     pub async fn send(&self, mut request: Request) -> Result<Response, Error> {
+        request.backend = request.backend.or(self.cluster);
+        if self.is_dry_run && request.is_write() {
+            request.path += if request.path.contains('?') { "&dryRun=All" } else { "?dryRun=All" };
+        }
         // Opening a watch is free: it is one request that saves many.
         if !request.is_watch() {
             self.wait_for_turn(&request).await;

@@ -34,6 +34,10 @@ impl SyncError {
     pub fn cause(&self) -> &(dyn Error + Send + Sync + 'static) {
         &*self.cause
     }
+
+    pub(crate) fn into_cause(self) -> BoxedError {
+        self.cause
+    }
 }
 
 // This is why `SyncError` cannot itself be an `Error`: it would then convert to itself in two ways.

@@ -67,7 +67,7 @@ impl<C: Controller> Workers<C> {
             }
             Severity::Fatal => {
                 self.observer.fatal(key, &error);
-                self.tasks.fail(self.queue.name().to_owned(), error.to_string());
+                self.tasks.fail(self.queue.name().to_owned(), error.into_cause());
             }
         }
     }

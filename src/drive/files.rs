@@ -18,6 +18,8 @@ use crate::{
 const MAX_DOCUMENT_MIB: usize = 256;
 const MAX_YAML_NODES: usize = 20_000_000;
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+/// A gap in a recording that is shorter than this is left to the pause after each step.
+const NOTABLE_GAP: Duration = Duration::from_secs(5);
 /// A watch begins with all that exists, and does not say where that ends. Up to this many are told one by one.
 const MOST_OPENING_STEPS: usize = 100;
 
@@ -25,8 +27,9 @@ const MOST_OPENING_STEPS: usize = 100;
 #[derive(Default)]
 pub(super) struct Reading {
     script: Script,
-    history: Chronicle,
-    by_hand: Vec<Deed>,
+    /// By cluster.
+    histories: BTreeMap<String, Chronicle>,
+    by_hand: Vec<(String, Deed)>,
 }
 
 /// What one watch file shows.
@@ -41,7 +44,12 @@ impl Reading {
         let text = file.as_str();
         let opening = text.trim_start().strip_prefix('{').map(str::trim_start).unwrap_or_default();
         if opening.lines().next().is_some_and(|first_line| first_line.contains("\"kubeloopRecording\"")) {
-            recorded::read(&Recording::from_text(name, file)?, &mut self.script, &mut self.history);
+            let recording = Recording::from_text(name, file)?;
+            self.script.header.get_or_insert_with(|| recording.header().clone());
+            for cluster in recorded::clusters_in(&recording) {
+                let opening = self.script.clusters.entry(cluster.clone()).or_default();
+                recorded::read(&recording, &cluster, opening, self.histories.entry(cluster.clone()).or_default());
+            }
             return Ok(());
         }
         let documents =
@@ -54,7 +62,7 @@ impl Reading {
             let place = if line.is_none() { format!("document {number}: ") } else { String::new() };
             self.add_document(document, &mut watch).map_err(|cause| RecordingError::new(name, line, place + &cause))?;
         }
-        self.history.sightings.extend(watch.finish());
+        self.history().sightings.extend(watch.finish());
         Ok(())
     }
 
@@ -62,7 +70,10 @@ impl Reading {
         let fields = document.as_object().map(|fields| Vec::from_iter(fields.keys().cloned())).unwrap_or_default();
         match &Vec::from_iter(fields.iter().map(String::as_str))[..] {
             ["object", "type"] => watch.add_event(&mut document)?,
-            [verb @ ("create" | "patch" | "delete" | "wait")] => self.by_hand.push(step(verb, document[verb].take())?),
+            [verb @ ("create" | "patch" | "delete" | "wait")] | ["cluster", verb @ ("create" | "patch" | "delete")] => {
+                let cluster = document["cluster"].as_str().unwrap_or_default().to_owned();
+                self.by_hand.push((cluster, step(verb, document[verb].take())?));
+            }
             _ if document["items"].is_array() => {
                 let kind = document["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default();
                 for item in items(&document["items"]) {
@@ -72,7 +83,7 @@ impl Reading {
             }
             // What kubectl prints of a live object has a version, and a manifest has none.
             _ if version_of(&document).is_some() => watch.add(named(document)?, Seen::Later),
-            _ => self.script.start.push(named(document)?),
+            _ => self.start().push(named(document)?),
         }
         Ok(())
     }
@@ -80,7 +91,7 @@ impl Reading {
     fn add_to_the_start(&mut self, object: Value) {
         match version_of(&object) {
             Some(version) => {
-                self.history.sightings.push(Sighting {
+                self.history().sightings.push(Sighting {
                     object,
                     version,
                     how: Seen::AtTheStart,
@@ -88,12 +99,31 @@ impl Reading {
                     at: None,
                 });
             }
-            None => self.script.start.push(object),
+            None => self.start().push(object),
         }
     }
 
+    fn history(&mut self) -> &mut Chronicle {
+        self.histories.entry(String::new()).or_default()
+    }
+
+    fn start(&mut self) -> &mut Vec<Value> {
+        &mut self.script.clusters.entry(String::new()).or_default().start
+    }
+
     pub fn finish(mut self) -> Script {
-        self.history.write_into(&mut self.script);
+        let mut timed = Vec::new();
+        for (cluster, history) in self.histories {
+            let steps = history.into_steps(self.script.clusters.entry(cluster.clone()).or_default());
+            timed.extend(steps.into_iter().map(|(time, step)| (time, cluster.clone(), step)));
+        }
+        timed.sort_by_key(|(time, ..)| *time);
+        let mut before = Duration::ZERO;
+        for (time, cluster, step) in timed {
+            let gap = Duration::from_secs(time.saturating_sub(std::mem::replace(&mut before, time)).as_secs());
+            self.script.steps.extend((gap >= NOTABLE_GAP).then(|| (String::new(), Deed::Wait(gap))));
+            self.script.steps.push((cluster, step));
+        }
         self.script.steps.append(&mut self.by_hand);
         self.script
     }

@@ -7,14 +7,12 @@ use std::{
 
 use serde_json::Value;
 
-use super::script::{Deed, Script};
+use super::script::{Deed, Opening};
 use crate::server::{is_deleting, meta};
 
 /// What only the server writes, and so is no part of a change.
 const SERVER_OWNED: [&str; 6] =
     ["resourceVersion", "generation", "managedFields", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"];
-/// A gap in a recording that is shorter than this is left to the pause after each step.
-const NOTABLE_GAP: Duration = Duration::from_secs(5);
 
 /// An object in one state.
 pub(super) struct Sighting {
@@ -68,11 +66,13 @@ pub(super) fn writable(object: &Value) -> Value {
 }
 
 impl Chronicle {
-    pub fn write_into(mut self, script: &mut Script) {
+    /// Each step, and its time if that is known.
+    pub fn into_steps(mut self, opening: &mut Opening) -> Vec<(Duration, Deed)> {
         self.sightings.sort_by_key(|sighting| {
             (sighting.version, sighting.how == Seen::Deleted, sighting.how != Seen::WrittenByUs)
         });
-        let (mut latest, mut last_step_at) = (BTreeMap::<ObjectName, Value>::new(), None);
+        opening.namespaces = self.unseen_namespaces();
+        let (mut latest, mut time, mut all_steps) = (BTreeMap::<ObjectName, Value>::new(), Duration::ZERO, Vec::new());
         for Sighting { mut object, how, is_partial, at, .. } in self.sightings {
             let name = name_of(&object);
             let before = latest.remove(&name);
@@ -83,29 +83,34 @@ impl Chronicle {
             }
             let steps = match (how, &before) {
                 (Seen::WrittenByUs, None) => {
-                    script.made_by_us.insert(meta(&object, "uid").to_owned(), object.clone());
+                    opening.made_by_us.insert(meta(&object, "uid").to_owned(), object.clone());
                     Vec::new()
                 }
                 (Seen::WrittenByUs, _) | (Seen::Deleted, None) => Vec::new(),
                 (Seen::Deleted, _) if self.ended_by_us.contains(meta(&object, "uid")) => Vec::new(),
                 (Seen::Deleted, Some(before)) => vec![end_of(before)],
-                (Seen::AtTheStart, None) => {
-                    script.start.push(object.clone());
+                // An informer that starts late, or a list in a sync, also shows what was made since the start.
+                (Seen::AtTheStart, None) if all_steps.is_empty() => {
+                    opening.start.push(object.clone());
                     Vec::new()
                 }
                 (_, None) => vec![Deed::Create(object.clone())],
                 (_, Some(before)) => steps_between(before, &object),
             };
-            if let Some(at) = at.filter(|_| !steps.is_empty()) {
-                let gap = at.saturating_sub(last_step_at.unwrap_or_default());
-                script.steps.extend((gap >= NOTABLE_GAP).then(|| Deed::Wait(Duration::from_secs(gap.as_secs()))));
-                last_step_at = last_step_at.max(Some(at));
-            }
-            script.steps.extend(steps);
+            time = time.max(at.unwrap_or_default());
+            all_steps.extend(steps.into_iter().map(|step| (time, step)));
             if how != Seen::Deleted {
                 latest.insert(name, object);
             }
         }
+        all_steps
+    }
+
+    fn unseen_namespaces(&self) -> BTreeSet<String> {
+        let objects = || self.sightings.iter().map(|sighting| &sighting.object);
+        let seen = BTreeSet::from_iter(objects().filter(|it| it["kind"] == "Namespace").map(|it| meta(it, "name")));
+        let used = objects().map(|object| meta(object, "namespace"));
+        used.filter(|name| !name.is_empty() && !seen.contains(name)).map(String::from).collect()
     }
 }
 

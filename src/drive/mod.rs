@@ -21,7 +21,10 @@ use std::{fmt, path::Path, sync::Arc, time::Duration};
 use bytes::Bytes;
 use script::{Invariant, Prepare, Script};
 #[cfg(feature = "testing")]
-pub(crate) use {others::Others, telling::Teller};
+pub(crate) use {
+    others::Others,
+    telling::{Teller, in_cluster},
+};
 
 pub use crate::server::{LoggedRequest, MemoryServer};
 use crate::{

@@ -1,12 +1,16 @@
 //! The rest of the cluster: it does to a server what a script says.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
+use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 
 use super::{
     history::writable,
-    script::{Deed, Script},
+    script::{Deed, Opening, Script},
 };
 use crate::{
     ObjectKey,
@@ -19,26 +23,56 @@ const ITEM_KEYS: [&str; 5] = ["uid", "name", "type", "key", "ip"];
 
 pub(crate) struct Others {
     script: Arc<Script>,
+    clusters: BTreeMap<String, OthersInCluster>,
+}
+
+struct OthersInCluster {
     server: MemoryServer,
     /// By apiVersion and kind.
     resources: BTreeMap<[String; 2], Resource>,
+    made_by_us: BTreeMap<String, Value>,
 }
 
 impl Others {
     /// Serves every resource of the script, and creates what exists at the start. Also gives what the server refused.
     pub fn set_up(script: &Arc<Script>, server: &MemoryServer) -> (Self, Vec<String>) {
-        let mut others = Self { script: script.clone(), server: server.clone(), resources: BTreeMap::new() };
+        let (mut clusters, mut refusals, nothing) = (BTreeMap::new(), Vec::new(), Opening::default());
+        for name in BTreeSet::from_iter(script.clusters.keys().chain(script.steps.iter().map(|(cluster, _)| cluster))) {
+            let opening = script.clusters.get(name).unwrap_or(&nothing);
+            let server = if name.is_empty() { server.clone() } else { server.cluster(name) };
+            let mut cluster =
+                OthersInCluster { server, resources: BTreeMap::new(), made_by_us: opening.made_by_us.clone() };
+            refusals.extend(cluster.open(opening));
+            // The controllers look for their resources now, not when the first object comes.
+            let steps = script.steps.iter().filter(|(cluster, _)| cluster == name);
+            steps.filter_map(|(_, step)| step.object()).for_each(|object| _ = cluster.place_of(object));
+            clusters.insert(name.clone(), cluster);
+        }
+        (Self { script: script.clone(), clusters }, refusals)
+    }
+
+    /// Takes the step with this number, but does not wait. An error says why that could not be done.
+    pub fn take_step(&mut self, number: usize) -> Result<(), String> {
+        let Some((cluster, step)) = self.script.steps.get(number) else { return Ok(()) };
+        self.clusters.get_mut(cluster).map_or(Ok(()), |cluster| cluster.take(step))
+    }
+}
+
+impl OthersInCluster {
+    fn open(&mut self, opening: &Opening) -> Vec<String> {
         let is_needed_first =
             |object: &&Value| matches!(object["kind"].as_str(), Some("CustomResourceDefinition" | "Namespace"));
-        let (first, rest): (Vec<_>, Vec<_>) = script.start.iter().partition(is_needed_first);
-        let mut refusals = Vec::from_iter(first.into_iter().filter_map(|object| others.create_at_the_start(object)));
-        for seen in &script.resources {
-            others.serve(seen.api_version(), seen.kind(), || seen.clone());
+        let (first, rest): (Vec<_>, Vec<_>) = opening.start.iter().partition(is_needed_first);
+        let mut refusals = Vec::from_iter(first.into_iter().filter_map(|object| self.create_at_the_start(object)));
+        for name in &opening.namespaces {
+            // It is refused if it exists already.
+            _ = self.server.try_create(&Resource::of::<Namespace>(), json!({"metadata": {"name": name}}));
         }
-        refusals.extend(rest.into_iter().filter_map(|object| others.create_at_the_start(object)));
-        // The controllers look for their resources now, not when the first object comes.
-        script.steps.iter().filter_map(Deed::object).for_each(|object| _ = others.place_of(object));
-        (others, refusals)
+        for seen in &opening.resources {
+            self.serve(seen.api_version(), seen.kind(), || seen.clone());
+        }
+        refusals.extend(rest.into_iter().filter_map(|object| self.create_at_the_start(object)));
+        refusals
     }
 
     fn create_at_the_start(&mut self, object: &Value) -> Option<String> {
@@ -46,12 +80,8 @@ impl Others {
         self.create(object).err().map(|refusal| format!("{} {key}: {refusal}", resource.kind()))
     }
 
-    /// Takes the step with this number, but does not wait. An error says why that could not be done.
-    pub fn take_step(&mut self, number: usize) -> Result<(), String> {
-        let script = self.script.clone();
-        let Some((step, object)) = script.steps.get(number).and_then(|step| Some((step, step.object()?))) else {
-            return Ok(());
-        };
+    fn take(&mut self, step: &Deed) -> Result<(), String> {
+        let Some(object) = step.object() else { return Ok(()) };
         let (resource, key) = self.place_of(object);
         match (step, self.server.get(&resource, &key)) {
             (Deed::Create(object), _) => self.create(object),
@@ -94,11 +124,11 @@ impl Others {
     }
 
     fn with_todays_owners(&mut self, object: &Value) -> Value {
-        let (mut object, script) = (object.clone(), self.script.clone());
+        let mut object = object.clone();
         let owners = object.pointer_mut("/metadata/ownerReferences").and_then(Value::as_array_mut);
         for uid in owners.into_iter().flatten().filter_map(|owner| owner.get_mut("uid")) {
-            let Some(made_then) = uid.as_str().and_then(|uid| script.made_by_us.get(uid)) else { continue };
-            let (resource, key) = self.place_of(made_then);
+            let Some(made_then) = uid.as_str().and_then(|uid| self.made_by_us.get(uid)).cloned() else { continue };
+            let (resource, key) = self.place_of(&made_then);
             if let Some(made_now) = self.server.get(&resource, key) {
                 *uid = meta(&made_now, "uid").into();
             }
@@ -146,7 +176,7 @@ fn combine(present: Value, before: &Value, after: &Value) -> Value {
         (present, ..) if before == after => present,
         (Value::Object(mut fields), Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) => {
             let names = [before, after].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys());
-            for name in std::collections::BTreeSet::from_iter(names) {
+            for name in BTreeSet::from_iter(names) {
                 let combined = combine(fields.remove(name).unwrap_or_default(), &before[name], &after[name]);
                 fields.extend((!combined.is_null()).then(|| (name.clone(), combined)));
             }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{
     history::{Chronicle, ObjectName, Seen, Sighting, name_of, typed, version_of},
-    script::Script,
+    script::Opening,
 };
 use crate::{
     client::ApiPath,
@@ -21,13 +21,16 @@ const PARTIAL: &str = "PartialObjectMetadata";
 
 struct RecordingReader<'a> {
     history: &'a mut Chronicle,
+    line: usize,
     at: Duration,
     /// By apiVersion and plural: the kind, and whether it is namespaced, as far as that has been seen.
     kinds: BTreeMap<(String, String), (Option<String>, bool)>,
     /// For each list or watch, whatever its version or page.
     collections: BTreeMap<String, Watched>,
-    /// The objects at the versions at which they have been seen. A write that gives one of those changed nothing.
-    seen: BTreeSet<(ObjectName, u64)>,
+    /// The line on which each version of each object was first seen.
+    seen: BTreeMap<(ObjectName, u64), usize>,
+    /// The line of each request.
+    sent: BTreeMap<u64, usize>,
     /// The place of each sighting that does not say its kind, and its resource.
     untyped: Vec<(usize, (String, String))>,
 }
@@ -40,15 +43,27 @@ struct Watched {
     snapshot: Option<(u64, BTreeSet<ObjectName>)>,
 }
 
-pub(super) fn read(recording: &Recording, script: &mut Script, history: &mut Chronicle) {
-    script.header.get_or_insert_with(|| recording.header().clone());
-    let (kinds, collections, seen, untyped) = Default::default();
-    let mut reader = RecordingReader { history, at: Duration::ZERO, kinds, collections, seen, untyped };
+/// The client's own has no name.
+pub(super) fn clusters_in(recording: &Recording) -> BTreeSet<String> {
+    let cluster = |line: &Line| match &line.entry {
+        Entry::Request(call) if ApiPath::parse(&call.path).is_some() => Some(call.to.clone().unwrap_or_default()),
+        _ => None,
+    };
+    recording.lines.iter().filter_map(cluster).collect()
+}
+
+pub(super) fn read(recording: &Recording, cluster: &str, opening: &mut Opening, history: &mut Chronicle) {
+    let (kinds, collections, seen, sent, untyped) = Default::default();
+    let mut reader = RecordingReader { history, line: 0, at: Duration::ZERO, kinds, collections, seen, sent, untyped };
     let mut calls = BTreeMap::new();
     for Line { at, entry, .. } in &recording.lines {
+        reader.line += 1;
         reader.at = *at;
         match (entry, entry.answers().and_then(|id| calls.get(&id))) {
-            (Entry::Request(call), _) if call.to.is_none() => _ = calls.insert(call.id, call.clone()),
+            (Entry::Request(call), _) if call.to.as_deref().unwrap_or_default() == cluster => {
+                calls.insert(call.id, call.clone());
+                reader.sent.insert(call.id, reader.line);
+            }
             (Entry::Reply { status: 200..300, body, .. }, Some(call)) => {
                 reader.reply(call, body.as_ref().map(JsonText::parse).unwrap_or_default());
             }
@@ -56,7 +71,7 @@ pub(super) fn read(recording: &Recording, script: &mut Script, history: &mut Chr
             _ => {}
         }
     }
-    reader.finish(script);
+    reader.finish(opening);
 }
 
 impl RecordingReader<'_> {
@@ -87,12 +102,18 @@ impl RecordingReader<'_> {
         } else {
             call.method == "DELETE"
         };
-        if has_ended {
+        if has_ended && call.parameter("dryRun").is_none() {
             let uid = reply["details"]["uid"].as_str().unwrap_or(meta(&reply, "uid"));
             self.history.ended_by_us.insert(uid.to_owned());
-        } else if !self.seen.contains(&(name_of(&reply), version_of(&reply).unwrap_or_default())) {
+        } else if !self.changed_nothing(call, &reply) {
             self.sighting(route, reply, Seen::WrittenByUs);
         }
+    }
+
+    /// Such a write is answered with a version that was there before. Its echo, though, often comes before its reply.
+    fn changed_nothing(&self, call: &Call, reply: &Value) -> bool {
+        let first_seen = self.seen.get(&(name_of(reply), version_of(reply).unwrap_or_default()));
+        call.parameter("dryRun").is_some() || first_seen.is_some_and(|line| *line < self.sent[&call.id])
     }
 
     fn page(&mut self, call: &Call, route: &ApiPath, list: &Value) {
@@ -177,7 +198,7 @@ impl RecordingReader<'_> {
         if is_partial {
             self.untyped.push((self.history.sightings.len(), (route.api_version.clone(), route.plural.clone())));
         }
-        self.seen.insert((name_of(&object), version));
+        self.seen.entry((name_of(&object), version)).or_insert(self.line);
         self.history.sightings.push(Sighting { object, version, how, is_partial, at: Some(self.at) });
     }
 
@@ -190,7 +211,7 @@ impl RecordingReader<'_> {
         }
     }
 
-    fn finish(self, script: &mut Script) {
+    fn finish(self, opening: &mut Opening) {
         let kind_of = |key @ (api_version, plural): &(String, String)| {
             let built_in = || built_in_kind(api_version, plural);
             self.kinds[key].0.clone().or_else(built_in).unwrap_or_else(|| plural.clone())
@@ -200,7 +221,7 @@ impl RecordingReader<'_> {
             (object["apiVersion"], object["kind"]) = (key.0.as_str().into(), kind_of(key).into());
         }
         for (key @ (api_version, plural), (_, is_namespaced)) in &self.kinds {
-            script.resources.push(resource(api_version, &kind_of(key), plural, *is_namespaced));
+            opening.resources.push(resource(api_version, &kind_of(key), plural, *is_namespaced));
         }
     }
 }

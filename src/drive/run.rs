@@ -27,7 +27,7 @@ struct Driver<'a> {
     invariants: &'a [Invariant],
     pause: Duration,
     story: Story,
-    /// The story has the changes up to this version, and this many requests.
+    /// The story has the changes up to this one, and this many requests.
     told: (u64, usize),
 }
 
@@ -44,7 +44,7 @@ pub(super) async fn run(
     let (mut others, refusals) = Others::set_up(script, &server);
     let mut driver = Driver { server: &server, invariants, pause, story: Story::default(), told: (0, 0) };
     driver.skip_what_others_did();
-    driver.story.start(&script.start, &refusals);
+    driver.story.start(script.clusters.values().map(|opening| opening.start.len()).sum(), &refusals);
 
     let wire = Faulty::new(server.clone());
     wire.inject(|_| Some(Fault::Delay(LATENCY)));
@@ -63,8 +63,8 @@ pub(super) async fn run(
 impl Driver<'_> {
     async fn play(&mut self, script: &Script, others: &mut Others) -> Result<(), String> {
         self.come_to_rest().await?;
-        for (number, step) in script.steps.iter().enumerate() {
-            self.story.step(step);
+        for (number, (cluster, step)) in script.steps.iter().enumerate() {
+            self.story.step(cluster, step);
             if let Err(why) = others.take_step(number) {
                 self.story.refused(&why);
             }
@@ -78,17 +78,16 @@ impl Driver<'_> {
     }
 
     async fn come_to_rest(&mut self) -> Result<(), String> {
-        let (gives_up, first_version) =
-            (Instant::now() + self.pause.saturating_mul(MOST_PAUSES), self.server.version());
+        let (gives_up, first_serial) = (Instant::now() + self.pause.saturating_mul(MOST_PAUSES), self.server.serial());
         let most_changes = MOST_CHANGES * self.server.object_count().max(100);
         loop {
-            let version = self.server.version();
+            let serial = self.server.serial();
             sleep(self.pause).await;
-            let changes = self.server.alterations_after(version);
+            let changes = self.server.alterations_after(serial);
             let Some(last) = changes.iter().rfind(|change| !matches!(change.resource.kind(), "Event" | "Lease")) else {
                 break;
             };
-            if Instant::now() >= gives_up || last.version - first_version > most_changes {
+            if Instant::now() >= gives_up || last.serial - first_serial > most_changes {
                 return Err(format!(
                     "the controllers never come to rest; they keep changing {} {}",
                     last.resource.kind(),
@@ -105,17 +104,17 @@ impl Driver<'_> {
 
     fn skip_what_others_did(&mut self) {
         self.story.meet(&self.server.alterations_after(self.told.0));
-        self.told.0 = self.server.version();
+        self.told.0 = self.server.serial();
     }
 
     /// Fails if the controllers asked for something that this server cannot give.
     fn tell_the_answer(&mut self) -> Result<(), String> {
         let requests = self.server.requests_from(self.told.1);
         self.story.answer(&self.server.alterations_after(self.told.0), &requests);
-        self.told = (self.server.version(), self.told.1 + requests.len());
-        for request in requests.iter().filter(|request| request.backend.is_none()) {
+        self.told = (self.server.serial(), self.told.1 + requests.len());
+        for request in &requests {
             match (request.status, ApiPath::parse(&request.path)) {
-                (Some(501), _) => return Err(format!("the in-memory server does not model {request}")),
+                (Some(501), Some(_)) => return Err(format!("the in-memory server does not model {request}")),
                 (Some(404), Some(ApiPath { name: None, plural, api_version, .. })) if request.method == "GET" => {
                     return Err(format!(
                         "{plural} in {api_version} are not served; put one or their definition into a file"

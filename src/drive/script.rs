@@ -1,6 +1,10 @@
 //! What others do to a cluster, whatever kind of file it came from.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use serde_json::Value;
 
@@ -12,11 +16,20 @@ pub(crate) type Invariant = Arc<dyn Fn(&MemoryServer) -> Result<(), String> + Se
 #[derive(Default)]
 pub(crate) struct Script {
     pub header: Option<Header>,
+    /// By name. The client's own has none.
+    pub clusters: BTreeMap<String, Opening>,
+    /// Each with the name of its cluster.
+    pub steps: Vec<(String, Deed)>,
+}
+
+/// What a cluster is like before the first step.
+#[derive(Default)]
+pub(crate) struct Opening {
     /// The resources that a recording shows the server to have had.
     pub resources: Vec<Resource>,
-    /// What exists before the controllers start.
+    /// Those that objects are in, but that the files do not show. They are taken to have been there all along.
+    pub namespaces: BTreeSet<String>,
     pub start: Vec<Value>,
-    pub steps: Vec<Deed>,
     /// By UID, the objects that the recorded process made. Those that today's controllers make have other UIDs.
     pub made_by_us: BTreeMap<String, Value>,
 }

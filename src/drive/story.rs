@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{script::Deed, telling::Teller};
 use crate::{
+    client::ApiPath,
     runtime::printable::{Printable, shortened},
     server::{Alteration, LoggedRequest},
 };
@@ -23,19 +24,21 @@ pub(super) struct Story {
 }
 
 impl Story {
-    pub fn start(&mut self, objects: &[Value], refusals: &[String]) {
-        let plural = if objects.len() == 1 { "" } else { "s" };
-        _ = writeln!(self.text, "the controllers start, with {} object{plural}", objects.len());
+    pub fn start(&mut self, objects: usize, refusals: &[String]) {
+        let plural = if objects == 1 { "" } else { "s" };
+        _ = writeln!(self.text, "the controllers start, with {objects} object{plural}");
         refusals.iter().for_each(|refusal| self.refused(refusal));
     }
 
     /// Lets the story name the objects that others have made.
     pub fn meet(&mut self, alterations: &[Alteration]) {
-        alterations.iter().filter_map(|it| it.states()[1]).for_each(|object| _ = self.teller.name(object));
+        for alteration in alterations {
+            alteration.states()[1].inspect(|object| _ = self.teller.name(&alteration.cluster, object));
+        }
     }
 
-    pub fn step(&mut self, step: &Deed) {
-        let name = step.object().map(|object| self.teller.name(object)).unwrap_or_default();
+    pub fn step(&mut self, cluster: &str, step: &Deed) {
+        let name = step.object().map(|object| self.teller.name(cluster, object)).unwrap_or_default();
         let line = match step {
             Deed::Create(_) => format!("others create {name}"),
             Deed::Change { before, after } => {
@@ -61,7 +64,7 @@ impl Story {
                 [None, Some(event)] if alteration.resource.kind() == "Event" => _ = remarks.insert(self.event(event)),
                 _ if matches!(alteration.resource.kind(), "Event" | "Lease") => {}
                 [before, after] => {
-                    let name = self.teller.name(after.or(before).unwrap_or(&Value::Null));
+                    let name = self.teller.name(&alteration.cluster, after.or(before).unwrap_or(&Value::Null));
                     objects.entry(name).or_insert([before, after])[1] = after;
                 }
             }
@@ -93,7 +96,7 @@ impl Story {
 
     fn event(&mut self, event: &Value) -> String {
         let about = &event["involvedObject"];
-        let name = self.teller.name(&serde_json::json!({"kind": about["kind"], "metadata": about}));
+        let name = self.teller.name("", &serde_json::json!({"kind": about["kind"], "metadata": about}));
         let [kind, reason, message] =
             ["type", "reason", "message"].map(|field| event[field].as_str().unwrap_or_default());
         format!("! {name}: {kind} {reason}: {}", self.teller.steady(message))
@@ -101,7 +104,7 @@ impl Story {
 
     fn remark_on(&self, write: &LoggedRequest) -> Option<String> {
         let request = self.teller.steady(&format!("{} {}", write.method, write.path.split('?').next()?));
-        match (write.backend, write.status?) {
+        match (write.backend.filter(|_| ApiPath::parse(&write.path).is_none()), write.status?) {
             (Some(backend), _) if write.body.is_null() => Some(format!("> {backend}: {request}")),
             (Some(backend), _) => Some(format!("> {backend}: {request} {}", write.body)),
             // A cache that is behind brings these about, and the next sync mends that.

@@ -24,6 +24,11 @@ const UNTOLD: [&str; 10] = [
     "uid",
 ];
 
+/// What stands before the name of something in another cluster.
+pub(crate) fn in_cluster(cluster: &str) -> String {
+    if cluster.is_empty() { String::new() } else { format!("{cluster}:") }
+}
+
 /// Remembers the words that it has given to UIDs, generated names and secret values.
 #[derive(Default)]
 pub(crate) struct Teller {
@@ -34,8 +39,8 @@ pub(crate) struct Teller {
 }
 
 impl Teller {
-    /// `ConfigMap shop/settings`.
-    pub fn name(&mut self, object: &Value) -> String {
+    /// `ConfigMap shop/settings`. `cluster` is empty for the client's own.
+    pub fn name(&mut self, cluster: &str, object: &Value) -> String {
         let (prefix, mut name) = (meta(object, "generateName"), meta(object, "name").to_owned());
         if !prefix.is_empty() && name.starts_with(prefix) {
             let count = self.generated_names.values().filter(|told| told.starts_with(prefix)).count();
@@ -44,8 +49,9 @@ impl Teller {
         }
         let separator = if meta(object, "namespace").is_empty() { "" } else { "/" };
         let kind = object["kind"].as_str().unwrap_or_default();
-        let told = Printable(&format!("{kind} {}{separator}{name}", meta(object, "namespace"))).to_string();
-        if !meta(object, "uid").is_empty() {
+        let told = Printable(&format!("{}{kind} {}{separator}{name}", in_cluster(cluster), meta(object, "namespace")))
+            .to_string();
+        if !meta(object, "uid").is_empty() && cluster.is_empty() {
             self.uids.insert(meta(object, "uid").to_owned(), told.clone());
         }
         told

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{Object, ObjectKey, client::Resource};
+use crate::{AsObject, ObjectKey, client::Resource};
 
 /// The object that an event is about.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -24,10 +24,10 @@ pub struct ObjectRef {
 
 impl ObjectRef {
     /// Refers to `object` in full. `kubectl describe` finds events by the UID.
-    pub fn of(resource: &Resource, object: &impl Object) -> Self {
-        let identity = object.identity();
+    pub fn of<Via>(resource: &Resource, object: &impl AsObject<Via>) -> Self {
+        let identity = object.object_identity();
         let (uid, resource_version) = (identity.uid.into(), identity.resource_version.into());
-        Self { uid, resource_version, ..Self::named(resource, object.key()) }
+        Self { uid, resource_version, ..Self::named(resource, ObjectKey::new(identity.namespace, identity.name)) }
     }
 
     /// Refers to an object that may not exist.

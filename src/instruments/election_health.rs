@@ -3,6 +3,7 @@
 use parking_lot::Mutex;
 
 use crate::{
+    ObjectKey,
     client::Error,
     election::{ELECTION_TASK, ElectionObserver},
     runtime::repeats::{Repeats, log_limited},
@@ -15,6 +16,7 @@ use crate::{
 
 /// A standby is ready. One that cannot even read the Lease could never take over, and is not.
 pub struct ElectionHealth {
+    lease: ObjectKey,
     verdict: Mutex<Result<(), String>>,
     leading: Gauge,
     tracer: Tracer,
@@ -22,10 +24,15 @@ pub struct ElectionHealth {
 }
 
 impl ElectionHealth {
-    pub fn new(lease: &str, metrics: &Metrics, tracer: Tracer) -> Self {
+    pub fn new(lease: &ObjectKey, metrics: &Metrics, tracer: Tracer) -> Self {
         Self {
+            lease: lease.clone(),
             verdict: Mutex::new(Err("has not tried for the lease yet".into())),
-            leading: metrics.gauge("leader_election_master_status", "1 while this process leads", &[("name", lease)]),
+            leading: metrics.gauge(
+                "leader_election_master_status",
+                "1 while this process leads",
+                &[("name", lease.name())],
+            ),
             tracer,
             errors: Repeats::per_minute(2),
         }
@@ -43,12 +50,12 @@ impl ElectionObserver for ElectionHealth {
     }
 
     fn standing_by(&self) {
-        self.tracer.step(Stage::Standby, "", "", "");
+        self.tracer.step(Stage::Standby, "", &self.lease, "");
     }
 
     fn started_leading(&self) {
         self.leading.set(1.0);
-        self.tracer.step(Stage::Leading, "", "", "");
+        self.tracer.step(Stage::Leading, "", &self.lease, "");
     }
 
     fn stopped_leading(&self) {

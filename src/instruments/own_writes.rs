@@ -36,6 +36,10 @@ pub struct OwnWrites<K> {
     deleted: BTreeMap<ObjectKey, String>,
     /// The UIDs of objects that we deleted before we saw them. The reply that created one may still be on its way.
     deleted_unseen: VecDeque<String>,
+    /// For an informer with a watch for each of several namespaces: the version that each has reached.
+    reached_in: BTreeMap<String, u64>,
+    /// Then, the namespace of the latest change. The version that is set next is that change's.
+    latest_namespace: String,
 }
 
 impl<K: Object> OwnWrites<K> {
@@ -48,12 +52,19 @@ impl<K: Object> OwnWrites<K> {
             written: IndexedMap::new(),
             deleted: BTreeMap::new(),
             deleted_unseen: VecDeque::new(),
+            reached_in: BTreeMap::new(),
+            latest_namespace: String::new(),
         }
+    }
+
+    /// For an informer that watches each of these on its own. Versions rise only within each.
+    pub fn for_namespaces(self, namespaces: &BTreeSet<String>) -> Self {
+        Self { reached_in: namespaces.iter().map(|namespace| (namespace.clone(), 0)).collect(), ..self }
     }
 
     /// Whether a write at `version` is news.
     pub fn is_behind(&self, key: &ObjectKey, version: u64) -> bool {
-        self.reached().is_some_and(|reached| reached < version)
+        self.reached_for(key).is_some_and(|reached| reached < version)
             && self.versions.get(key).is_none_or(|&written| written < version)
     }
 
@@ -86,10 +97,41 @@ impl<K: Object> OwnWrites<K> {
         self.watched.resource_version.parse().ok()
     }
 
+    /// `None` also if no watch covers this key.
+    fn reached_for(&self, key: &ObjectKey) -> Option<u64> {
+        let overall = self.reached()?;
+        if self.reached_in.is_empty() { Some(overall) } else { self.reached_in.get(key.namespace()?).copied() }
+    }
+
+    fn note_namespace_of(&mut self, key: &ObjectKey) {
+        if !self.reached_in.is_empty() {
+            key.namespace().unwrap_or_default().clone_into(&mut self.latest_namespace);
+        }
+    }
+
+    /// Like the rest of [`advance`](Self::advance), for several watches. With no namespace, it was a snapshot of all.
+    fn advance_namespace(&mut self, version: u64) {
+        let is_concerned = |namespace: &String| self.latest_namespace.is_empty() || *namespace == self.latest_namespace;
+        let mut went_back = false;
+        for (_, reached) in self.reached_in.iter_mut().filter(|(namespace, _)| is_concerned(namespace)) {
+            went_back |= std::mem::replace(reached, version) > version;
+        }
+        for (written, key) in self.by_version.clone() {
+            if went_back || self.reached_for(&key) >= Some(written) {
+                self.forget_write(&key);
+                self.forget_deletion_if_seen(&key);
+            }
+        }
+    }
+
     /// Makes a change to `watched`, and then drops the writes that it has caught up with.
     fn advance<R>(&mut self, change: impl FnOnce(&mut IndexedMap<K>) -> R) -> R {
         let before = self.reached();
         let result = change(&mut self.watched);
+        if !self.reached_in.is_empty() {
+            self.advance_namespace(self.reached().unwrap_or_default());
+            return result;
+        }
         let Some(reached) = self.reached().filter(|&now| Some(now) >= before) else {
             // A version that went backwards means a cluster restored from a backup, in which our writes never happened.
             self.forget_everything();
@@ -148,18 +190,21 @@ impl<K: Object> OwnWrites<K> {
 
 impl<K: Object> Store<K> for OwnWrites<K> {
     fn insert(&mut self, key: &ObjectKey, object: &Stored<K>) -> Option<Stored<K>> {
+        self.note_namespace_of(key);
         let old = self.advance(|watched| watched.insert(key, object));
         self.forget_deletion_if_seen(key);
         old
     }
 
     fn remove(&mut self, key: &ObjectKey) -> Option<Stored<K>> {
+        self.note_namespace_of(key);
         let old = self.watched.remove(key);
         self.forget_deletion_if_seen(key);
         old
     }
 
     fn replace(&mut self, objects: Objects<K>, resource_version: &str) -> Objects<K> {
+        self.latest_namespace.clear();
         let shown = self.written.objects.clone();
         let mut old = self.advance(|watched| watched.replace(objects, resource_version));
         // Readers have seen these, and the watch never did: we made them, and they were deleted while none was open.
@@ -177,6 +222,7 @@ impl<K: Object> Store<K> for OwnWrites<K> {
     }
 
     fn mark_undecodable(&mut self, key: ObjectKey, error: Undecodable) {
+        self.note_namespace_of(&key);
         self.watched.mark_undecodable(key, error);
     }
 

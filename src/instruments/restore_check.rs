@@ -40,13 +40,13 @@ struct RequestTap {
 }
 
 impl RestoreCheck {
-    /// Also returns the `Api` that the informer must use.
-    pub fn new<K: Object>(api: &Api<K>) -> (Self, Api<K>) {
+    /// Also returns the `Api` that the informer must use. `permitted` is a namespace to ask in, if not all may be.
+    pub fn new<K: Object>(api: &Api<K>, permitted: Option<&String>) -> (Self, Api<K>) {
         let requests = Arc::new(Signal::default());
         let tapped = api.client().clone().map_transport(|inner| RequestTap { inner, requests: requests.clone() });
         let collection = api.collection();
         let metadata = api.client().api_at(collection.resource.clone());
-        let metadata = metadata.namespace(collection.namespace.as_deref().unwrap_or_default());
+        let metadata = metadata.namespace(collection.namespace.as_ref().or(permitted).map_or("", String::as_str));
         (Self { api: metadata.fields(collection.fields.clone()), requests }, api.with_client(tapped))
     }
 

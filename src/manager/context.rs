@@ -4,7 +4,11 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 
-use super::{leadership::Mandate, workers::RunWorkers};
+use super::{
+    additions::{OwnCheck, OwnRoute},
+    leadership::Mandate,
+    workers::RunWorkers,
+};
 use crate::{
     Env, Object,
     assembly::{AnyInformer, InformerFactory, InformerOptions, QueueBuilder},
@@ -263,9 +267,7 @@ impl Context {
 
     /// Runs `task` beside the controller until it is stopped. An error or a panic in it stops the manager.
     pub fn spawn(&self, task: impl Future<Output = Result<(), SyncError>> + Send + 'static) {
-        self.provided
-            .tasks
-            .spawn(&self.health.name, async { Veto::scope(task).await.map_err(|error| error.to_string()) });
+        self.provided.tasks.spawn(&self.health.name, async { Veto::scope(task).await.map_err(SyncError::into_cause) });
     }
 
     /// A context for work that ends before the controller does. Its informers are its own, and end with its
@@ -289,6 +291,30 @@ impl Context {
     /// called or the informers have synced.
     pub fn set_readiness(&self, verdict: Result<(), String>) {
         *self.health.verdict.lock() = verdict;
+    }
+
+    /// Adds a line to `/readyz`, until this context is stopped. `check` is called for each request, and must be quick.
+    pub fn add_check(&self, name: &str, check: impl Fn() -> Result<(), String> + Send + Sync + 'static) {
+        self.keep_probe(OwnCheck(name.to_owned(), check));
+    }
+
+    /// Answers `GET` for `path` on the manager's HTTP server, until this context is stopped. A standby answers too, and
+    /// anyone who can connect may ask. The answer is plain text unless it says otherwise.
+    pub fn add_route(
+        &self,
+        path: &str,
+        answer: impl Fn(&http::Request<()>) -> http::Response<String> + Send + Sync + 'static,
+    ) {
+        self.keep_probe(OwnRoute(path.to_owned(), answer));
+    }
+
+    fn keep_probe(&self, probe: impl Probe + 'static) {
+        let probe = Arc::new(probe);
+        self.env().probes.add(&probe);
+        self.spawn(async move {
+            let _kept = probe;
+            std::future::pending().await
+        });
     }
 
     /// Says why this controller has nothing to do, or with `None` that it has. Being idle is no failure, but an operator

@@ -2,14 +2,17 @@
 
 use std::{collections::BTreeMap, convert::Infallible, future::ready, time::Duration};
 
-use http::{Method, Request, Response, StatusCode, header::CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, Response, StatusCode, header::CONTENT_TYPE};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{net::TcpListener, task::JoinSet, time::timeout};
 
 use crate::{
     Env,
-    runtime::{printable::Printable, tasks::Tasks},
+    runtime::{
+        printable::Printable,
+        tasks::{TaskError, Tasks},
+    },
     telemetry::{metrics::float, probe::Check},
 };
 
@@ -18,7 +21,7 @@ const MAX_CONNECTIONS: usize = 256;
 const PATIENCE: Duration = Duration::from_secs(5);
 const TEXT: &str = "text/plain; charset=utf-8";
 
-pub(super) async fn serve(listener: TcpListener, env: Env, tasks: Tasks, debug: bool) -> Result<(), String> {
+pub(super) async fn serve(listener: TcpListener, env: Env, tasks: Tasks, debug: bool) -> Result<(), TaskError> {
     let mut connections = JoinSet::new();
     loop {
         while connections.try_join_next().is_some() {}
@@ -33,7 +36,9 @@ pub(super) async fn serve(listener: TcpListener, env: Env, tasks: Tasks, debug: 
             }
         };
         let (env, tasks) = (env.clone(), tasks.clone());
-        let service = service_fn(move |request| ready(Ok::<_, Infallible>(answer(&request, &env, &tasks, debug))));
+        let service = service_fn(move |request: Request<_>| {
+            ready(Ok::<_, Infallible>(answer(&request.map(drop), &env, &tasks, debug)))
+        });
         connections.spawn(timeout(
             PATIENCE,
             http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service),
@@ -41,7 +46,7 @@ pub(super) async fn serve(listener: TcpListener, env: Env, tasks: Tasks, debug: 
     }
 }
 
-fn answer<B>(request: &Request<B>, env: &Env, tasks: &Tasks, debug: bool) -> Response<String> {
+fn answer(request: &Request<()>, env: &Env, tasks: &Tasks, debug: bool) -> Response<String> {
     let verbose =
         form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()).any(|(key, _)| key == "verbose");
     let alive = || Check::new("tasks", tasks.failure().map_or(Ok(()), |failure| Err(failure.to_string())));
@@ -66,7 +71,15 @@ fn answer<B>(request: &Request<B>, env: &Env, tasks: &Tasks, debug: bool) -> Res
             (StatusCode::OK, "application/json", format!("{:#}\n", serde_json::json!(sections)))
         }
         "/debug" => (StatusCode::NOT_FOUND, TEXT, "/debug is not enabled\n".into()),
-        _ => (StatusCode::NOT_FOUND, TEXT, "try /healthz, /readyz or /metrics\n".into()),
+        _ => match env.probes.all().iter().find_map(|probe| probe.page(request)) {
+            Some(mut page) => {
+                // So that a name from the cluster cannot pass for HTML.
+                page.headers_mut().entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(TEXT));
+                page.headers_mut().insert("x-content-type-options", HeaderValue::from_static("nosniff"));
+                return page;
+            }
+            None => (StatusCode::NOT_FOUND, TEXT, "try /healthz, /readyz or /metrics\n".into()),
+        },
     };
     let response = Response::builder().status(status).header(CONTENT_TYPE, content_type);
     response.header("x-content-type-options", "nosniff").body(body).expect("the headers are constants")

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::TryFutureExt;
 use tokio::time::Instant;
 
 use crate::{
@@ -49,14 +50,14 @@ impl Leadership for LeaderElection {
         let patience = (config.renew_deadline / 2).max(Duration::from_secs(1));
         let own_client = client.clone().with_env(env.clone()).with_qps(0.0, 0).with_timeout(patience).unrecorded();
         let lock = LeaseLock::new(&config, &own_client, events.recorder(&own_client, "kubeloop"), env.clock.clone());
-        let health = Arc::new(ElectionHealth::new(config.lease.name(), env.metrics(), env.tracer.clone()));
+        let health = Arc::new(ElectionHealth::new(&config.lease, env.metrics(), env.tracer.clone()));
         env.probes.add(&health);
 
         let fence = Fence::default();
         let mandate = Mandate { client: client.clone().fenced(fence.clone()), role: Arc::default() };
         let elector =
             Elector { config, lock, role: mandate.role.clone(), fence, random: env.random.clone(), observer: health };
-        tasks.spawn_graceful(ELECTION_TASK, own_turn(elector.run(tasks.stopping().clone())));
+        tasks.spawn_graceful(ELECTION_TASK, own_turn(elector.run(tasks.stopping().clone())).err_into());
         mandate
     }
 }

@@ -6,6 +6,7 @@
 //! 2. The lease is released, so that a standby need not wait for it to expire.
 //! 3. Informers stop.
 
+mod additions;
 pub(crate) mod context;
 mod endpoints;
 mod leadership;
@@ -34,7 +35,7 @@ use crate::{
     events::EventSink,
     instruments::NoteWrites,
     runtime::{
-        tasks::Tasks,
+        tasks::{TaskError, Tasks},
         turns::{OnAlarm, Turns, own_turn},
     },
     telemetry::trace::{Ending, Stage},
@@ -132,6 +133,11 @@ impl Manager {
     fn add(mut self, name: &str, is_elected: bool, set_up: SetUp) -> Self {
         self.controllers.push(Planned { name: name.to_owned(), is_elected, set_up });
         self
+    }
+
+    #[cfg(feature = "app")]
+    pub(crate) fn controller_names(&self) -> Vec<String> {
+        self.controllers.iter().map(|controller| controller.name.clone()).collect()
     }
 
     /// Lets only one process at a time act. No lease is taken if every controller is unelected.
@@ -261,10 +267,10 @@ impl Manager {
     }
 }
 
-async fn run_controller(set_up: SetUp, context: Context, mandate: Mandate) -> Result<(), String> {
+async fn run_controller(set_up: SetUp, context: Context, mandate: Mandate) -> Result<(), TaskError> {
     // If the first attempt wins the lease, the informers' first snapshots are a leader's, and need no second.
     mandate.role.wait_until(|role| *role != Role::Undecided).await;
-    Veto::scope(async { set_up(context.clone()).await }).await.map_err(|error| error.to_string())?;
+    Veto::scope(async { set_up(context.clone()).await }).await.map_err(SyncError::into_cause)?;
     if context.is_starting() {
         tracing::warn!("the set-up returned without calling `Context::run`, so this controller does nothing");
     }

@@ -156,8 +156,14 @@ pub(crate) enum Entry {
     },
     /// The fence refused a write.
     Fenced {},
-    Standby {},
-    Leading {},
+    Standby {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        lease: Option<String>,
+    },
+    Leading {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        lease: Option<String>,
+    },
     Stop {
         ending: Ending,
     },

@@ -181,8 +181,8 @@ impl TraceSink for Tape {
             Stage::Sync => Entry::Sync { queue: source, key },
             Stage::Done => Entry::Done { queue: source, key },
             Stage::Fenced => Entry::Fenced {},
-            Stage::Standby => Entry::Standby {},
-            Stage::Leading => Entry::Leading {},
+            Stage::Standby => Entry::Standby { lease: Some(key) },
+            Stage::Leading => Entry::Leading { lease: Some(key) },
             Stage::Stopped(ending) => Entry::Stop { ending },
             _ => return,
         };
@@ -201,9 +201,9 @@ mod tests {
     async fn a_recording_ends_before_it_is_too_long_to_open() {
         let recorder = Recorder::new(io::sink(), Header::new(Origin::Generated));
         recorder.0.log.as_ref().unwrap().lock().room = 50;
-        recorder.0.note(&mut |_| Entry::Standby {});
+        recorder.0.note(&mut |_| Entry::Fenced {});
         assert!(recorder.clone().finish().is_ok());
-        recorder.0.note(&mut |_| Entry::Leading {});
+        recorder.0.note(&mut |_| Entry::Fenced {});
         assert_eq!(recorder.finish().unwrap_err().to_string(), "it has reached 1 GiB");
     }
 }

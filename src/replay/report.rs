@@ -67,7 +67,7 @@ impl Cutoff {
     fn of(recording: &Recording) -> Self {
         let (lines, ending) = (&recording.lines, recording.ending());
         let stop = lines.iter().find(|line| matches!(line.entry, Entry::Stop { .. }));
-        let mut term = lines.iter().skip_while(|line| !matches!(line.entry, Entry::Leading {}));
+        let mut term = lines.iter().skip_while(|line| !matches!(line.entry, Entry::Leading { .. }));
         let fenced = if recording.header().version() > 1 {
             term.find(|line| matches!(line.entry, Entry::Fenced {}))
         } else {

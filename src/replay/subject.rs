@@ -34,7 +34,7 @@ impl Call {
 
     pub(crate) fn is_about_an_event(&self) -> bool {
         let steps: Vec<_> = self.path.split(['/', '?']).collect();
-        self.to.is_none() && matches!(steps[..], ["", "api", "v1", "namespaces", _, "events", ..])
+        matches!(steps[..], ["", "api", "v1", "namespaces", _, "events", ..])
     }
 
     pub(crate) fn parameters(&self) -> form_urlencoded::Parse<'_> {

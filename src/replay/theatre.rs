@@ -48,7 +48,7 @@ impl Theatre {
             }
         }
         let role = Arc::new(Signal::default());
-        if !recording.lines.iter().any(|line| matches!(line.entry, Entry::Standby {} | Entry::Leading {})) {
+        if !recording.lines.iter().any(|line| matches!(line.entry, Entry::Standby { .. } | Entry::Leading { .. })) {
             role.set(Role::Leader { since: Instant::now() });
         }
         let clock = Arc::new(ReplayClock::new(recording.header()));
@@ -64,8 +64,8 @@ impl Theatre {
     /// Makes a line happen, if it is of a kind that needs no waiting.
     pub fn play(&self, entry: &Entry) {
         match entry {
-            Entry::Standby {} => self.role.set(Role::Standby),
-            Entry::Leading {} => self.role.set(Role::Leader { since: Instant::now() }),
+            Entry::Standby { .. } => self.role.set(Role::Standby),
+            Entry::Leading { .. } => self.role.set(Role::Leader { since: Instant::now() }),
             Entry::Clock { now } => now.parse().into_iter().for_each(|now| self.clock.set(now)),
             Entry::Stop { .. } => self.stop.cancel(),
             other => self.player.play(other),

@@ -3,7 +3,7 @@
 //! tokio confines a panic to its task, so a task could die unnoticed in a process that still looks healthy.
 //! Here every task belongs to a group that stops and joins it, and the first one to die is reported to the owner.
 
-use std::{any::Any, panic::AssertUnwindSafe, sync::Arc};
+use std::{any::Any, error::Error, fmt, panic::AssertUnwindSafe, sync::Arc};
 
 use futures_util::{FutureExt, future::RemoteHandle};
 use tokio_util::{
@@ -14,13 +14,41 @@ use tracing::Instrument;
 
 use super::{signal::Signal, turns::spawn};
 
+/// Why a task failed.
+pub type TaskError = Box<dyn Error + Send + Sync>;
+
 /// A task that panicked or failed for good. The process should end.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{task}: {cause}")]
+///
+/// Its [`source`](Error::source) is the error that the task returned.
+#[derive(Clone, Debug)]
 pub struct TaskFailure {
     task: String,
-    cause: String,
+    cause: Arc<dyn Error + Send + Sync>,
 }
+
+impl fmt::Display for TaskFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.task, self.cause)
+    }
+}
+
+impl Error for TaskFailure {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&*self.cause)
+    }
+}
+
+impl PartialEq for TaskFailure {
+    fn eq(&self, other: &Self) -> bool {
+        self.task == other.task && self.cause.to_string() == other.cause.to_string()
+    }
+}
+
+impl Eq for TaskFailure {}
+
+// Nothing can change the error inside, so a panic cannot leave it half changed.
+impl std::panic::UnwindSafe for TaskFailure {}
+impl std::panic::RefUnwindSafe for TaskFailure {}
 
 impl TaskFailure {
     /// The controller or informer that failed.
@@ -69,7 +97,7 @@ impl Tasks {
     }
 
     /// Runs `task` until it ends or the group stops.
-    pub fn spawn(&self, name: impl Into<String>, task: impl Future<Output = Result<(), String>> + Send + 'static) {
+    pub fn spawn(&self, name: impl Into<String>, task: impl Future<Output = Result<(), TaskError>> + Send + 'static) {
         let stop = self.stop.clone();
         self.spawn_graceful(name, async move { unless_cancelled(&stop, task).await.unwrap_or(Ok(())) });
     }
@@ -78,14 +106,14 @@ impl Tasks {
     pub fn spawn_graceful(
         &self,
         name: impl Into<String>,
-        task: impl Future<Output = Result<(), String>> + Send + 'static,
+        task: impl Future<Output = Result<(), TaskError>> + Send + 'static,
     ) {
         let (group, name) = (self.clone(), name.into());
         let label = name.clone();
         let tracked: Vec<_> = self.trackers.iter().map(TaskTracker::token).collect();
         let task = Box::pin(task.in_current_span());
         let task = async move {
-            if let Some(Err(cause)) = unless_cancelled(&group.abort, catch_panic(task)).await.map(Result::flatten) {
+            if let Some(Err(cause)) = unless_cancelled(&group.abort, catch_panic(task)).await.map(|outcome| outcome?) {
                 group.fail(name, cause);
             }
             drop(tracked);
@@ -93,8 +121,8 @@ impl Tasks {
         spawn(&label, task);
     }
 
-    pub fn fail(&self, task: String, cause: String) {
-        self.failure.update(|first| _ = first.get_or_insert(TaskFailure { task, cause }));
+    pub fn fail(&self, task: String, cause: TaskError) {
+        self.failure.update(|first| _ = first.get_or_insert(TaskFailure { task, cause: cause.into() }));
     }
 
     /// The first failure in this group or any that it is related to.

@@ -97,7 +97,7 @@ pub struct LoggedRequest {
 
 impl LoggedRequest {
     pub(crate) fn is_about_events(&self) -> bool {
-        self.backend.is_none() && ApiPath::parse(&self.path).is_some_and(|route| route.plural == "events")
+        ApiPath::parse(&self.path).is_some_and(|route| route.plural == "events")
     }
 }
 
@@ -111,7 +111,7 @@ impl fmt::Display for LoggedRequest {
 impl MemoryServer {
     /// A server that holds only the namespaces `default` and `kube-system`. Its wall clock starts at 2026-01-01.
     pub fn new() -> Self {
-        Self { routes: Faulty::new(Router::new()), log: Arc::default() }
+        Self { routes: Faulty::new(Router::new(Storage::new())), log: Arc::default() }
     }
 
     /// Serves an alpha or beta API from now on, or a custom resource with a status subresource.
@@ -128,6 +128,12 @@ impl MemoryServer {
     /// Passes the requests for the back end `name` on to `transport`, so that the log and the faults cover them too.
     pub fn serve_backend(&self, name: &'static str, transport: impl Transport) {
         self.routes.inner().backends.lock().insert(name, Arc::new(transport));
+    }
+
+    /// Another cluster, to which [`Client::cluster`] leads under this name. It comes to be when it is first asked for.
+    /// This server's log and faults cover the requests to it.
+    pub fn cluster(&self, name: &str) -> Self {
+        Self { routes: self.routes.inner().cluster(name), log: Arc::default() }
     }
 
     /// A new client with no QPS limit, whose wall clock is the server's and whose jitter repeats from run to run.
@@ -200,14 +206,16 @@ impl MemoryServer {
 
     /// Forgets all history, which is otherwise kept for good. A watch or a page that needs any of it gets a 410.
     pub fn compact(&self) {
-        self.store().compact();
+        self.routes.inner().all_stores().iter().for_each(|(_, store)| store.lock().compact());
     }
 
     /// Ends every open watch, without sending what it has not sent yet.
     pub fn close_watches(&self) {
-        let mut store = self.store();
-        store.watches.clear();
-        store.wake_watches();
+        for (_, store) in self.routes.inner().all_stores() {
+            let mut store = store.lock();
+            store.watches.clear();
+            store.wake_watches();
+        }
     }
 
     /// The path and query of each open watch, oldest first.
@@ -254,6 +262,9 @@ impl MemoryServer {
 /// One change to one object.
 #[derive(Clone)]
 pub(crate) struct Alteration {
+    /// Empty for the server's own.
+    pub cluster: String,
+    pub serial: u64,
     pub version: u64,
     pub resource: Resource,
     pub key: ObjectKey,
@@ -274,6 +285,11 @@ impl MemoryServer {
         self.store().version
     }
 
+    /// How many changes there have been, in all clusters.
+    pub(crate) fn serial(&self) -> u64 {
+        self.store().serial.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
     pub(crate) fn object_count(&self) -> u64 {
         self.store().places.len() as u64
     }
@@ -289,13 +305,18 @@ impl MemoryServer {
         }
     }
 
-    /// Each remembered change after `version`, oldest first.
-    pub(crate) fn alterations_after(&self, version: u64) -> Vec<Alteration> {
-        let (store, mut found) = (self.store(), BTreeMap::new());
-        for (resource, table) in &store.tables {
-            for store::Revision { version, key, old, new, .. } in table.changes_after(version) {
-                let (resource, key, old, new) = (resource.clone(), key.clone(), old.clone(), new.clone());
-                found.insert(*version, Alteration { version: *version, resource, key, old, new });
+    /// Each remembered change after the one with this [`serial`](Self::serial), oldest first.
+    pub(crate) fn alterations_after(&self, serial: u64) -> Vec<Alteration> {
+        let mut found = BTreeMap::new();
+        for (cluster, store) in self.routes.inner().all_stores() {
+            for (resource, table) in &store.lock().tables {
+                for &store::Revision { serial, version, ref key, ref old, ref new, .. } in
+                    table.changes_after_serial(serial)
+                {
+                    let (cluster, resource, key, old, new) =
+                        (cluster.clone(), resource.clone(), key.clone(), old.clone(), new.clone());
+                    found.insert(serial, Alteration { cluster, serial, version, resource, key, old, new });
+                }
             }
         }
         found.into_values().collect()

@@ -93,18 +93,14 @@ fn check_selectable(resource: &Resource, field: &str) -> Result<(), Refusal> {
 
 impl Storage {
     pub fn list(&self, selection: &Selection, request: &Request) -> Result<String, Refusal> {
-        if request.query("resourceVersionMatch").is_some_and(|rule| rule != "NotOlderThan") {
-            return Err(Refusal::not_modelled("lists at an exact version"));
-        }
+        let rule = request.query("resourceVersionMatch");
         let (asked, limit) = (number(request, "resourceVersion")?, number(request, "limit")?);
         let (version, after) = match request.query("continue") {
             Some(token) => {
                 parse_token(&token).ok_or_else(|| Refusal::bad_request("the continue token is not valid"))?
             }
             // Pages at a given version are of exactly that version, unless the request says otherwise.
-            None if asked > 0 && limit > 0 && request.query("resourceVersionMatch").is_none() => {
-                (asked, ObjectKey::first())
-            }
+            None if asked > 0 && rule.map_or(limit > 0, |rule| rule == "Exact") => (asked, ObjectKey::first()),
             None => (self.version.max(asked), ObjectKey::first()),
         };
         if version > self.version {

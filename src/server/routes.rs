@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     Part, Refusal, Storage,
+    faults::Faulty,
     fields::body,
     reads::{Selection, Shape},
     store::Serialized,
@@ -19,8 +20,9 @@ use crate::{
     client::{ApiPath, Failure, Request, Resource, Response, Transport, TransportError},
 };
 
-const PARAMETERS: [&str; 15] = [
+const PARAMETERS: [&str; 20] = [
     "allowWatchBookmarks",
+    "container",
     "continue",
     "dryRun",
     "fieldManager",
@@ -29,9 +31,13 @@ const PARAMETERS: [&str; 15] = [
     "force",
     "labelSelector",
     "limit",
+    "limitBytes",
+    "previous",
     "resourceVersion",
     "resourceVersionMatch",
     "sendInitialEvents",
+    "sinceSeconds",
+    "tailLines",
     "timeout",
     "timeoutSeconds",
     "watch",
@@ -40,6 +46,8 @@ const PARAMETERS: [&str; 15] = [
 pub struct Router {
     pub store: Arc<Mutex<Storage>>,
     pub backends: Mutex<BTreeMap<&'static str, Arc<dyn Transport>>>,
+    /// The other clusters, each of which comes to be when it is first asked for.
+    pub clusters: Mutex<BTreeMap<String, Faulty<Router>>>,
 }
 
 impl Transport for Router {
@@ -48,7 +56,13 @@ impl Transport for Router {
             if let Some(name) = request.backend {
                 let missing = || format!("there is no back end `{name}`; add it with `MemoryServer::serve_backend`");
                 let backend = self.backends.lock().get(name).cloned();
-                return backend.ok_or_else(|| TransportError::new(Failure::Other, missing()))?.send(request).await;
+                return match backend {
+                    Some(backend) => backend.send(request).await,
+                    None if request.path.starts_with("/api") => {
+                        self.cluster(name).send(Request { backend: None, ..request }).await
+                    }
+                    None => Err(TransportError::new(Failure::Other, missing())),
+                };
             }
             let mut response = self
                 .answer(&request)
@@ -61,8 +75,20 @@ impl Transport for Router {
 }
 
 impl Router {
-    pub fn new() -> Self {
-        Self { store: Arc::new(Mutex::new(Storage::new())), backends: Mutex::default() }
+    pub fn new(store: Storage) -> Self {
+        Self { store: Arc::new(Mutex::new(store)), backends: Mutex::default(), clusters: Mutex::default() }
+    }
+
+    pub fn cluster(&self, name: &str) -> Faulty<Self> {
+        let new = || Faulty::new(Self::new(self.store.lock().sibling()));
+        self.clusters.lock().entry(name.to_owned()).or_insert_with(new).clone()
+    }
+
+    /// This cluster's store, with no name, and those of the others.
+    pub fn all_stores(&self) -> Vec<(String, Arc<Mutex<Storage>>)> {
+        let others = self.clusters.lock();
+        let others = others.iter().map(|(name, cluster)| (name.clone(), cluster.inner().store.clone()));
+        std::iter::once((String::new(), self.store.clone())).chain(others).collect()
     }
 
     fn answer(&self, request: &Request) -> Result<Response, Refusal> {
@@ -82,6 +108,11 @@ impl Router {
             } else {
                 Response::whole(StatusCode::OK, store.list(&selection, request)?)
             });
+        }
+        if let (Some(name), Some("log")) = (&route.name, route.subresource.as_deref()) {
+            // No container runs here, so each has printed nothing.
+            store.get(&resource, &ObjectKey::new(route.namespace.as_deref().unwrap_or_default(), name))?;
+            return Ok(Response::whole(StatusCode::OK, ""));
         }
         let options =
             if request.method == Method::DELETE && !request.body.is_empty() { body(request)? } else { Value::Null };

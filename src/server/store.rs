@@ -2,7 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -36,6 +39,8 @@ pub struct Storage {
     pub watches_opened: u64,
     pub watch_delay: Duration,
     pub started: Instant,
+    /// Counts the changes to this cluster and its siblings together.
+    pub serial: Arc<AtomicU64>,
     /// While this is set, writes are checked and answered, and not stored.
     pub is_dry_run: bool,
     /// By UID: where each object is, which objects name it as an owner, and which have been deleted.
@@ -66,6 +71,7 @@ pub struct Serialized {
 }
 
 pub struct Revision {
+    pub serial: u64,
     pub version: u64,
     pub at: Instant,
     pub key: ObjectKey,
@@ -86,6 +92,15 @@ impl Serialized {
 
 impl Storage {
     pub fn new() -> Self {
+        Self::starting(Instant::now(), Arc::default())
+    }
+
+    /// The store of another cluster, with the same clock.
+    pub fn sibling(&self) -> Self {
+        Self::starting(self.started, self.serial.clone())
+    }
+
+    fn starting(started: Instant, serial: Arc<AtomicU64>) -> Self {
         let mut store = Self {
             tables: BTreeMap::new(),
             version: 0,
@@ -93,7 +108,8 @@ impl Storage {
             watches: BTreeMap::new(),
             watches_opened: 0,
             watch_delay: Duration::ZERO,
-            started: Instant::now(),
+            started,
+            serial: Arc::default(),
             is_dry_run: false,
             places: BTreeMap::new(),
             dependents: BTreeMap::new(),
@@ -106,6 +122,9 @@ impl Storage {
         for name in ["default", "kube-system"] {
             store.ensure_namespace(name);
         }
+        // Those were there from the beginning.
+        store.tables.values_mut().flat_map(|table| &mut table.history).for_each(|change| change.serial = 0);
+        store.serial = serial;
         store
     }
 
@@ -170,6 +189,7 @@ impl Storage {
             table.objects.remove(key)
         };
         table.history.push(Revision {
+            serial: self.serial.fetch_add(1, Relaxed) + 1,
             version: self.version,
             at: Instant::now(),
             key: key.clone(),
@@ -224,6 +244,10 @@ impl Storage {
 impl ResourceTable {
     pub fn changes_after(&self, version: u64) -> &[Revision] {
         &self.history[self.history.partition_point(|change| change.version <= version)..]
+    }
+
+    pub fn changes_after_serial(&self, serial: u64) -> &[Revision] {
+        &self.history[self.history.partition_point(|change| change.serial <= serial)..]
     }
 
     /// The objects as they were at `version`, found by undoing what came later.

@@ -37,6 +37,11 @@ pub trait Probe: Send + Sync {
         None
     }
 
+    /// The answer to a request that is none of the manager's own, if it is this part's.
+    fn page(&self, _request: &http::Request<()>) -> Option<http::Response<String>> {
+        None
+    }
+
     /// Whether it has work that is not done yet.
     fn is_busy(&self) -> bool {
         false

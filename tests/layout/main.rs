@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use source::Source;
 
 /// From the bottom up. A module may use only those that stand before it.
-const MODULES: [&str; 23] = [
+const MODULES: [&str; 25] = [
     "runtime",
     "telemetry",
     "env",
@@ -30,7 +30,9 @@ const MODULES: [&str; 23] = [
     "server",
     "drive",
     "testing",
+    "app",
     "lib",
+    "kube_type",
 ];
 /// What client-go also has.
 const LESSON: [&str; 4] = ["workqueue", "informer", "control_loop", "election"];

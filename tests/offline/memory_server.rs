@@ -51,7 +51,7 @@ async fn what_is_not_modelled_is_refused_by_name() {
     let pods = client.api::<Pod>().namespace("default");
     let raw = async |method, path: &str| client.send(Request::new(method, path)).await.unwrap_err();
     for (error, what) in [
-        (raw(Method::GET, "/api/v1/namespaces/default/pods/a/log").await, "pods/log"),
+        (raw(Method::GET, "/api/v1/namespaces/default/pods/a/proxy").await, "pods/proxy"),
         (raw(Method::DELETE, "/api/v1/nodes").await, "DELETE /api/v1/nodes"),
         (raw(Method::GET, "/api/v1/nodes?pretty=true").await, "pretty"),
         (pods.patch("a", &Patch::strategic(gates)).await.unwrap_err(), "readinessGates"),

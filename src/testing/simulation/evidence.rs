@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::process::Process;
 use crate::{
     client::Client,
-    drive::Teller,
+    drive::{Teller, in_cluster},
     recording::{Header, Origin, Recorder},
     runtime::printable::shortened,
     server::{Alteration, MemoryServer},
@@ -65,8 +65,8 @@ pub struct Evidence {
     story: Vec<(Duration, Weight, String)>,
     teller: Teller,
     journal: String,
-    /// The journal has the changes up to this version.
-    version: u64,
+    /// The journal has the changes up to this one.
+    serial: u64,
     recordings: Vec<RecordingFile>,
 }
 
@@ -84,7 +84,7 @@ impl Evidence {
             story: Vec::new(),
             teller: Teller::default(),
             journal: String::new(),
-            version: 0,
+            serial: 0,
             recordings: Vec::new(),
         }
     }
@@ -101,14 +101,14 @@ impl Evidence {
     /// Notes the changes to the cluster since the last call, and tells them as those of `actor`.
     pub fn note_changes(&mut self, at: Duration, server: &MemoryServer, actor: Actor) {
         let mut there_at_first = Vec::new();
-        for change in server.alterations_after(std::mem::replace(&mut self.version, server.version())) {
+        for change in server.alterations_after(std::mem::replace(&mut self.serial, server.serial())) {
             let (states, Alteration { version, resource, key, .. }) = (change.states(), &change);
             if matches!(resource.kind(), "Lease" | "Event") {
                 continue;
             }
             let state = states[1].map_or("is gone".to_owned(), Value::to_string);
-            self.note(at, format_args!("  version {version}: {resource} {key} {state}"));
-            let name = self.teller.name(states[1].or(states[0]).unwrap_or(&Value::Null));
+            self.note(at, format_args!("  version {version}: {}{resource} {key} {state}", in_cluster(&change.cluster)));
+            let name = self.teller.name(&change.cluster, states[1].or(states[0]).unwrap_or(&Value::Null));
             let (verb, details) = match states {
                 [before, Some(after)] => {
                     let details = self.teller.differences(before, after).join(", ");

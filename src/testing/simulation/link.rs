@@ -31,7 +31,7 @@ impl<S: Scenario> Transport for Link<S> {
             let (mishap, [there, back]) = self.run.fate(&self.process, &request);
             travel(there).await;
             // A freeze can hold a request up until the faults have stopped.
-            let watched = request.is_watch().then(|| request.bare_path().to_owned());
+            let watched = request.is_watch().then(|| subject_of(&request));
             let outcome = self.deliver(request, mishap.filter(|_| !self.run.is_calm())).await;
             travel(back).await;
             let Some(path) = watched else { return outcome };

@@ -9,6 +9,7 @@ use super::{
     trouble::{Mishap, Mix, Upset},
 };
 use crate::client::{ApiPath, Request};
+use crate::drive::in_cluster;
 
 /// A storm has this many parts, with a lull between each two.
 const GUSTS: u32 = 3;
@@ -59,11 +60,11 @@ pub fn subject_of(request: &Request) -> String {
     let verb = if request.is_watch() { "WATCH" } else { request.method.as_str() };
     // The name of an Event has the time in it.
     let path = if is_about_events(request) { "events" } else { request.bare_path() };
-    format!("{verb} {}{path}", request.backend.unwrap_or_default())
+    format!("{verb} {}{path}", in_cluster(request.backend.unwrap_or_default()))
 }
 
 pub fn is_about_events(request: &Request) -> bool {
-    request.backend.is_none() && ApiPath::parse(&request.path).is_some_and(|route| route.plural == "events")
+    ApiPath::parse(&request.path).is_some_and(|route| route.plural == "events")
 }
 
 impl Setting {

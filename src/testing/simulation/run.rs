@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{
     ObjectKey, TaskFailure,
-    client::{Client, Request, Resource},
+    client::{ApiPath, Client, Request, Resource},
     election::ELECTION_TASK,
     recording::Recorder,
     runtime::{signal::Signal, tasks::panic_message},
@@ -278,7 +278,7 @@ impl<S: Scenario> Run<S> {
             Upset::Terminate => format!("{process} is told to stop"),
             Upset::TerminateLeader => "the leader is told to stop".into(),
             Upset::Hold { watch, time } => {
-                format!("{process} hears nothing of {} for {time:?}", process.hold(Some(watch), now + time).concat())
+                format!("{process} hears nothing on {} for {time:?}", process.hold(Some(watch), now + time).concat())
             }
             Upset::BlindStandby(time) => format!("a standby hears nothing for {time:?}"),
             Upset::StaleLists => "a list that accepts any version will get the present one".into(),
@@ -379,15 +379,16 @@ impl<S: Scenario> Run<S> {
     /// Checks a request that has reached the cluster.
     pub fn landed(&self, process: &Process, request: &Request, status: Option<StatusCode>) {
         let (code, body) = (status.map_or(0, |status| status.as_u16()), String::from_utf8_lossy(&request.body));
+        let is_to_a_cluster = ApiPath::parse(&request.path).is_some();
         self.note(format_args!("{process} {request:?} {body} -> {code}"));
-        if status == Some(StatusCode::NOT_IMPLEMENTED) && request.backend.is_none() {
+        if status == Some(StatusCode::NOT_IMPLEMENTED) && is_to_a_cluster {
             self.fail(format_args!("MemoryServer does not model {request:?} {body}"));
         }
         if !is_work(request) {
             return;
         }
         self.note_changes(Actor::Process(process));
-        if request.backend.is_some() || code >= 400 {
+        if !is_to_a_cluster || code >= 400 {
             self.tell(format_args!("{process} gets {code} for {}", subject_of(request)));
         }
         self.state.lock().last_write = Some((Instant::now(), request.clone()));

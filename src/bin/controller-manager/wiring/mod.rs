@@ -7,10 +7,14 @@ mod nodelink;
 mod pod_route;
 mod service_cidr;
 
-use clap::{ArgMatches, Args, FromArgMatches, parser::ValueSource};
-use kubeloop::{client::Client, controllers::addresses::DualStack, manager::Manager};
+use clap::Args;
+use kubeloop::{
+    client::Client,
+    controllers::addresses::{AddressError, DualStack},
+    manager::Manager,
+};
 
-use crate::Exit;
+use kubeloop::{app::parse_name, controllers::SyncError};
 
 /// The flags that choose and configure controllers. A recording keeps these, and no others.
 #[derive(Debug, Args)]
@@ -27,10 +31,10 @@ pub struct ControllerFlags {
     )]
     controllers: Vec<String>,
     /// The range of Services' addresses, or one of each IP family. service-cidr publishes it; node-ipam keeps out of it
-    #[arg(long, value_name = "CIDR[,CIDR]", value_parser = crate::flag_syntax::ranges, help_heading = "Controllers")]
+    #[arg(long, value_name = "CIDR[,CIDR]", value_parser = ranges, help_heading = "Controllers")]
     service_cluster_ip_range: Option<DualStack>,
     /// The name of the Node that this process runs on, for node-manager and pod-route
-    #[arg(long, value_name = "NAME", value_parser = crate::flag_syntax::name, help_heading = "Controllers")]
+    #[arg(long, value_name = "NAME", value_parser = parse_name, help_heading = "Controllers")]
     node_name: Option<String>,
     #[command(flatten)]
     nodelink: nodelink::Flags,
@@ -50,7 +54,7 @@ enum Chosen {
 }
 
 /// Checks a controller's flags. `None` if it was only chosen by `*`, and `*` does not include it with these flags.
-type Wire = fn(&ControllerFlags, Chosen) -> Result<Option<Wiring>, Exit>;
+type Wire = fn(&ControllerFlags, Chosen) -> Result<Option<Wiring>, SyncError>;
 
 const CONTROLLERS: &[(&str, Wire)] = &[
     ("nodelink", nodelink::wire),
@@ -60,7 +64,7 @@ const CONTROLLERS: &[(&str, Wire)] = &[
     ("pod-route", pod_route::wire),
 ];
 
-type Connect = Box<dyn FnOnce(Client) -> Result<Client, Exit> + Send>;
+type Connect = Box<dyn FnOnce(Client) -> Result<Client, SyncError> + Send>;
 
 /// A controller whose flags are in order.
 struct Wiring {
@@ -76,20 +80,17 @@ impl Wiring {
 }
 
 /// The controllers that will run.
-pub struct Plan(Vec<(&'static str, Wiring)>);
+pub struct Plan(Vec<Wiring>);
 
 impl Plan {
-    pub fn new(flags: &ControllerFlags) -> Result<Self, Exit> {
+    pub fn new(flags: &ControllerFlags) -> Result<Self, SyncError> {
         flags.node_ipam.check_for_credentials()?;
         let list: Vec<_> = flags.controllers.iter().map(|item| item.trim()).filter(|item| !item.is_empty()).collect();
         let known: Vec<_> = CONTROLLERS.iter().map(|&(name, _)| name).collect();
         if let Some(unknown) =
             list.iter().find(|&&item| item != "*" && !known.contains(&item.strip_prefix('-').unwrap_or(item)))
         {
-            return Err(Exit::flag(
-                "controllers",
-                format_args!("there is no {unknown:?}; there are {}", known.join(", ")),
-            ));
+            return Err(blame("controllers", format_args!("there is no {unknown:?}; there are {}", known.join(", "))));
         }
         let mut plan = Vec::new();
         for &(name, wire) in CONTROLLERS {
@@ -98,56 +99,32 @@ impl Plan {
                 Some(&item) => (item == name).then_some(Chosen::ByName),
                 None => list.contains(&"*").then_some(Chosen::ByStar),
             };
-            plan.extend(chosen.map(|chosen| wire(flags, chosen)).transpose()?.flatten().map(|wiring| (name, wiring)));
+            plan.extend(chosen.map(|chosen| wire(flags, chosen)).transpose()?.flatten());
         }
-        if plan.is_empty() {
-            Err(Exit::flag("controllers", "that leaves no controller to run"))
-        } else {
-            Ok(Self(plan))
-        }
+        if plan.is_empty() { Err(blame("controllers", "that leaves no controller to run")) } else { Ok(Self(plan)) }
     }
 
-    pub fn names(&self) -> Vec<&'static str> {
-        self.0.iter().map(|&(name, _)| name).collect()
-    }
-
-    pub fn connect(&mut self, client: Client) -> Result<Client, Exit> {
-        self.0
-            .iter_mut()
-            .filter_map(|(_, wiring)| wiring.connect.take())
-            .try_fold(client, |client, connect| connect(client))
+    pub fn connect(self, client: Client) -> Result<Client, SyncError> {
+        self.0.into_iter().filter_map(|wiring| wiring.connect).try_fold(client, |client, connect| connect(client))
     }
 
     pub fn install(self, manager: Manager) -> Manager {
-        self.0.into_iter().fold(manager, |manager, (_, wiring)| (wiring.install)(manager))
+        self.0.into_iter().fold(manager, |manager, wiring| (wiring.install)(manager))
     }
 }
 
 impl ControllerFlags {
-    fn node_name(&self, controller: &str) -> Result<&str, Exit> {
-        self.node_name.as_deref().ok_or_else(|| Exit::flag("node-name", format_args!("{controller} needs it")))
+    fn node_name(&self, controller: &str) -> Result<&str, SyncError> {
+        self.node_name.as_deref().ok_or_else(|| blame("node-name", format_args!("{controller} needs it")))
     }
+}
 
-    fn command() -> clap::Command {
-        Self::augment_args(clap::Command::new("").no_binary_name(true).args_override_self(true))
-    }
+/// An error of usage that names its flag.
+fn blame(flag: &str, cause: impl std::fmt::Display) -> SyncError {
+    format!("--{flag}: {cause}").into()
+}
 
-    /// Those that stand on the command line, as `--flag=value`.
-    pub fn given(matches: &ArgMatches) -> Vec<String> {
-        let given = |flag: &clap::Arg| {
-            let id = flag.get_id().as_str();
-            let values = matches.get_raw(id).filter(|_| matches.value_source(id) != Some(ValueSource::DefaultValue))?;
-            Some(format!(
-                "--{}={}",
-                flag.get_long()?,
-                Vec::from_iter(values.map(|value| value.to_string_lossy())).join(",")
-            ))
-        };
-        Self::command().get_arguments().filter_map(given).collect()
-    }
-
-    pub fn parse(flags: &[String]) -> Result<Self, Exit> {
-        let parsed = Self::command().try_get_matches_from(flags).and_then(|matches| Self::from_arg_matches(&matches));
-        parsed.map_err(|error| Exit::Usage(error.to_string().lines().next().unwrap_or_default().replace("error: ", "")))
-    }
+/// `10.0.0.0/16` or `10.0.0.0/16,fd00::/48`.
+fn ranges(text: &str) -> Result<DualStack, AddressError> {
+    text.parse()
 }

@@ -10,10 +10,12 @@ use kubeloop::{
 };
 use url::{Host, Url};
 
+use super::blame;
+use super::ranges;
 use super::{Chosen, ControllerFlags, Wiring, google::DefaultCredentials};
-use crate::{
-    Exit,
-    flag_syntax::{BoolFlag, name, ranges},
+use kubeloop::{
+    app::{BoolFlag, parse_name},
+    controllers::SyncError,
 };
 
 #[derive(Debug, Args)]
@@ -48,18 +50,18 @@ pub struct Flags {
     #[arg(long, value_name = "FILE")]
     gce_token_file: Option<PathBuf>,
     /// Secondary range of the subnet that aliases belong to [default: its primary range]
-    #[arg(long, value_name = "NAME", value_parser = name)]
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
     gce_secondary_range_name: Option<String>,
 }
 
-pub fn wire(all: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, Exit> {
+pub fn wire(all: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, SyncError> {
     let flags = &all.node_ipam;
     match chosen {
         _ if flags.allocate_node_cidrs => {}
         Chosen::ByStar => return Ok(None),
-        Chosen::ByName => return Err(Exit::flag("allocate-node-cidrs", "node-ipam needs it")),
+        Chosen::ByName => return Err(blame("allocate-node-cidrs", "node-ipam needs it")),
     }
-    let cluster = flags.cluster_cidr.clone().ok_or_else(|| Exit::flag("cluster-cidr", "node-ipam needs it"))?;
+    let cluster = flags.cluster_cidr.clone().ok_or_else(|| blame("cluster-cidr", "node-ipam needs it"))?;
     let mut config = Config::new(cluster);
     config.services.clone_from(&all.service_cluster_ip_range);
     config.allocator = flags.cidr_allocator_type;
@@ -68,7 +70,7 @@ pub fn wire(all: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, Exi
     let [ipv4, ipv6] = flags.mask_sizes(&config.cluster)?;
     config.node_prefix_ipv4 = ipv4.unwrap_or(config.node_prefix_ipv4);
     config.node_prefix_ipv6 = ipv6.unwrap_or(config.node_prefix_ipv6);
-    config.check().map_err(|error| Exit::flag(flags.to_blame_for(&error), error))?;
+    config.check().map_err(|error| blame(flags.to_blame_for(&error), error))?;
 
     let (endpoint, token_file) = (endpoint(&flags.gce_endpoint)?, flags.gce_token_file.clone());
     let needs_cloud = config.allocator != Allocator::Range;
@@ -81,12 +83,12 @@ pub fn wire(all: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, Exi
 
 impl Flags {
     /// A recording keeps these flags even while node-ipam is off, so they must never hold a credential.
-    pub fn check_for_credentials(&self) -> Result<(), Exit> {
+    pub fn check_for_credentials(&self) -> Result<(), SyncError> {
         endpoint(&self.gce_endpoint).map(drop)
     }
 
     /// The sizes that were given for IPv4 and for IPv6.
-    fn mask_sizes(&self, cluster: &DualStack) -> Result<[Option<u8>; 2], Exit> {
+    fn mask_sizes(&self, cluster: &DualStack) -> Result<[Option<u8>; 2], SyncError> {
         // As in kube-controller-manager, 0 stands for the default.
         let [either, ipv4, ipv6] =
             [self.node_cidr_mask_size, self.node_cidr_mask_size_ipv4, self.node_cidr_mask_size_ipv6]
@@ -102,7 +104,7 @@ impl Flags {
             (_, _, Some(_)) if lacks(false) => ("node-cidr-mask-size-ipv6", "--cluster-cidr has no IPv6 range"),
             _ => return Ok([ipv4, ipv6]),
         };
-        Err(Exit::flag(flag, cause))
+        Err(blame(flag, cause))
     }
 
     fn to_blame_for(&self, error: &ConfigError) -> &'static str {
@@ -120,12 +122,12 @@ impl Flags {
 
 fn project(text: &str) -> Result<String, String> {
     // Older projects are named `domain:project`.
-    text.split(':').try_for_each(|part| name(part).map(drop)).map(|()| text.to_owned())
+    text.split(':').try_for_each(|part| parse_name(part).map(drop)).map(|()| text.to_owned())
 }
 
 /// The errors do not quote the text, which may hold a password.
-fn endpoint(text: &str) -> Result<Url, Exit> {
-    let url = Url::parse(text).map_err(|error| Exit::flag("gce-endpoint", format_args!("it is no URL: {error}")))?;
+fn endpoint(text: &str) -> Result<Url, SyncError> {
+    let url = Url::parse(text).map_err(|error| blame("gce-endpoint", format_args!("it is no URL: {error}")))?;
     let is_loopback = match url.host() {
         Some(Host::Ipv4(ip)) => ip.is_loopback(),
         Some(Host::Ipv6(ip)) => ip.is_loopback(),
@@ -140,16 +142,15 @@ fn endpoint(text: &str) -> Result<Url, Exit> {
         "http" if is_loopback => return Ok(url),
         _ => "the token is sent to it, so it must be https, or http on loopback",
     };
-    Err(Exit::flag("gce-endpoint", cause))
+    Err(blame("gce-endpoint", cause))
 }
 
-fn connect(client: Client, endpoint: &Url, token_file: Option<PathBuf>) -> Result<Client, Exit> {
+fn connect(client: Client, endpoint: &Url, token_file: Option<PathBuf>) -> Result<Client, SyncError> {
     let config = client::Config::new(endpoint);
-    let http = HttpTransport::new(&config).map_err(|error| Exit::flag("gce-endpoint", error))?;
+    let http = HttpTransport::new(&config).map_err(|error| blame("gce-endpoint", error))?;
     let Some(path) = token_file else {
         return Ok(client.with_backend(node_ipam::CLOUD, DefaultCredentials::new(http)));
     };
-    let http =
-        HttpTransport::new(&config.with_token_file(path)).map_err(|error| Exit::flag("gce-token-file", error))?;
+    let http = HttpTransport::new(&config.with_token_file(path)).map_err(|error| blame("gce-token-file", error))?;
     Ok(client.with_backend(node_ipam::CLOUD, http))
 }

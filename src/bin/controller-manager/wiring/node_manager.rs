@@ -2,7 +2,7 @@ use clap::Args;
 use kubeloop::controllers::node_manager::{self, Config};
 
 use super::{Chosen, ControllerFlags, Wiring};
-use crate::{Exit, flag_syntax::BoolFlag};
+use kubeloop::{app::BoolFlag, controllers::SyncError};
 
 #[derive(Debug, Args)]
 #[group(id = "node-manager")]
@@ -16,7 +16,7 @@ pub struct Flags {
     exit_on_node_change: bool,
 }
 
-pub fn wire(flags: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, Exit> {
+pub fn wire(flags: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, SyncError> {
     if chosen == Chosen::ByStar {
         return Ok(None);
     }

@@ -2,7 +2,7 @@ use clap::Args;
 use kubeloop::controllers::nodelink::{self, Config, MachineApi};
 
 use super::{Chosen, ControllerFlags, Wiring};
-use crate::{Exit, flag_syntax::name};
+use kubeloop::{app::parse_name, controllers::SyncError};
 
 #[derive(Debug, Args)]
 #[group(id = "nodelink")]
@@ -13,12 +13,12 @@ pub struct Flags {
     #[arg(long, value_name = "GROUP/VERSION")]
     machine_api_version: Option<MachineApi>,
     /// Watch the Machines of this namespace only [default: all]
-    #[arg(long, value_name = "NAME", value_parser = name)]
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
     machine_namespace: Option<String>,
 }
 
 #[expect(clippy::unnecessary_wraps, reason = "every controller is wired through the same signature")]
-pub fn wire(flags: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, Exit> {
+pub fn wire(flags: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, SyncError> {
     let mut config = Config::default();
     config.api = flags.nodelink.machine_api_version;
     config.namespace.clone_from(&flags.nodelink.machine_namespace);

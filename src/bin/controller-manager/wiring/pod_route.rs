@@ -4,15 +4,16 @@ use kubeloop::{
     controllers::pod_route::{self, BACKEND, Config, LogSwitch, Mac, OvsConfig, OvsName, OvsSwitch, Table},
 };
 
+use super::blame;
 use super::{Chosen, Connect, ControllerFlags, Wiring};
-use crate::{Exit, flag_syntax::name};
+use kubeloop::{app::parse_name, controllers::SyncError};
 
 #[derive(Debug, Args)]
 #[group(id = "pod-route")]
 #[command(next_help_heading = "pod-route")]
 pub struct Flags {
     /// The namespace of the Gateways [default: the Pod's own, or that of the kubeconfig's context]
-    #[arg(long, value_name = "NAME", value_parser = name)]
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
     gateway_namespace: Option<String>,
     /// Where the flows go
     #[arg(long, value_name = "KIND", default_value = "ovs")]
@@ -42,7 +43,7 @@ enum Backend {
     Log,
 }
 
-pub fn wire(all: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, Exit> {
+pub fn wire(all: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, SyncError> {
     if chosen == Chosen::ByStar {
         return Ok(None);
     }
@@ -57,15 +58,15 @@ pub fn wire(all: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, Exi
     Ok(Some(Wiring { connect: Some(connect), ..wiring }))
 }
 
-fn connect_ovs(flags: &Flags) -> Result<Connect, Exit> {
+fn connect_ovs(flags: &Flags) -> Result<Connect, SyncError> {
     let mut config = OvsConfig::default();
     (config.bridge, config.table, config.next_table) =
         (flags.ovs_bridge.clone(), flags.ovs_table.clone(), flags.ovs_next_table.clone());
     (config.gateway_mac, config.gateway_port) = (flags.gateway_mac, flags.gateway_port.clone());
-    let switch = OvsSwitch::new(config).map_err(|error| Exit::flag("ovs-next-table", error))?;
+    let switch = OvsSwitch::new(config).map_err(|error| blame("ovs-next-table", error))?;
     Ok(Box::new(|client| {
         OvsSwitch::check_installed().map_err(|error| {
-            Exit::flag("route-backend", format_args!("{error}; install Open vSwitch, or choose the back end `log`"))
+            blame("route-backend", format_args!("{error}; install Open vSwitch, or choose the back end `log`"))
         })?;
         Ok(client.with_backend(BACKEND, switch))
     }))

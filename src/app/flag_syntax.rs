@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use clap::{Arg, ArgAction, builder::BoolishValueParser};
-use kubeloop::controllers::addresses::{AddressError, DualStack};
 
 /// Adds `#[arg(switch = DEFAULT)]`: a flag that is written `--flag`, `--flag=true` or `--flag=false`.
 pub trait BoolFlag {
+    /// Makes it such a flag.
     fn switch(self, default: bool) -> Self;
 }
 
@@ -23,19 +23,14 @@ impl BoolFlag for Arg {
     }
 }
 
-/// `1m30s`, `1.5s`, `200ms`.
-pub fn duration(text: &str) -> Result<Duration, String> {
+/// For `#[arg(value_parser = …)]`: `1m30s`, `1.5s`, `200ms`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
     parsed.ok_or_else(|| "write a duration with its unit, such as 15s, 1m30s or 500ms".into())
 }
 
-/// `10.0.0.0/16` or `10.0.0.0/16,fd00::/48`.
-pub fn ranges(text: &str) -> Result<DualStack, AddressError> {
-    text.parse()
-}
-
-/// The name of an object or a namespace.
-pub fn name(text: &str) -> Result<String, String> {
+/// For `#[arg(value_parser = …)]`: the name of an object or a namespace.
+pub fn parse_name(text: &str) -> Result<String, String> {
     let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     let valid = text.starts_with(plain) && text.ends_with(plain) && text.chars().all(|c| plain(c) || "-.".contains(c));
     (valid && text.len() <= 253)
@@ -49,7 +44,7 @@ mod tests {
 
     #[test]
     fn durations_are_written_as_in_go() {
-        let millis = |text| duration(text).ok().map(|duration| duration.as_millis());
+        let millis = |text| parse_duration(text).ok().map(|duration| duration.as_millis());
         assert_eq!(["1m30s", "1.5s", "200ms", "1h"].map(millis), [90_000, 1500, 200, 3_600_000].map(Some));
         assert_eq!(["15", "-1s", "soon", ""].map(millis), [None; 4]);
     }

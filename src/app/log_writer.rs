@@ -10,7 +10,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kubeloop::metrics::Counter;
+use serde_json::{Map, Value};
+
+use crate::metrics::Counter;
 
 /// Lines beyond this many are lost.
 const WAITING_LINES: usize = 4096;
@@ -32,11 +34,12 @@ enum ToWrite {
 }
 
 impl LogWriter {
-    pub fn start(lost: Counter) -> Self {
+    pub fn start(lost: Counter, is_json: bool) -> Self {
         let (to_thread, waiting) = sync_channel(WAITING_LINES);
         thread::spawn(move || {
             for next in waiting {
                 match next {
+                    ToWrite::Line(line) if is_json => _ = io::stderr().write_all(with_span_fields(line).as_bytes()),
                     ToWrite::Line(line) => _ = io::stderr().write_all(line.as_bytes()),
                     ToWrite::Flush(done) => _ = done.try_send(()),
                 }
@@ -68,6 +71,19 @@ impl Write for LogWriter {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// Log tools look for `controller` and `key` among the fields of a line, and not within its `spans`.
+fn with_span_fields(line: String) -> String {
+    let Ok(fields) = serde_json::from_str::<Map<String, Value>>(&line) else { return line };
+    let spans = fields.get("spans").and_then(Value::as_array).map(Vec::as_slice).unwrap_or_default();
+    let mut line = line.trim_end().strip_suffix('}').unwrap_or_default().to_owned();
+    for name in ["controller", "key"].into_iter().filter(|name| !fields.contains_key(*name)) {
+        if let Some(value) = spans.iter().rev().find_map(|span| span.get(name)) {
+            _ = write!(line, ",\"{name}\":{}", escape_controls(&value.to_string(), &[]));
+        }
+    }
+    line + "}\n"
 }
 
 /// Writes each control character, but those in `except`, as JSON would. Text from a cluster can then neither start a

@@ -10,11 +10,11 @@ use std::{
     time::Duration,
 };
 
-use kubeloop::manager::termination;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::logging;
+use super::logging;
+use crate::manager::termination;
 
 /// An orderly stop takes 37 s at most with the default timings.
 const STOP_PATIENCE: Duration = Duration::from_secs(60);

@@ -1,40 +1,51 @@
 //! Running against a cluster.
 
-use clap::ArgMatches;
-use kubeloop::{
-    client::{Client, Config, ConfigOptions},
-    manager::{LeaderElection, Manager},
-    recording::{Header, Origin, Recorder},
-};
+use clap::{ArgMatches, Args, FromArgMatches};
 use tokio::net::TcpListener;
 
-use crate::{
-    Exit,
+use super::{
     cli::{ConnectionFlags, ElectionFlags, RunFlags},
-    logging,
+    exit::Exit,
+    given, logging,
+    program::Program,
     signals::Signals,
-    wiring::{ControllerFlags, Plan},
+};
+use crate::{
+    client::{Client, Config, ConfigOptions},
+    manager::LeaderElection,
+    recording::{Header, Origin, Recorder},
 };
 
-pub fn run(flags: &RunFlags, given: &ArgMatches) -> Result<(), Exit> {
+pub fn run<Flags: Args>(program: &Program<Flags>, matches: &ArgMatches) -> Result<(), Exit> {
     let cannot_start = |error| Exit::Failure(format!("cannot start: {error}"));
     let signals = Signals::watch().map_err(cannot_start)?;
-    // One thread is enough for work that waits on a server, and it makes the order in a recording exact.
+    // One thread is enough for work that waits on a server.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
-    let outcome = runtime.block_on(run_controllers(flags, given, &signals));
+    let outcome = runtime.block_on(run_controllers(program, matches, &signals));
     // Dropping it would wait for name lookups that are under way.
     runtime.shutdown_background();
     outcome
 }
 
-async fn run_controllers(flags: &RunFlags, given: &ArgMatches, signals: &Signals) -> Result<(), Exit> {
-    let mut plan = Plan::new(&flags.controllers)?;
-    let election = election(&flags.election)?;
-    let mut client = plan.connect(connect(&flags.connection)?)?;
+async fn run_controllers<Flags: Args>(
+    program: &Program<Flags>,
+    matches: &ArgMatches,
+    signals: &Signals,
+) -> Result<(), Exit> {
+    let flags = RunFlags::from_arg_matches(matches).map_err(Exit::usage)?;
+    let own_flags = Flags::from_arg_matches(matches).map_err(Exit::usage)?;
+    let controllers = program.check(&own_flags)?.join(",");
+    // Bad timings are reported even where there is no cluster to connect to.
+    election(&flags.election, "default")?;
+    let mut client = connect(&flags.connection)?;
+    if let Some(connect) = &program.connect {
+        client = connect(&own_flags, client).map_err(Exit::usage)?;
+    }
+    let election = election(&flags.election, client.default_namespace())?;
     let listener = listen(&flags.observation.http_bind_address).await?;
 
     let mut header = Header::new(Origin::Recorded);
-    header.flags = ControllerFlags::given(given);
+    header.flags = given::as_arguments::<Flags>(matches, &program.secret_flags);
     let create =
         |path: &std::path::PathBuf| Recorder::create(path, header).map_err(|error| cannot_record(path, &error));
     let recorder = flags.record.as_ref().map(create).transpose().map_err(Exit::Usage)?;
@@ -43,9 +54,9 @@ async fn run_controllers(flags: &RunFlags, given: &ArgMatches, signals: &Signals
     }
 
     let stop_requested = signals.stop_requested();
-    logging::start(&flags.observation, client.env().metrics());
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), controllers = plan.names().join(","), "starting");
-    let mut manager = plan.install(Manager::new(client).debug(flags.observation.enable_debug));
+    logging::start(&flags.observation, &program.crates, client.env().metrics());
+    tracing::info!(version = program.version, controllers, "starting");
+    let mut manager = program.manager(&own_flags, &client).debug(flags.observation.enable_debug);
     if let Some(election) = election {
         manager = manager.leader_election(election);
     }
@@ -67,14 +78,15 @@ fn connect(flags: &ConnectionFlags) -> Result<Client, Exit> {
     let mut options = ConfigOptions::default();
     (options.kubeconfig, options.context, options.master) =
         (flags.kubeconfig.clone(), flags.context.clone(), flags.master.clone());
-    let config = Config::load(&options).map_err(|error| Exit::Usage(error.to_string()))?;
-    let client = Client::new(&config).map_err(|error| Exit::Usage(error.to_string()))?;
+    let config = Config::load(&options).map_err(Exit::usage)?;
+    let client = Client::new(&config).map_err(Exit::usage)?;
     Ok(client.with_qps(flags.kube_api_qps, flags.kube_api_burst))
 }
 
-fn election(flags: &ElectionFlags) -> Result<Option<LeaderElection>, Exit> {
+fn election(flags: &ElectionFlags, default_namespace: &str) -> Result<Option<LeaderElection>, Exit> {
     let configure = || {
-        LeaderElection::new(&flags.leader_elect_resource_namespace, &flags.leader_elect_resource_name)
+        let namespace = flags.leader_elect_resource_namespace.as_deref().unwrap_or(default_namespace);
+        LeaderElection::new(namespace, flags.leader_elect_resource_name.as_deref().unwrap_or_default())
             .timing(
                 flags.leader_elect_lease_duration,
                 flags.leader_elect_renew_deadline,

@@ -1,15 +1,20 @@
-//! What every operator of a custom resource needs: a type for it, owners, finalizers and conditions.
+//! What every operator of a custom resource needs: a type and a definition for it, owners, finalizers and conditions.
 //!
 //! `examples/operator.rs` uses all of it.
 
+#[cfg(feature = "crd")]
+mod crd;
+
 use std::collections::BTreeMap;
 
+#[cfg(feature = "crd")]
+pub use crd::{Crd, conditions_schema};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta, OwnerReference, Time};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
 use crate::{
-    Env, Identity, Labeled, Object, ObjectKey,
+    AsObject, Env, HasMetadata, Identity, Labeled, Object, ObjectKey,
     client::{Api, Error, Patch, Resource},
     informer::Event,
     object::null_as_default,
@@ -47,9 +52,18 @@ where
     }
 }
 
+impl<Spec, Status> HasMetadata for CustomObject<Spec, Status>
+where
+    Self: Object,
+{
+    fn object_meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+}
+
 /// For the `ownerReferences` of an object that `owner` controls. The garbage collector deletes it with its owner.
-pub fn owner_reference(resource: &Resource, owner: &impl Object) -> OwnerReference {
-    let Identity { name, uid, .. } = owner.identity();
+pub fn owner_reference<Via>(resource: &Resource, owner: &impl AsObject<Via>) -> OwnerReference {
+    let Identity { name, uid, .. } = owner.object_identity();
     let (api_version, kind) = (resource.api_version().into(), resource.kind().into());
     OwnerReference {
         api_version,
@@ -62,18 +76,15 @@ pub fn owner_reference(resource: &Resource, owner: &impl Object) -> OwnerReferen
 }
 
 /// Whether this very `owner` controls the object, rather than nobody, another, or an earlier one of its name.
-pub fn is_controlled_by(metadata: &ObjectMeta, owner: &impl Object) -> bool {
-    controller_of(metadata).is_some_and(|controller| controller.uid == owner.identity().uid)
+pub fn is_controlled_by<Via>(metadata: &ObjectMeta, owner: &impl AsObject<Via>) -> bool {
+    controller_of(metadata).is_some_and(|controller| controller.uid == owner.object_identity().uid)
 }
 
 /// For [`Context::enqueue`](crate::controllers::Context::enqueue): maps an event of an owned object to the key of its
 /// controlling owner, if that is one of `resource`. When the owner changes, it gives both.
-pub fn owners<K>(resource: Resource) -> impl Fn(&Event<K>) -> Vec<ObjectKey> + Send + 'static
-where
-    K: Object + k8s_openapi::Metadata<Ty = ObjectMeta>,
-{
+pub fn owners<K: HasMetadata>(resource: Resource) -> impl Fn(&Event<K>) -> Vec<ObjectKey> + Send + 'static {
     let owner_key = move |owned: &K| {
-        let owner = controller_of(owned.metadata())?;
+        let owner = controller_of(owned.object_meta())?;
         // A reference keeps the version that it was made with, so only the group counts.
         let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
         let namespace = if resource.is_namespaced() { owned.identity().namespace } else { "" };

@@ -2,22 +2,10 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Subcommand, ValueEnum};
 
-use crate::{
-    flag_syntax::{BoolFlag, duration},
-    wiring::ControllerFlags,
-};
-
-/// Runs Kubernetes controllers against a cluster, or replays a recording of such a run.
-#[derive(Debug, Parser)]
-#[command(name = env!("CARGO_BIN_NAME"), version, args_conflicts_with_subcommands = true, args_override_self = true)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Option<Command>,
-    #[command(flatten)]
-    pub run: RunFlags,
-}
+use super::flag_syntax::{BoolFlag, parse_duration, parse_name};
+use crate::ObjectKey;
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -28,6 +16,19 @@ pub enum Command {
         #[command(flatten)]
         output: OutputFlags,
     },
+    /// Show what the controllers would do with the changes in these files, offline
+    Drive {
+        /// Recordings, output of kubectl get --watch, lists, manifests, or steps written by hand
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// The controllers' flags [default: those of the recording]
+        #[arg(last = true, value_name = "FLAGS")]
+        flags: Vec<String>,
+    },
+    /// Print the smallest roles that allow what recorded runs did
+    Rbac(RbacFlags),
+    /// Print the program's CustomResourceDefinitions
+    Crds,
     /// Replay the built-in recording and narrate it
     Demo {
         #[command(flatten)]
@@ -58,8 +59,6 @@ pub struct RunFlags {
     #[command(flatten)]
     pub connection: ConnectionFlags,
     #[command(flatten)]
-    pub controllers: ControllerFlags,
-    #[command(flatten)]
     pub election: ElectionFlags,
     #[command(flatten)]
     pub observation: ObservationFlags,
@@ -89,24 +88,24 @@ pub struct ConnectionFlags {
 #[command(next_help_heading = "Leader election")]
 #[expect(clippy::struct_field_names, reason = "each field is named after its flag")]
 pub struct ElectionFlags {
-    /// Act only while holding a Lease. node-manager and pod-route act regardless
+    /// Act only while holding a Lease. Controllers that look after their own node act regardless
     #[arg(long, switch = true)]
     pub leader_elect: bool,
     /// How long others wait for a silent leader
-    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = parse_duration)]
     pub leader_elect_lease_duration: Duration,
     /// How long a leader goes on without renewing
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
     pub leader_elect_renew_deadline: Duration,
     /// Pause between attempts to take or renew the Lease
-    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration)]
     pub leader_elect_retry_period: Duration,
     /// Name of the Lease
-    #[arg(long, value_name = "NAME", default_value = "kubeloop", value_parser = crate::flag_syntax::name)]
-    pub leader_elect_resource_name: String,
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
+    pub leader_elect_resource_name: Option<String>,
     /// Namespace of the Lease
-    #[arg(long, value_name = "NAME", default_value = "kube-system", value_parser = crate::flag_syntax::name)]
-    pub leader_elect_resource_namespace: String,
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
+    pub leader_elect_resource_namespace: Option<String>,
 }
 
 #[derive(Debug, Args)]
@@ -130,4 +129,21 @@ pub struct ObservationFlags {
 pub enum LogFormat {
     Text,
     Json,
+}
+
+#[derive(Debug, Args)]
+pub struct RbacFlags {
+    /// Files made with --record
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Also print the bindings for this ServiceAccount
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = service_account)]
+    pub service_account: Option<ObjectKey>,
+    /// Print the roles for this other cluster of the program's
+    #[arg(long, value_name = "NAME")]
+    pub cluster: Option<String>,
+}
+
+fn service_account(text: &str) -> Result<ObjectKey, &'static str> {
+    text.parse::<ObjectKey>().ok().filter(|key| key.namespace().is_some()).ok_or("write it as NAMESPACE/NAME")
 }

@@ -1,0 +1,258 @@
+//! The operator on two real API servers, under nothing but what it generates itself.
+
+use std::{
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use kubeloop::testing::ControlPlane;
+use serde_json::{Value, json};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+const ACCOUNT: &str = "--service-account=default/mirror";
+
+fn mirror(arguments: &[&str]) -> String {
+    let output = Command::new(env!("CARGO_BIN_EXE_mirror")).args(arguments).output().unwrap();
+    let [printed, said] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(output.status.success(), "{printed}{said}");
+    printed
+}
+
+fn try_kubectl(plane: &ControlPlane, arguments: &str, input: &str) -> Result<String, String> {
+    let mut command = plane.kubectl();
+    let mut child = command
+        .args(arguments.split(' '))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
+
+#[track_caller]
+fn kubectl(plane: &ControlPlane, arguments: &str) -> String {
+    try_kubectl(plane, arguments, "").unwrap()
+}
+
+#[track_caller]
+fn apply(plane: &ControlPlane, manifests: &str) {
+    try_kubectl(plane, "apply --validate=strict -f -", manifests).unwrap();
+}
+
+/// One replica, which is killed when this is dropped.
+struct Replica(Child, PathBuf);
+
+impl Replica {
+    fn log(&self) -> String {
+        std::fs::read_to_string(&self.1).unwrap()
+    }
+
+    fn stop(mut self) {
+        Command::new("sh").args(["-c", r#"kill "$0""#, &self.0.id().to_string()]).status().unwrap();
+        assert!(self.0.wait().unwrap().success(), "{}", self.log());
+    }
+
+    fn get(&self, path: &str) -> String {
+        let lines = Vec::from_iter(self.log().lines().filter_map(|line| line.parse::<Value>().ok()));
+        let address = lines.iter().find_map(|line| line["address"].as_str()).unwrap();
+        let mut connection = std::net::TcpStream::connect(address).unwrap();
+        write!(connection, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+        std::io::read_to_string(connection).unwrap()
+    }
+}
+
+impl Drop for Replica {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+struct Clusters {
+    here: ControlPlane,
+    there: ControlPlane,
+}
+
+impl Clusters {
+    fn start() -> Self {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let (here, there) =
+            runtime.block_on(async { tokio::try_join!(ControlPlane::start(), ControlPlane::start()) }).unwrap();
+        for plane in [&here, &there] {
+            ["source", "a", "b"].iter().for_each(|name| _ = kubectl(plane, &format!("create namespace {name}")));
+            kubectl(plane, "create serviceaccount mirror");
+        }
+        apply(&here, &mirror(&["crds"]));
+        kubectl(&here, "wait --for=condition=Established crd/mirrors.example.com");
+        Self { here, there }
+    }
+
+    fn replica(&self, name: &str, kubeconfigs: &[PathBuf; 2], more: &[&str]) -> Replica {
+        let log = self.here.dir().join(name);
+        let mut command = Command::new(env!("CARGO_BIN_EXE_mirror"));
+        command.arg("--kubeconfig").arg(&kubeconfigs[0]).arg("--remote-kubeconfig").arg(&kubeconfigs[1]);
+        command.args(["--namespaces=source,a,b", "--http-bind-address=127.0.0.1:0", "--logging-format=json", "-v=4"]);
+        Replica(command.args(more).stderr(File::create(&log).unwrap()).spawn().unwrap(), log)
+    }
+
+    /// Goes through all that the operator does. Fails as soon as a server forbids one of the replicas something.
+    fn story(&self, replicas: &[&Replica]) -> Result<(), String> {
+        let Self { here, there } = self;
+        let expect = |plane, arguments: &str, expected: &str| {
+            let started = Instant::now();
+            loop {
+                let found = try_kubectl(plane, arguments, "").unwrap_or_else(|error| error);
+                let logs = String::from_iter(replicas.iter().map(|replica| replica.log()));
+                if let Some(refusal) = logs.lines().find(|line| line.contains("is forbidden")) {
+                    return Err(refusal.to_owned());
+                } else if found.contains(expected) {
+                    return Ok(());
+                }
+                assert!(started.elapsed() < PATIENCE, "{arguments}: no {expected} in {found}\n{logs}");
+            }
+        };
+        for (kind, name) in [("ConfigMap", "web"), ("Secret", "db")] {
+            let source = |value| json!({"apiVersion": "v1", "kind": kind, "metadata": {"namespace": "source", "name": name}, "data": {"v": value}});
+            let copies_have = |value| {
+                let copy = |namespace| format!("get {kind} {name} -n {namespace} -o jsonpath={{.data.v}}");
+                [(here, "a"), (here, "b"), (there, "a")]
+                    .into_iter()
+                    .try_for_each(|(plane, namespace)| expect(plane, &copy(namespace), value))
+            };
+            let spec = json!({"kind": kind, "name": name, "from": "source", "to": ["a", "b"], "remote": ["a"]});
+            apply(
+                here,
+                &json!({"apiVersion": "example.com/v1", "kind": "Mirror", "metadata": {"name": name}, "spec": spec})
+                    .to_string(),
+            );
+            expect(here, "get events", &format!("there is no source/{name}"))?;
+            try_kubectl(here, "create -f -", &source("b25l").to_string()).unwrap();
+            copies_have("b25l")?;
+
+            kubectl(here, &format!("run reader-{name} -n a --image=i --labels=example.com/restart-for={name}"));
+            try_kubectl(here, "replace -f -", &source("dHdv").to_string()).unwrap();
+            copies_have("dHdv")?;
+            expect(here, &format!("get pod reader-{name} -n a"), "NotFound")?;
+            kubectl(here, &format!("annotate {kind} {name} -n source rotated=today"));
+            kubectl(there, &format!("delete {kind} {name} -n a"));
+            copies_have("dHdv")?;
+            expect(here, &format!("get mirror {name} -o jsonpath={{.status.copies}}"), "3")?;
+
+            kubectl(here, &format!(r#"patch mirror {name} --type=merge -p {{"spec":{{"to":[]}}}}"#));
+            expect(here, &format!("get mirror {name} -o jsonpath={{.status.copies}}"), "1")?;
+            kubectl(here, &format!("delete mirror {name} --wait=false"));
+            expect(here, &format!("get mirror {name}"), "NotFound")?;
+            expect(there, &format!("get {kind} {name} -n a"), "NotFound")?;
+            kubectl(here, &format!("delete {kind} {name} -n source"));
+        }
+        Ok(())
+    }
+
+    /// Removes what a story that failed has left behind.
+    fn tidy(&self) {
+        for name in kubectl(&self.here, "get mirrors -o name").lines() {
+            kubectl(&self.here, &format!(r#"patch {name} --type=merge -p {{"metadata":{{"finalizers":null}}}}"#));
+        }
+        for plane in [&self.here, &self.there] {
+            for namespace in ["source", "a", "b"] {
+                kubectl(plane, &format!("delete configmaps,secrets,pods --all -n {namespace}"));
+            }
+        }
+        kubectl(&self.here, "delete mirrors,leases,events --all");
+    }
+
+    /// Records a story as an administrator, and gives the roles that come of it: those for here, and for there.
+    fn record(&self, recording: &Path) -> [String; 2] {
+        let recording = recording.to_str().unwrap();
+        let replica =
+            self.replica("recorded", &[self.here.kubeconfig(), self.there.kubeconfig()], &["--record", recording]);
+        self.story(&[&replica]).unwrap();
+        replica.stop();
+        assert!(mirror(&["replay", recording]).contains("all as recorded"));
+        [mirror(&["rbac", recording, ACCOUNT]), mirror(&["rbac", recording, ACCOUNT, "--cluster=remote"])]
+    }
+
+    fn accounts(&self) -> [PathBuf; 2] {
+        [&self.here, &self.there].map(|plane| plane.kubeconfig_for_service_account("default", "mirror").unwrap())
+    }
+}
+
+#[test]
+fn fixture_of_a_run_whose_roles_then_serve_two_replicas() {
+    let clusters = Clusters::start();
+    let recording = clusters.here.dir().join("recording.jsonl");
+    let roles = clusters.record(&recording);
+    assert!(!["b25l", "dHdv"].iter().any(|value| secret_lines(&recording).contains(value)));
+    if std::env::var_os("KUBELOOP_FIXTURES").is_some() {
+        let text = std::fs::read_to_string(&recording).unwrap();
+        std::fs::write(
+            "testdata/recording.jsonl",
+            text.replace(clusters.there.kubeconfig().to_str().unwrap(), "remote.yaml"),
+        )
+        .unwrap();
+    }
+    assert!(kubectl(&clusters.here, "explain mirror.spec.from").contains("The namespace of the source."));
+    assert!(mirror(&["drive", recording.to_str().unwrap()]).contains("+ remote:Secret a/db"));
+
+    clusters.tidy();
+    apply(&clusters.here, &roles[0]);
+    apply(&clusters.there, &roles[1]);
+    assert!(try_kubectl(&clusters.here, "get secrets -A --as=system:serviceaccount:default:mirror", "").is_err());
+    let [one, other] = ["one", "other"].map(|name| clusters.replica(name, &clusters.accounts(), &[]));
+    clusters.story(&[&one, &other]).unwrap();
+
+    let (leader, standby) = if one.log().contains("became the leader") { (one, other) } else { (other, one) };
+    let readiness = standby.get("/readyz?verbose");
+    assert!(
+        readiness.contains("[+]informer remote:secrets ok") && readiness.contains("[+]mirrors decode ok"),
+        "{readiness}"
+    );
+    assert!(
+        leader.get("/mirrors").starts_with("HTTP/1.0 200")
+            && leader.get("/metrics").contains("mirror_copies_written_total 1")
+    );
+    let is_of_a_sync =
+        |line: &Value| line["controller"] == "mirror" && line["key"] == "web" && line["spans"].is_array();
+    assert!(leader.log().lines().any(|line| is_of_a_sync(&line.parse().unwrap())));
+    leader.stop();
+    kubectl(&clusters.here, "delete events --all");
+    clusters.story(&[&standby]).unwrap();
+}
+
+fn secret_lines(recording: &Path) -> String {
+    let text = std::fs::read_to_string(recording).unwrap();
+    text.lines().filter(|line| line.contains("Secret") || line.contains("secrets")).collect()
+}
+
+#[test]
+#[ignore = "takes minutes: make e2e-long"]
+fn taking_any_one_rule_away_makes_it_fail() {
+    let clusters = Clusters::start();
+    let roles = clusters.record(&clusters.here.dir().join("recording.jsonl"));
+    let (planes, accounts) = ([&clusters.here, &clusters.there], clusters.accounts());
+    planes.iter().zip(&roles).for_each(|(plane, roles)| apply(plane, roles));
+    let mut taken = 0;
+    for (plane, roles) in planes.iter().zip(&roles) {
+        for role in serde_saphyr::from_multiple::<Value>(roles).unwrap() {
+            for place in 0..role["rules"].as_array().map_or(0, Vec::len) {
+                let mut smaller = role.clone();
+                let rule = smaller["rules"].as_array_mut().unwrap().remove(place);
+                clusters.tidy();
+                apply(plane, &smaller.to_string());
+                let replica = clusters.replica("short-of-a-rule", &accounts, &[]);
+                assert!(clusters.story(&[&replica]).is_err(), "it does not need {rule} in {}", role["metadata"]);
+                apply(plane, &role.to_string());
+                taken += 1;
+            }
+        }
+    }
+    println!("each of {taken} rules is needed");
+    assert!(taken > 10);
+}

@@ -1,0 +1,84 @@
+//! A program's own flags, on their way into a recording and out again.
+
+use clap::{Arg, ArgAction, ArgMatches, Args, parser::ValueSource};
+
+use super::exit::Exit;
+
+fn command<Flags: Args>() -> clap::Command {
+    Flags::augment_args(clap::Command::new("").no_binary_name(true).args_override_self(true))
+}
+
+/// Those that were given, on the command line or in the environment, as arguments. The `secret` ones lose their values.
+pub fn as_arguments<Flags: Args>(matches: &ArgMatches, secret: &[&str]) -> Vec<String> {
+    let (command, mut arguments) = (command::<Flags>(), Vec::new());
+    let was_given = |flag: &&Arg| {
+        matches.value_source(flag.get_id().as_str()).is_some_and(|source| source != ValueSource::DefaultValue)
+    };
+    for flag in command.get_arguments().filter(was_given) {
+        let id = flag.get_id().as_str();
+        let name =
+            flag.get_long().map(|long| format!("--{long}")).or(flag.get_short().map(|short| format!("-{short}")));
+        let is_secret = secret.contains(&flag.get_long().unwrap_or(id));
+        for values in matches.get_raw_occurrences(id).into_iter().flatten() {
+            let values =
+                Vec::from_iter(values.map(|value| if is_secret { "redacted".into() } else { value.to_string_lossy() }));
+            let times = match flag.get_action() {
+                ArgAction::Count => Some(matches.get_count(id)),
+                ArgAction::SetTrue => Some(matches.get_flag(id).into()),
+                ArgAction::SetFalse => Some((!matches.get_flag(id)).into()),
+                _ => None,
+            };
+            match (&name, times, flag.get_value_delimiter()) {
+                (Some(name), Some(times), _) => arguments.extend((0..times).map(|_| name.clone())),
+                (Some(name), None, Some(delimiter)) => {
+                    arguments.push(format!("{name}={}", values.join(&delimiter.to_string())));
+                }
+                (Some(name), None, None) if values.len() == 1 => arguments.push(format!("{name}={}", values[0])),
+                _ => arguments.extend(name.iter().cloned().chain(values.into_iter().map(String::from))),
+            }
+        }
+    }
+    arguments
+}
+
+pub fn parse<Flags: Args>(arguments: &[String]) -> Result<Flags, Exit> {
+    let parsed =
+        command::<Flags>().try_get_matches_from(arguments).and_then(|matches| Flags::from_arg_matches(&matches));
+    let first_paragraph =
+        |text: &str| Vec::from_iter(text.lines().take_while(|line| !line.is_empty()).map(str::trim)).join(" ");
+    parsed.map_err(|error| Exit::Usage(first_paragraph(&error.to_string()).replace("error: ", "")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, PartialEq, Args)]
+    struct Every {
+        #[arg(long)]
+        switch: bool,
+        #[arg(short, action = ArgAction::Count)]
+        loud: u8,
+        #[arg(long)]
+        repeated: Vec<String>,
+        #[arg(long, value_delimiter = ',')]
+        list: Vec<u8>,
+        #[arg(long, num_args = 2)]
+        pair: Vec<String>,
+        #[arg(long, default_value = "as it is")]
+        unset: String,
+        #[arg(long)]
+        token: String,
+        place: Option<String>,
+    }
+
+    #[test]
+    fn every_kind_of_flag_comes_back_as_it_was_but_for_a_secret() {
+        let line = "here --switch -lll --repeated=a,b --repeated=-c --list=1,2 --list=3 --pair x y --token=hunter2";
+        let matches = command::<Every>().get_matches_from(line.split(' '));
+        let kept = as_arguments::<Every>(&matches, &["token"]);
+        let expected = Vec::from_iter(line.replace("hunter2", "redacted").split(' ').map(String::from));
+        assert_eq!(parse::<Every>(&kept).unwrap(), parse::<Every>(&expected).unwrap());
+        assert!(!kept.concat().contains("unset"));
+    }
+}

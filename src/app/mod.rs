@@ -1,0 +1,165 @@
+//! A whole program around your controllers: flags, logging, signals, election, probes, recording and replay.
+//!
+//! `controller-manager` is written on it. `docs/operations.md` describes the flags and the endpoints.
+
+mod cli;
+mod exit;
+mod flag_syntax;
+mod given;
+mod live;
+mod log_writer;
+mod logging;
+mod offline;
+mod program;
+mod rbac;
+mod signals;
+
+use std::process::ExitCode;
+
+use clap::{Args, FromArgMatches, Subcommand as _};
+use cli::{Command, RunFlags};
+use exit::{Exit, print};
+pub use flag_syntax::{BoolFlag, parse_duration, parse_name};
+use program::Program;
+
+use crate::{client::Client, controllers::SyncError, manager::Manager, server::MemoryServer};
+
+/// A program's `main`. `Flags` are its own, beside the standard ones.
+///
+/// ```no_run
+/// use kubeloop::{app::App, prelude::*};
+///
+/// #[derive(Clone, clap::Args)]
+/// struct Flags {
+///     /// What to say
+///     #[arg(long, default_value = "hello")]
+///     greeting: String,
+/// }
+///
+/// # async fn greet(_: Context, _: Flags) -> Result<(), SyncError> { Ok(()) }
+/// fn main() -> std::process::ExitCode {
+///     App::new("greeter", |flags: &Flags, manager: Manager| {
+///         let flags = flags.clone();
+///         Ok(manager.controller("greeter", |context| greet(context, flags)))
+///     })
+///     .run()
+/// }
+/// ```
+#[must_use = "an app does nothing until it is run"]
+pub struct App<Flags>(Program<Flags>);
+
+/// For a program that has no flags of its own.
+#[derive(Clone, Copy, Debug, Default, Args)]
+pub struct NoFlags;
+
+impl<Flags: Args + Sync> App<Flags> {
+    /// `install` adds the controllers. It is first tried on a manager that never runs, and an error of its own is one
+    /// of usage. `name` is also that of the Lease.
+    pub fn new<I>(name: &'static str, install: I) -> Self
+    where
+        I: Fn(&Flags, Manager) -> Result<Manager, SyncError> + Send + Sync + 'static,
+    {
+        let crates = [std::any::type_name::<I>(), std::any::type_name::<Flags>(), name];
+        let crates = crates.map(|path| path.split("::").next().unwrap_or_default().replace('-', "_"));
+        Self(Program::new(name, Box::new(install), crates.into()))
+    }
+
+    /// For `--help`, `--version` and the first line of the log.
+    pub fn about(mut self, about: &'static str, version: &'static str) -> Self {
+        (self.0.about, self.0.version) = (about, Some(version));
+        self
+    }
+
+    /// Where the Lease is unless the flags say otherwise. The default is its name in the client's namespace.
+    pub fn lease(mut self, namespace: &'static str, name: &'static str) -> Self {
+        (self.0.lease_namespace, self.0.lease_name) = (Some(namespace), name);
+        self
+    }
+
+    /// Adds [back ends](Client::with_backend) or [other clusters](Client::with_cluster) to the client. It is not called
+    /// offline, so a replay needs no credentials.
+    pub fn connect(
+        mut self,
+        connect: impl Fn(&Flags, Client) -> Result<Client, SyncError> + Send + Sync + 'static,
+    ) -> Self {
+        self.0.connect = Some(Box::new(connect));
+        self
+    }
+
+    /// Sets up the server of the subcommand `drive`: with [stand-ins](MemoryServer::serve_backend) for back ends, say.
+    pub fn stand_ins(mut self, set_up: impl Fn(&MemoryServer) + Send + Sync + 'static) -> Self {
+        self.0.stand_ins = Some(std::sync::Arc::new(set_up));
+        self
+    }
+
+    /// Lets the subcommand `crds` print this definition, and `drive` serve it.
+    #[cfg(feature = "crd")]
+    pub fn crd(mut self, crd: crate::operator::Crd) -> Self {
+        self.0.definitions.push(crd.into_json());
+        self
+    }
+
+    /// Keeps the value of `--FLAG` out of recordings, which hold all of the program's other flags.
+    pub fn secret_flag(mut self, flag: &'static str) -> Self {
+        self.0.secret_flags.push(flag);
+        self
+    }
+
+    /// Adds the subcommand `demo`, which replays and narrates this recording.
+    pub fn demo(mut self, recording: &'static [u8]) -> Self {
+        self.0.demo = Some(recording);
+        self
+    }
+
+    /// Reads the command line, and does what it says. Call it outside any tokio runtime.
+    ///
+    /// The status is 0 after SIGTERM or SIGINT, 2 for bad usage or configuration, and 1 for any other failure.
+    pub fn run(self) -> ExitCode {
+        let matches = self.command().get_matches();
+        let outcome = match matches.subcommand() {
+            Some(_) => self.run_subcommand(Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())),
+            None => live::run(&self.0, &matches),
+        };
+        exit::status_of(outcome)
+    }
+
+    fn run_subcommand(&self, command: Command) -> Result<(), Exit> {
+        let program = &self.0;
+        match command {
+            Command::Replay { file, output } => offline::replay(program, &file, &output),
+            Command::Demo { output } => offline::demo(program, &output),
+            Command::Drive { files, flags } => offline::drive(program, &files, &flags),
+            Command::Rbac(options) => print(&rbac::manifests(program.name, &options)?),
+            Command::Crds => print(&exit::as_yaml(&program.definitions)?),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut self.command(), program.name, &mut script);
+                print(&String::from_utf8_lossy(&script))
+            }
+        }
+    }
+
+    fn command(&self) -> clap::Command {
+        let program = &self.0;
+        let command =
+            RunFlags::augment_args(Flags::augment_args(clap::Command::new(program.name)).next_help_heading(None));
+        let command =
+            Command::augment_subcommands(command).args_conflicts_with_subcommands(true).args_override_self(true);
+        command
+            .subcommand_negates_reqs(true)
+            .about(program.about)
+            .long_about(None)
+            .version(program.version)
+            .mut_arg("leader_elect_resource_name", |flag| flag.default_value(program.lease_name))
+            .mut_arg("leader_elect_resource_namespace", |flag| match program.lease_namespace {
+                Some(namespace) => flag.default_value(namespace),
+                None => {
+                    flag.help("Namespace of the Lease [default: the Pod's own, or that of the kubeconfig's context]")
+                }
+            })
+            .mut_subcommand("demo", |demo| demo.hide(program.demo.is_none()))
+            .mut_subcommand("crds", |crds| crds.hide(program.definitions.is_empty()))
+    }
+}
+
+crate::runtime::opaque_debug!(App<Flags>);

@@ -1,0 +1,90 @@
+//! `replay`, `demo` and `drive`.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use super::{
+    cli::OutputFlags,
+    exit::{Exit, print},
+    given,
+    program::Program,
+};
+use crate::{
+    client::Resource,
+    drive::Drive,
+    recording::{Header, Recording},
+    replay::Replay,
+};
+
+pub fn replay<Flags: Args + Sync>(program: &Program<Flags>, file: &Path, output: &OutputFlags) -> Result<(), Exit> {
+    if output.html.as_ref().is_some_and(|page| page.canonicalize().ok() == file.canonicalize().ok() && file.exists()) {
+        return Err(Exit::flag("html", "that would replace the recording itself"));
+    }
+    play(program, file, Recording::open(file).map_err(Exit::usage)?, output, false)
+}
+
+pub fn demo<Flags: Args + Sync>(program: &Program<Flags>, output: &OutputFlags) -> Result<(), Exit> {
+    let demo = program.demo.ok_or_else(|| Exit::usage("this program has no demo"))?;
+    play(program, "the demo".as_ref(), Recording::parse("the demo", demo).map_err(Exit::usage)?, output, true)
+}
+
+pub fn drive<Flags: Args + Sync>(
+    program: &Program<Flags>,
+    files: &[PathBuf],
+    arguments: &[String],
+) -> Result<(), Exit> {
+    let drive = Drive::open(files).map_err(Exit::usage)?;
+    let flags = match drive.header().filter(|_| arguments.is_empty()) {
+        Some(header) => recorded_flags(program, "the recording", header)?,
+        None => given::parse(arguments)?,
+    };
+    program.check(&flags)?;
+    let (definitions, stand_ins) = (program.definitions.clone(), program.stand_ins.clone());
+    let drive = drive.prepare(move |server| {
+        let resource =
+            Resource::cluster("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+        definitions.iter().for_each(|definition| _ = server.try_create(&resource, definition.clone()));
+        stand_ins.iter().for_each(|set_up| set_up(server));
+    });
+    let outcome = drive.run(|client| program.manager(&flags, &client));
+    print(&outcome.to_string())?;
+    outcome.failure().map_or(Ok(()), |_| Err(Exit::Failure("the drive ended early".into())))
+}
+
+fn play<Flags: Args + Sync>(
+    program: &Program<Flags>,
+    path: &Path,
+    recording: Recording,
+    output: &OutputFlags,
+    narrate: bool,
+) -> Result<(), Exit> {
+    let (header, name) = (recording.header().clone(), path.display().to_string());
+    let flags = recorded_flags(program, &name, &header)?;
+    let mut replay = Replay::new(recording);
+    if narrate || output.explain || output.html.is_some() {
+        replay = replay.traced();
+    }
+    let report = replay.run(|client| program.manager(&flags, &client));
+    if narrate {
+        print(&format!("{}\n\n", header.note))?;
+    }
+    if narrate || output.explain {
+        print(&(if output.explain { report.explain() } else { report.narrate() } + "\n"))?;
+    }
+    if let Some(page) = &output.html {
+        // The page may be passed on, and its reader has no use for our folders.
+        let title = path.file_name().unwrap_or_default().to_string_lossy();
+        let written = std::fs::write(page, report.html(&title));
+        written.map_err(|error| Exit::flag("html", format_args!("cannot write {}: {error}", page.display())))?;
+    }
+    print(&if output.all_differences { format!("{report:#}\n") } else { format!("{report}\n") })?;
+    if report.is_same() { Ok(()) } else { Err(Exit::Failure(format!("the writes differ from those in {name}"))) }
+}
+
+fn recorded_flags<Flags: Args>(program: &Program<Flags>, name: &str, header: &Header) -> Result<Flags, Exit> {
+    let checked = given::parse(&header.flags).and_then(|flags| program.check(&flags).map(|_| flags));
+    checked.map_err(|(Exit::Usage(cause) | Exit::Failure(cause))| {
+        Exit::Usage(format!("{name}: the header's flags: {cause}"))
+    })
+}

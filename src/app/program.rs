@@ -1,0 +1,58 @@
+//! What an author has told an [`App`](super::App).
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::exit::Exit;
+use crate::{client::Client, controllers::SyncError, manager::Manager, server::MemoryServer};
+
+type Hook<Flags, T> = Box<dyn Fn(&Flags, T) -> Result<T, SyncError> + Send + Sync>;
+type StandIns = Arc<dyn Fn(&MemoryServer) + Send + Sync>;
+
+pub struct Program<Flags> {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub version: Option<&'static str>,
+    /// The author's, whose log lines count as the program's own.
+    pub crates: Vec<String>,
+    pub lease_namespace: Option<&'static str>,
+    pub lease_name: &'static str,
+    pub secret_flags: Vec<&'static str>,
+    pub definitions: Vec<Value>,
+    pub demo: Option<&'static [u8]>,
+    pub connect: Option<Hook<Flags, Client>>,
+    pub stand_ins: Option<StandIns>,
+    install: Hook<Flags, Manager>,
+}
+
+impl<Flags> Program<Flags> {
+    pub fn new(name: &'static str, install: Hook<Flags, Manager>, crates: Vec<String>) -> Self {
+        Self {
+            name,
+            about: "Runs Kubernetes controllers against a cluster, or replays a recording of such a run",
+            version: None,
+            crates,
+            lease_namespace: None,
+            lease_name: name,
+            secret_flags: Vec::new(),
+            definitions: Vec::new(),
+            demo: None,
+            connect: None,
+            stand_ins: None,
+            install,
+        }
+    }
+
+    /// Finds out whether the flags are in order, before anything is connected to. Gives the controllers' names.
+    pub fn check(&self, flags: &Flags) -> Result<Vec<String>, Exit> {
+        let manager = (self.install)(flags, Manager::new(MemoryServer::new().client()));
+        Ok(manager.map_err(|error| Exit::Usage(error.to_string()))?.controller_names())
+    }
+
+    /// For flags that have passed the [`check`](Self::check). Should it fail all the same, so does the manager.
+    pub fn manager(&self, flags: &Flags, client: &Client) -> Manager {
+        let fail = |error| Manager::new(client.clone()).unelected_controller(self.name, |_| async { Err(error) });
+        (self.install)(flags, Manager::new(client.clone())).unwrap_or_else(fail)
+    }
+}

@@ -1,0 +1,161 @@
+//! The smallest roles that allow what recorded runs did.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::{
+    cli::RbacFlags,
+    exit::{Exit, as_yaml},
+};
+use crate::{
+    ObjectKey,
+    client::ApiPath,
+    recording::{Call, Entry, Recording},
+};
+
+const CAVEAT: &str = "# These roles allow only what the recorded runs did. A path that they did not take, such as a\n\
+                      # deletion or an Event on some failure, may need more.\n";
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// What a rule is for. An empty namespace is the whole cluster, and an empty name is any.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct RuleSubject {
+    namespace: String,
+    group: String,
+    resource: String,
+    name: String,
+}
+
+#[derive(Default)]
+struct Rights(BTreeMap<RuleSubject, BTreeSet<&'static str>>);
+
+pub fn manifests(program: &str, flags: &RbacFlags) -> Result<String, Exit> {
+    let mut rights = Rights::default();
+    for file in &flags.files {
+        rights.allow_run(&Recording::open(file).map_err(Exit::usage)?, flags.cluster.as_deref());
+    }
+    if rights.0.is_empty() {
+        return Err(Exit::usage("the recordings hold no request to that cluster"));
+    }
+    let mut documents = Vec::new();
+    for (namespace, rules) in rights.widened().rules_by_namespace() {
+        let (kind, mut metadata) =
+            (if namespace.is_empty() { "ClusterRole" } else { "Role" }, json!({"name": program}));
+        if !namespace.is_empty() {
+            metadata["namespace"] = namespace.into();
+        }
+        let api_version = format!("{RBAC}/v1");
+        documents.push(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}));
+        if let Some(account) = &flags.service_account {
+            documents.push(json!({
+                "apiVersion": api_version,
+                "kind": format!("{kind}Binding"),
+                "metadata": metadata,
+                "roleRef": {"apiGroup": RBAC, "kind": kind, "name": program},
+                "subjects": [{"kind": "ServiceAccount", "namespace": account.namespace(), "name": account.name()}],
+            }));
+        }
+    }
+    Ok(CAVEAT.to_owned() + &as_yaml(&documents)?)
+}
+
+impl Rights {
+    fn allow_run(&mut self, recording: &Recording, cluster: Option<&str>) {
+        let mut applies = BTreeMap::new();
+        for line in &recording.lines {
+            match &line.entry {
+                Entry::Request(call) if call.to.as_deref() == cluster => {
+                    self.allow(call, verbs_for(call));
+                    applies.extend(
+                        call.content_type.iter().filter(|kind| kind.contains("apply")).map(|_| (call.id, call)),
+                    );
+                }
+                // An apply that creates its object needs that right too.
+                Entry::Reply { id, status: 201, .. } if applies.contains_key(id) => {
+                    self.allow(applies[id], &["create"]);
+                }
+                Entry::Standby { lease } | Entry::Leading { lease } if cluster.is_none() => {
+                    lease.iter().filter_map(|lease| lease.parse().ok()).for_each(|lease| self.allow_election(&lease));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn allow(&mut self, call: &Call, verbs: &[&'static str]) {
+        // Everyone may use discovery.
+        let Some(ApiPath { api_version, namespace, plural, subresource, .. }) = ApiPath::parse(&call.path) else {
+            return;
+        };
+        let group = api_version.split_once('/').unwrap_or_default().0;
+        let resource = Vec::from_iter([Some(plural), subresource].into_iter().flatten()).join("/");
+        self.add([&namespace.unwrap_or_default(), group, &resource, ""], verbs);
+    }
+
+    fn allow_election(&mut self, lease: &ObjectKey) {
+        let namespace = lease.namespace().unwrap_or_default();
+        // RBAC cannot limit `create` to a name.
+        self.add([namespace, "coordination.k8s.io", "leases", ""], &["create"]);
+        self.add([namespace, "coordination.k8s.io", "leases", lease.name()], &["get", "patch"]);
+        self.add([namespace, "", "events", ""], &["create"]);
+    }
+
+    fn add(&mut self, subject: [&str; 4], verbs: &[&'static str]) {
+        let [namespace, group, resource, name] = subject.map(String::from);
+        self.0.entry(RuleSubject { namespace, group, resource, name }).or_default().extend(verbs);
+    }
+
+    /// A program that watches the whole cluster will act wherever its objects are, not only where the runs had some.
+    fn widened(self) -> Self {
+        let is_watched = |(subject, verbs): (&RuleSubject, &BTreeSet<_>)| {
+            verbs.contains("watch").then_some(subject.namespace.is_empty())
+        };
+        let watches = Vec::from_iter(self.0.iter().filter_map(|entry| Some((entry.0.clone(), is_watched(entry)?))));
+        let mut widened = Self::default();
+        for (RuleSubject { namespace, group, resource, name }, verbs) in &self.0 {
+            let of_this_resource =
+                |it: &RuleSubject| it.group == *group && Some(&*it.resource) == resource.split('/').next();
+            let own_watches = Vec::from_iter(watches.iter().filter(|(it, _)| of_this_resource(it)));
+            let deciding = if own_watches.is_empty() { watches.iter().collect() } else { own_watches };
+            let is_for_the_lease =
+                group == "coordination.k8s.io" && !watches.iter().any(|(it, _)| of_this_resource(it));
+            let goes_anywhere = !is_for_the_lease && deciding.iter().any(|(_, everywhere)| *everywhere);
+            widened.add(
+                [if goes_anywhere { "" } else { namespace }, group, resource, name],
+                &Vec::from_iter(verbs.iter().copied()),
+            );
+        }
+        widened
+    }
+
+    fn rules_by_namespace(self) -> BTreeMap<String, Vec<Value>> {
+        let mut roles = BTreeMap::<_, Vec<_>>::new();
+        for (RuleSubject { namespace, group, resource, name }, verbs) in self.0 {
+            let mut rule = json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
+            if !name.is_empty() {
+                rule["resourceNames"] = json!([name]);
+            }
+            roles.entry(namespace).or_default().push(rule);
+        }
+        roles
+    }
+}
+
+fn verbs_for(call: &Call) -> &'static [&'static str] {
+    let has_name = ApiPath::parse(&call.path).is_some_and(|path| path.name.is_some());
+    match call.method.as_str() {
+        // An informer that had a streaming list this time lists when it has none.
+        "GET" if call.parameter("watch").is_some() => &["list", "watch"],
+        "GET" if has_name => &["get"],
+        "GET" => &["list"],
+        // An Event that comes again is counted with a patch.
+        _ if call.is_about_an_event() => &["create", "patch"],
+        "POST" => &["create"],
+        "PUT" => &["update"],
+        "PATCH" => &["patch"],
+        "DELETE" if has_name => &["delete"],
+        "DELETE" => &["deletecollection"],
+        _ => &[],
+    }
+}

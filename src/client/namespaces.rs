@@ -1,0 +1,147 @@
+//! Makes several namespaces look like one collection, for an informer that may not list across the cluster.
+//!
+//! The server has no such request. So a list goes through the namespaces in turn, all at the version of the first, and
+//! a watch is one watch for each, merged. Events of different namespaces then come in no certain order, so one version
+//! cannot say where to resume. This keeps one for each namespace.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, join_all},
+    stream,
+};
+use http::StatusCode;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json, value::RawValue};
+
+use super::{Body, Failure, Request, Response, Transport, TransportError, api::with_query, wire::JsonValues};
+use crate::Meta;
+
+/// For one page. With no limit on its objects, that is a whole namespace.
+const MAX_PAGE_BYTES: usize = 1 << 30;
+
+/// Sits under one informer, and takes all requests for its collection.
+pub(crate) struct SeveralNamespaces {
+    inner: Arc<dyn Transport>,
+    /// The path of the collection in each namespace.
+    paths: Vec<String>,
+    /// For each of those, the version up to which its changes have been handed on.
+    reached: Arc<Mutex<Vec<String>>>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Page<'a> {
+    metadata: Value,
+    #[serde(borrow)]
+    items: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct FrameHead {
+    r#type: String,
+    object: ObjectHead,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ObjectHead {
+    metadata: Meta,
+}
+
+impl SeveralNamespaces {
+    pub fn new(inner: Arc<dyn Transport>, paths: Vec<String>) -> Self {
+        Self { inner, reached: Arc::new(Mutex::new(vec![String::new(); paths.len()])), paths }
+    }
+
+    /// Our token for the next page is the place of its namespace, the version of the list, and the server's token.
+    async fn list(&self, request: Request) -> Result<Response, TransportError> {
+        let token = request.query("continue").unwrap_or_default();
+        let (place, version, their_token): (usize, String, String) = serde_json::from_str(&token).unwrap_or_default();
+        let changes = match (place, their_token.as_str()) {
+            (0, "") => vec![],
+            (_, "") => vec![("continue", ""), ("resourceVersion", &version), ("resourceVersionMatch", "Exact")],
+            (_, token) => vec![("continue", token)],
+        };
+        let response = self.inner.send(self.in_namespace(&request, place, &changes)).await?;
+        if !response.status.is_success() {
+            return Ok(response);
+        }
+        let bytes = response.bytes(MAX_PAGE_BYTES).await?;
+        let page = serde_json::from_slice::<Page>(&bytes).ok().filter(|page| page.items.is_some());
+        // The caller says what is wrong with a reply that is no list.
+        let Some(mut page) = page else { return Ok(Response::whole(StatusCode::OK, bytes)) };
+        let text = |field| page.metadata[field].as_str().unwrap_or_default().to_owned();
+        let version = if version.is_empty() { text("resourceVersion") } else { version };
+        let next = match text("continue").as_str() {
+            "" if place + 1 >= self.paths.len() => {
+                self.reached.lock().fill(version.clone());
+                String::new()
+            }
+            "" => json!([place + 1, version, ""]).to_string(),
+            token => json!([place, version, token]).to_string(),
+        };
+        page.metadata = json!({"resourceVersion": version, "continue": next});
+        let body = serde_json::to_vec(&page).map_err(|error| TransportError::from_chain(Failure::Other, &error))?;
+        Ok(Response::whole(StatusCode::OK, body))
+    }
+
+    /// It ends as soon as the watch of any namespace does.
+    async fn watch(&self, request: Request) -> Result<Response, TransportError> {
+        let reached = self.reached.lock().clone();
+        let open = |(place, version): (usize, &String)| {
+            self.inner.send(self.in_namespace(&request, place, &[("resourceVersion", version)]))
+        };
+        let mut watches = Vec::new();
+        for (place, outcome) in join_all(reached.iter().enumerate().map(open)).await.into_iter().enumerate() {
+            match outcome? {
+                response if response.status.is_success() => watches.push(frames(place, response.body)),
+                refusal => return Ok(refusal),
+            }
+        }
+        let reached = self.reached.clone();
+        let until_one_ends =
+            stream::select_all(watches).scan((), |(), (place, frame)| std::future::ready(Some(place).zip(frame)));
+        let changes = until_one_ends.filter_map(move |(place, frame)| {
+            let head = frame.as_ref().ok().and_then(|frame| serde_json::from_slice(frame).ok());
+            let FrameHead { r#type, object } = head.unwrap_or_default();
+            if !object.metadata.resource_version.is_empty() {
+                reached.lock()[place] = object.metadata.resource_version;
+            }
+            // A bookmark speaks for its own namespace only.
+            std::future::ready((r#type != "BOOKMARK").then_some(frame))
+        });
+        Ok(Response::new(StatusCode::OK, changes.boxed()))
+    }
+
+    /// `request` for one namespace, with these parameters changed. An empty one is left out.
+    fn in_namespace(&self, request: &Request, place: usize, changes: &[(&str, &str)]) -> Request {
+        let given =
+            Vec::from_iter(form_urlencoded::parse(request.path.split_once('?').unwrap_or_default().1.as_bytes()));
+        let kept = given
+            .iter()
+            .map(|(name, value)| (&**name, &**value))
+            .filter(|(name, _)| changes.iter().all(|(it, _)| it != name));
+        let path = with_query(self.paths[place].clone(), &Vec::from_iter(kept.chain(changes.iter().copied())));
+        Request { path, ..request.clone() }
+    }
+}
+
+/// Each frame of one watch, and then `None`.
+fn frames(place: usize, body: Body) -> stream::BoxStream<'static, (usize, Option<Result<Bytes, TransportError>>)> {
+    let next = move |mut values: JsonValues| async move { Some(((place, values.next().await.transpose()), values)) };
+    stream::unfold(JsonValues::new(body), next).boxed()
+}
+
+impl Transport for SeveralNamespaces {
+    fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
+        if request.is_watch() { self.watch(request).boxed() } else { self.list(request).boxed() }
+    }
+
+    fn json_only(&self) -> bool {
+        true
+    }
+}

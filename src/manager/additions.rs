@@ -1,0 +1,19 @@
+//! What a controller adds to the manager's HTTP server.
+
+use crate::telemetry::probe::{Check, Probe};
+
+pub(super) struct OwnCheck<F>(pub String, pub F);
+
+impl<F: Fn() -> Result<(), String> + Send + Sync> Probe for OwnCheck<F> {
+    fn readiness(&self) -> Option<Check> {
+        Some(Check::new(&self.0, self.1()))
+    }
+}
+
+pub(super) struct OwnRoute<F>(pub String, pub F);
+
+impl<F: Fn(&http::Request<()>) -> http::Response<String> + Send + Sync> Probe for OwnRoute<F> {
+    fn page(&self, request: &http::Request<()>) -> Option<http::Response<String>> {
+        (request.uri().path() == self.0).then(|| self.1(request))
+    }
+}

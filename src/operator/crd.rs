@@ -1,0 +1,237 @@
+//! From Rust types to their CustomResourceDefinition.
+
+use std::fmt;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema};
+use serde_json::{Map, Value, json};
+
+use crate::client::Resource;
+
+/// What the server refuses in a schema, or has no use for.
+const UNWANTED: [&str; 9] =
+    ["$schema", "$defs", "definitions", "title", "examples", "deprecated", "readOnly", "writeOnly", "uniqueItems"];
+const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
+
+/// The definition of a custom resource, with one version and a status subresource. It prints as YAML.
+///
+/// Doc comments become descriptions, which `kubectl explain` shows. `#[serde(default)]` and schemars' attributes, such
+/// as `#[schemars(range(min = 1))]`, become defaults and checks.
+///
+/// ```
+/// use kubeloop::{client::Resource, operator::Crd, schemars::{self, JsonSchema}};
+///
+/// /// A site to keep online.
+/// #[derive(JsonSchema)]
+/// struct Spec { image: String }
+///
+/// #[derive(JsonSchema)]
+/// struct Status { url: Option<String> }
+///
+/// let crd = Crd::new::<Spec, Status>(&Resource::namespaced("example.com/v1", "Website", "websites")).column("URL", ".status.url");
+/// assert!(crd.to_string().contains("name: websites.example.com"));
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Crd(Value);
+
+impl Crd {
+    /// For objects of the type [`CustomObject<Spec, Status>`](super::CustomObject). With `()` for the status, they have none.
+    pub fn new<Spec: JsonSchema, Status: JsonSchema>(resource: &Resource) -> Self {
+        let (spec, status) = (structural_schema::<Spec>(), structural_schema::<Status>());
+        let root = json!({"type": "object", "required": ["spec"], "properties": {"spec": spec}});
+        let name = resource.api_version().rsplit('/').next();
+        let mut version = json!({"name": name, "served": true, "storage": true, "schema": {"openAPIV3Schema": root}});
+        if let Some(description) = spec.get("description") {
+            version["schema"]["openAPIV3Schema"]["description"] = description.clone();
+        }
+        if status["type"] == "object" {
+            version["schema"]["openAPIV3Schema"]["properties"]["status"] = status;
+            version["subresources"] = json!({"status": {}});
+        }
+        Self(json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": resource.to_string()},
+            "spec": {
+                "group": resource.group(),
+                "names": {"kind": resource.kind(), "plural": resource.plural()},
+                "scope": if resource.is_namespaced() { "Namespaced" } else { "Cluster" },
+                "versions": [version],
+            },
+        }))
+    }
+
+    /// Adds a column to `kubectl get`. `path` is a JSONPath, such as `.status.url`.
+    pub fn column(mut self, name: &str, path: &str) -> Self {
+        let version = &mut self.0["spec"]["versions"][0];
+        let field = path
+            .split('.')
+            .skip(1)
+            .fold(&version["schema"]["openAPIV3Schema"], |schema, step| &schema["properties"][step]);
+        let kind = field["type"].as_str().filter(|kind| ["integer", "number", "boolean"].contains(kind));
+        let column = json!({"name": name, "type": kind.unwrap_or("string"), "jsonPath": path});
+        // kubectl shows the age by itself only while there are no other columns.
+        let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
+        let mut columns = version["additionalPrinterColumns"].as_array().cloned().unwrap_or_default();
+        columns.pop();
+        version["additionalPrinterColumns"] = columns.into_iter().chain([column, age]).collect();
+        self
+    }
+
+    /// The object to send to the server. Change it for anything else, such as short names.
+    pub fn into_json(self) -> Value {
+        self.0
+    }
+}
+
+impl fmt::Display for Crd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&serde_saphyr::to_string(&self.0).map_err(|_| fmt::Error)?)
+    }
+}
+
+/// For `#[schemars(schema_with = "kubeloop::operator::conditions_schema")]` on a `Vec<Condition>`.
+pub fn conditions_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "array",
+        "x-kubernetes-list-type": "map",
+        "x-kubernetes-list-map-keys": ["type"],
+        "items": {
+            "type": "object",
+            "required": ["type", "status", "reason", "message", "lastTransitionTime"],
+            "properties": {
+                "type": {"type": "string"},
+                "status": {"type": "string", "enum": ["True", "False", "Unknown"]},
+                "reason": {"type": "string"},
+                "message": {"type": "string"},
+                "observedGeneration": {"type": "integer", "format": "int64"},
+                "lastTransitionTime": {"type": "string", "format": "date-time"},
+            },
+        },
+    })
+}
+
+fn structural_schema<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    structural(settings.into_generator().into_root_schema_for::<T>().to_value())
+}
+
+/// The server takes only *structural* schemas: each field has one type, stated in one place, and nothing refers to
+/// anything else.
+fn structural(schema: Value) -> Value {
+    let Value::Object(mut schema) = schema else { return json!({PRESERVE: true}) };
+    // A type that contains itself. From here on, anything goes.
+    if schema.remove("$ref").is_some() {
+        schema.insert(PRESERVE.into(), true.into());
+    }
+    schema.retain(|keyword, value| !UNWANTED.contains(&keyword.as_str()) && !value.is_null());
+    if let Some(constant) = schema.remove("const") {
+        schema.insert("enum".into(), json!([constant]));
+    }
+    for (bound, inclusive) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
+        if let Some(limit) = schema.get_mut(bound).map(|limit| std::mem::replace(limit, true.into())) {
+            schema.insert(inclusive.into(), limit);
+        }
+    }
+    take_out_null(&mut schema);
+    make_inner_schemas_structural(&mut schema);
+    for keyword in ["allOf", "oneOf", "anyOf"] {
+        if let Some(Value::Array(choices)) = schema.remove(keyword) {
+            absorb(&mut schema, choices);
+        }
+    }
+    if !schema.contains_key("type") && !schema.contains_key("x-kubernetes-int-or-string") {
+        schema.insert(PRESERVE.into(), true.into());
+    }
+    schema.into()
+}
+
+fn take_out_null(schema: &mut Map<String, Value>) {
+    if let Some(Value::Array(values)) = schema.get_mut("enum") {
+        values.retain(|value| !value.is_null());
+    }
+    // A field that is null counts as absent, which is what `None` means.
+    if let Some(Value::Array(types)) = schema.get("type").cloned() {
+        match &Vec::from_iter(types.into_iter().filter(|kind| kind != "null"))[..] {
+            [only] => schema.insert("type".into(), only.clone()),
+            _ => schema.remove("type"),
+        };
+    }
+    if schema
+        .get("format")
+        .and_then(Value::as_str)
+        .is_some_and(|format| format.contains("int") && !["int32", "int64"].contains(&format))
+    {
+        schema.remove("format");
+    }
+}
+
+fn make_inner_schemas_structural(schema: &mut Map<String, Value>) {
+    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+        properties.values_mut().for_each(|property| *property = structural(property.take()));
+    }
+    match schema.remove("items") {
+        // A tuple.
+        Some(Value::Array(_)) => _ = schema.insert("items".into(), json!({PRESERVE: true})),
+        Some(item) => _ = schema.insert("items".into(), structural(item)),
+        None => {}
+    }
+    match schema.remove("additionalProperties") {
+        None | Some(Value::Bool(false)) => {}
+        Some(values @ Value::Object(_)) if !schema.contains_key("properties") => {
+            schema.insert("additionalProperties".into(), structural(values));
+        }
+        Some(_) => _ = schema.insert(PRESERVE.into(), true.into()),
+    }
+}
+
+/// Makes `schema` accept what any of the `choices` does: the variants of an enum, or a type and null.
+fn absorb(schema: &mut Map<String, Value>, choices: Vec<Value>) {
+    let mut choices = Vec::from_iter(choices.into_iter().filter(|choice| choice["type"] != "null").map(structural));
+    if choices.len() > 1 {
+        choices.iter_mut().filter_map(Value::as_object_mut).for_each(|choice| _ = choice.remove("description"));
+    }
+    let Some(Value::Object(either)) = choices.into_iter().reduce(either) else { return };
+    for (keyword, value) in either {
+        match (schema.get_mut(&keyword), value) {
+            (None, value) => _ = schema.insert(keyword, value),
+            // A flattened enum adds its fields to those of its struct.
+            (Some(Value::Object(own)), Value::Object(more)) => own.extend(more),
+            (Some(Value::Array(own)), Value::Array(more)) => own.extend(more),
+            _ => {}
+        }
+    }
+}
+
+/// A schema that accepts what each of two structural ones does.
+fn either(one: Value, other: Value) -> Value {
+    let types = [one["type"].clone(), other["type"].clone()];
+    if types == ["integer", "string"] || types == ["string", "integer"] {
+        return json!({"x-kubernetes-int-or-string": true});
+    }
+    let (Value::Object(one), Value::Object(mut other), true) = (one, other, types[0] == types[1]) else {
+        return json!({PRESERVE: true});
+    };
+    let mut both = Map::new();
+    for (keyword, value) in one {
+        let combined = match (keyword.as_str(), value, other.remove(&keyword)) {
+            (_, mine, Some(theirs)) if mine == theirs => mine,
+            ("enum", Value::Array(mine), Some(Value::Array(theirs))) => [mine, theirs].concat().into(),
+            ("required", Value::Array(mine), Some(Value::Array(theirs))) => {
+                mine.into_iter().filter(|it| theirs.contains(it)).collect()
+            }
+            ("items" | "additionalProperties", mine, Some(theirs)) => either(mine, theirs),
+            ("properties", Value::Object(mut mine), Some(Value::Object(theirs))) => {
+                for (name, their_field) in theirs {
+                    let field = mine.remove(&name).into_iter().fold(their_field, |theirs, mine| either(mine, theirs));
+                    mine.insert(name, field);
+                }
+                mine.into()
+            }
+            ("properties" | PRESERVE, mine, None) => mine,
+            _ => continue,
+        };
+        both.extend((combined != json!([])).then_some((keyword, combined)));
+    }
+    both.extend(other.into_iter().filter(|(keyword, _)| keyword == "properties" || keyword == PRESERVE));
+    both.into()
+}
