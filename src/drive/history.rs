@@ -89,8 +89,8 @@ impl Chronicle {
                 (Seen::WrittenByUs, _) | (Seen::Deleted, None) => Vec::new(),
                 (Seen::Deleted, _) if self.ended_by_us.contains(meta(&object, "uid")) => Vec::new(),
                 (Seen::Deleted, Some(before)) => vec![end_of(before)],
-                // An informer that starts late, or a list in a sync, also shows what was made since the start.
-                (Seen::AtTheStart, None) if all_steps.is_empty() => {
+                // In a recording, an informer that starts late or a list in a sync also shows what was made since the start.
+                (Seen::AtTheStart, None) if at.is_none() || all_steps.is_empty() => {
                     opening.start.push(object.clone());
                     Vec::new()
                 }

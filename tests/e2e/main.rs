@@ -1,6 +1,7 @@
 //! Tests against a real etcd and kube-apiserver: `cargo test --test e2e`.
 
 mod api_server;
+mod busy_recordings;
 mod client;
 mod codecs;
 #[path = "../fakes/compute.rs"]
@@ -8,6 +9,7 @@ mod compute;
 #[path = "../contract/mod.rs"]
 mod contract;
 mod control_plane;
+mod crds;
 mod demo;
 mod election;
 mod examples;
@@ -15,7 +17,9 @@ mod faults;
 mod harness;
 mod informer;
 mod kubeconfig;
+mod kubectl_watches;
 mod labeler;
+mod namespaces;
 mod node_ipam;
 mod node_ipam_cloud;
 mod node_manager;
@@ -27,4 +31,5 @@ mod page;
 mod pod_route;
 mod restore;
 mod service_cidr;
+mod subresources;
 mod waits;

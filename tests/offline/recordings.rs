@@ -15,7 +15,7 @@ use crate::{harness::*, toy::*};
 
 const FORMAT_1: &str = "testdata/format-1.jsonl";
 
-async fn record(server: &MemoryServer, run: impl AsyncFnOnce(Client)) -> String {
+pub async fn record(server: &MemoryServer, run: impl AsyncFnOnce(Client)) -> String {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("run.jsonl");
     let recorder = Recorder::create(&path, Header::new(Origin::Generated)).unwrap();
@@ -199,8 +199,8 @@ fn a_recording_reads_the_same_however_an_editor_saved_it() {
 }
 
 #[test]
-fn the_format_1_recordings_open_whole_and_replay() {
-    for name in ["format-1", "format-1-five-controllers"] {
+fn the_recordings_of_each_format_open_whole_and_replay() {
+    for name in ["format-1", "format-1-five-controllers", "format-2"] {
         let path = format!("testdata/{name}.jsonl");
         let (recording, lines) =
             (Recording::open(&path).unwrap(), std::fs::read_to_string(&path).unwrap().lines().count());

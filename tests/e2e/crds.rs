@@ -1,0 +1,144 @@
+//! The real server takes the definitions that are made from Rust types, and the values of those types.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kubeloop::{
+    DynamicObject, HasMetadata,
+    client::Resource,
+    informer::{InformerFactory, InformerOptions},
+    operator::Crd,
+    schemars::{self, JsonSchema},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+/// Every shape that a Rust type commonly has.
+#[derive(Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Shapes {
+    /// How many there are.
+    #[schemars(range(min = 1, max = 9))]
+    count: u8,
+    #[serde(default = "half")]
+    ratio: f64,
+    maybe: Option<Box<Tree>>,
+    level: Option<Level>,
+    sources: Vec<Source>,
+    tagged: Vec<Tagged>,
+    ports: BTreeMap<String, Port>,
+    names: BTreeSet<String>,
+    pair: (String, i32),
+    anything: Value,
+    #[serde(flatten)]
+    flat: Source,
+}
+
+fn half() -> f64 {
+    0.5
+}
+
+#[derive(Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+struct Tree {
+    children: Vec<Tree>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+enum Level {
+    /// Little.
+    Low,
+    High,
+}
+
+#[derive(Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Source {
+    Git { url: String },
+    Inline(String),
+}
+
+#[derive(Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(tag = "type")]
+enum Tagged {
+    Disk { size: u64 },
+    Memory,
+}
+
+#[derive(Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(untagged)]
+enum Port {
+    Number(u16),
+    Name(String),
+}
+
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "only its schema is used")]
+struct Progress {
+    done: u32,
+}
+
+async fn define(cluster: &Cluster, crd: &Crd, resource: &Resource) {
+    let file = cluster.plane.dir().join("crd.yaml");
+    std::fs::write(&file, crd.to_string()).unwrap();
+    cluster.kubectl(&["create", "--validate=strict", "-f", file.to_str().unwrap()]);
+    cluster.kubectl(&["wait", "--for=condition=Established", &format!("crd/{resource}")]);
+}
+
+#[tokio::test]
+async fn every_shape_of_type_survives_the_server_and_wrong_values_are_refused() {
+    let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Shape", "shapes"));
+    define(&cluster, &Crd::new::<Shapes, Progress>(&resource).column("Done", ".status.done"), &resource).await;
+    let spec = json!({
+        "count": 3,
+        "maybe": {"children": [{"children": [{"children": []}]}]},
+        "level": "High",
+        "sources": [{"git": {"url": "u"}}, {"inline": "text"}],
+        "tagged": [{"type": "Disk", "size": 1}, {"type": "Memory"}],
+        "ports": {"a": 80, "b": "http"},
+        "names": ["x"],
+        "pair": ["x", 1],
+        "anything": [{"a": {"b": 1}}],
+        "inline": "flat",
+    });
+    cluster.create(&resource, json!({"metadata": {"name": "s"}, "spec": spec, "status": {"done": 7}})).await;
+    let stored: DynamicObject = cluster.api(&resource).get("s").await.unwrap();
+    let [sent, kept] = [&spec, &stored.fields["spec"]].map(|spec| Shapes::deserialize(spec).unwrap());
+    assert_eq!((kept, &stored.fields["spec"]["ratio"]), (sent, &json!(0.5)));
+    let table = cluster.kubectl(&["get", "shapes"]);
+    assert_eq!(Vec::from_iter(table.split_whitespace().take(5)), ["NAME", "DONE", "AGE", "s", "7"]);
+
+    for (field, value) in
+        [("count", json!(0)), ("level", json!("Middle")), ("names", Value::Null), ("ports", json!({"a": true}))]
+    {
+        let mut wrong = spec.clone();
+        wrong[field] = value;
+        let refusal =
+            cluster.api(&resource).create(&json!({"metadata": {"name": "w"}, "spec": wrong})).await.unwrap_err();
+        assert!(refusal.to_string().contains(&format!("spec.{field}")), "{refusal}");
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize, kube::CustomResource)]
+#[kube(group = "example.com", version = "v1", kind = "Policy", namespaced, schema = "disabled")]
+pub struct PolicySpec {
+    rule: String,
+}
+
+kubeloop::kube_type!(OurPolicy = Policy);
+
+#[tokio::test]
+async fn a_type_made_for_kube_rs_is_written_and_cached() {
+    let (cluster, resource) = (Cluster::start().await, OurPolicy::resource());
+    assert_eq!(resource, Resource::namespaced("example.com/v1", "Policy", "policies"));
+    define(&cluster, &Crd::new::<PolicySpec, ()>(&resource), &resource).await;
+    let api = cluster.client.api_at::<OurPolicy>(resource).namespace("default");
+    api.create(&Policy::new("p", PolicySpec { rule: "deny".into() })).await.unwrap();
+
+    let factory = InformerFactory::new(InformerOptions::default());
+    let informer = factory.informer(&api);
+    factory.start();
+    assert!(factory.wait_for_cache_sync().await);
+    let cached = informer.lister().list().remove(0);
+    assert_eq!((cached.spec.rule.as_str(), cached.is_deleting()), ("deny", false));
+}

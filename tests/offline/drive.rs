@@ -1,0 +1,114 @@
+//! After a change to what a controller writes: `INSTA_UPDATE=always cargo test`.
+
+use kubeloop::{drive::Drive, manager::Manager};
+
+use crate::{harness::*, toy::*};
+
+/// Drives the binary with files that kubectl wrote. Gives its status and its story.
+fn drive(files: &[&str], flags: &[&str]) -> (Option<i32>, String) {
+    let paths = Vec::from_iter(files.iter().map(|name| format!("testdata/kubectl/{name}")));
+    let arguments = ["drive"].into_iter().chain(paths.iter().map(String::as_str)).chain(["--"]);
+    let output = controller_manager(&Vec::from_iter(arguments.chain(flags.iter().copied())));
+    (output.status.code(), String::from_utf8(output.stdout).unwrap())
+}
+
+macro_rules! driven {
+    ($($name:ident: $files:expr, $flags:expr, $status:literal;)*) => {$(
+        #[test]
+        fn $name() {
+            let (status, story) = drive(&$files, &$flags);
+            assert_eq!(status, Some($status), "{story}");
+            insta::assert_snapshot!(story);
+        }
+    )*};
+}
+
+driven! {
+    nodelink: ["nodes.json", "machines.json"], ["--controllers=nodelink", "--machine-namespace=default"], 0;
+    node_ipam: ["nodes.json"], ["--controllers=node-ipam", "--cluster-cidr=10.8.0.0/16"], 0;
+    node_manager: ["nodes.json"], ["--controllers=node-manager", "--node-name=node-1"], 1;
+    pod_route: ["pods.yaml", "gateways.json"], ["--controllers=pod-route", "--node-name=node-1", "--gateway-namespace=default"], 0;
+    service_cidr: ["servicecidrs.json"], ["--controllers=service-cidr", "--service-cluster-ip-range=10.96.0.0/16,2001:db8::/112"], 0;
+}
+
+fn story(text: impl AsRef<[u8]>) -> String {
+    Drive::parse("f", text).unwrap().run(|client| toy(Manager::new(client), 1, |turn| turn.label("us"))).to_string()
+}
+
+#[test]
+fn a_file_gives_the_same_story_however_it_was_saved() {
+    for name in ["nodes.json", "pods.yaml"] {
+        let text = std::fs::read_to_string(format!("testdata/kubectl/{name}")).unwrap();
+        let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for saved in [text.replace('\n', "\r\n").into_bytes(), format!("\u{feff}\n{}", text.trim()).into_bytes(), utf16]
+        {
+            assert_eq!(story(saved), story(&text));
+        }
+    }
+}
+
+#[test]
+fn lists_manifests_and_steps_may_be_json_or_yaml() {
+    let node = r#"{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}}"#;
+    let labelled = "  ~ Node a: metadata.labels.by = \"us\"\n";
+    for start in [
+        node.to_owned(),
+        "# one\n---\napiVersion: v1\nkind: Node\nmetadata:\n  name: a\n---\n".to_owned(),
+        format!(r#"{{"apiVersion": "v1", "kind": "List", "items": [{node}]}}"#),
+        r#"{"apiVersion": "v1", "kind": "NodeList", "items": [{"metadata": {"name": "a"}}]}"#.to_owned(),
+    ] {
+        assert_eq!(story(&start), format!("the controllers start, with 1 object\n{labelled}"), "{start}");
+    }
+    for steps in
+        [format!("{{\"create\": {node}}}\n{{\"delete\": {node}}}"), format!("create: {node}\n---\ndelete: {node}")]
+    {
+        assert!(story(&steps).ends_with(&format!("others create Node a\n{labelled}others delete Node a\n")), "{steps}");
+    }
+}
+
+#[test]
+fn a_mistake_in_a_file_is_named() {
+    for (text, expected) in [
+        ("", "f: it holds no object and no step"),
+        ("NAME   STATUS\nn1     Ready\n", "f: document 1: it has no apiVersion; a file holds objects"),
+        ("create: {apiVersion: v1, kind: Node}", "f: document 1: it has no metadata.name"),
+        ("wait: 10", "f: document 1: `wait` takes a time such as 30s"),
+        ("a: [\nb", "it is not YAML"),
+        ("{\"type\": \"CHANGED\", \"object\": {}}", "f:1: the type of an event is ADDED"),
+        (&"[".repeat(100_000), "it is not YAML"),
+    ] {
+        let error = Drive::parse("f", text).unwrap_err().to_string();
+        assert!(error.contains(expected), "{error:.300}");
+    }
+}
+
+#[test]
+fn a_broken_invariant_and_a_controller_that_never_rests_end_the_drive() {
+    let drive = Drive::parse("f", "create: {apiVersion: v1, kind: Node, metadata: {name: a}}").unwrap();
+    let unlabelled = drive.clone().invariant(|server| label_of(server, "a").map_or(Ok(()), Err));
+    let outcome = unlabelled.run(|client| toy(Manager::new(client), 1, |turn| turn.label("us")));
+    assert_eq!((outcome.failure(), outcome.writes().len()), (Some("an invariant is broken: us"), 1));
+
+    let flip = |turn: Turn| async move { turn.overwrite(&fastrand::u64(..).to_string()).await };
+    let outcome = drive.run(|client| toy(Manager::new(client), 1, flip));
+    assert_eq!(outcome.failure(), Some("the controllers never come to rest; they keep changing Node a"));
+}
+
+#[test]
+fn the_echo_of_an_own_write_is_no_step_even_if_it_comes_before_the_reply() {
+    let node = |version: u8, labels: &str| {
+        format!(
+            r#"{{"apiVersion":"v1","kind":"Node","metadata":{{"name":"a","resourceVersion":"{version}","labels":{labels}}}}}"#
+        )
+    };
+    let (bare, labelled) = (node(1, "{}"), node(2, r#"{"by":"then"}"#));
+    let recording = format!(
+        r#"{{"kubeloopRecording":1,"origin":"edited"}}
+        {{"is":"request","id":1,"method":"GET","path":"/api/v1/nodes?watch=true"}}
+        {{"is":"frame","id":1,"event":{{"type":"ADDED","object":{bare}}}}}
+        {{"is":"request","id":2,"method":"PATCH","path":"/api/v1/nodes/a"}}
+        {{"is":"frame","id":1,"event":{{"type":"MODIFIED","object":{labelled}}}}}
+        {{"is":"reply","id":2,"status":200,"body":{labelled}}}"#
+    );
+    assert!(story(recording).ends_with("others create Node a\n  ~ Node a: metadata.labels.by = \"us\"\n"));
+}
