@@ -62,8 +62,10 @@ fn play<Flags: Args + Sync>(
     let (header, name) = (recording.header().clone(), path.display().to_string());
     let flags = recorded_flags(program, &name, &header)?;
     let mut replay = Replay::new(recording);
-    if narrate || output.explain || output.html.is_some() {
+    if output.html.is_some() {
         replay = replay.traced();
+    } else if narrate || output.explain {
+        replay = replay.narrated();
     }
     let report = replay.run(|client| program.manager(&flags, &client));
     if narrate {

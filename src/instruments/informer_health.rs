@@ -66,7 +66,8 @@ impl<K: Object> InformerHealth<K> {
             skipping: Mutex::default(),
             events,
             metrics,
-            tracer,
+            // Two informers of different Rust types can cover one collection, and then have the same name.
+            tracer: tracer.numbered(),
             problems: Repeats::per_minute(2),
             bad_objects: Repeats::per_minute(20),
         }

@@ -22,6 +22,20 @@ pub(super) struct Pages {
     /// The first line that could not be played, and why.
     pub unplayable: Option<(usize, String)>,
     pub moments: Option<Vec<Moment>>,
+    /// Every write of the replay. Only the web page needs them.
+    pub writes: Option<Vec<MadeWrite>>,
+}
+
+/// A write of the replay, and how it compares with the recording.
+#[derive(Debug)]
+pub(super) struct MadeWrite {
+    /// Its place among the moments.
+    pub step: usize,
+    pub subject: String,
+    /// The recorded request that it stands for.
+    pub recorded: Option<u64>,
+    /// What it holds, unless it is the same as the recorded one.
+    pub unexpected: Option<String>,
 }
 
 /// A request of the replay.
@@ -56,6 +70,10 @@ impl Journal {
         Self(Mutex::new(Pages { moments: trace.then(Vec::new), ..Pages::default() }))
     }
 
+    pub fn keep_writes(&self) {
+        self.0.lock().writes = Some(Vec::new());
+    }
+
     pub fn turn_to(&self, line: usize, at: Duration) {
         self.0.lock().now = (line, at);
     }
@@ -64,7 +82,9 @@ impl Journal {
     pub fn requested(&self, verdict: Verdict, body: &str) {
         if verdict.content.is_some() && self.wants(Stage::Write) {
             let (source, key) = verdict.sync.clone().unwrap_or_default();
-            self.record(Step { stage: Stage::Write, source, key, detail: format!("{}\n{body}", verdict.subject) });
+            let detail = format!("{}\n{body}", verdict.subject);
+            self.record(Step { stage: Stage::Write, source, instance: 0, key, detail });
+            self.keep_write(&verdict);
         }
         let mut pages = self.0.lock();
         let (line, at) = pages.now;
@@ -72,6 +92,18 @@ impl Journal {
             (None, Some(_)) => {}
             (Some(_), Some(id)) if verdict.is_same => _ = pages.same.insert(id),
             _ => pages.surprises.push(Surprise { line, at, verdict }),
+        }
+    }
+
+    /// The write must be the latest step.
+    fn keep_write(&self, verdict: &Verdict) {
+        if let Pages { moments: Some(moments), writes: Some(writes), .. } = &mut *self.0.lock() {
+            writes.push(MadeWrite {
+                step: moments.len() - 1,
+                subject: verdict.subject.clone(),
+                recorded: verdict.recorded,
+                unexpected: if verdict.is_same { None } else { verdict.content.clone() },
+            });
         }
     }
 

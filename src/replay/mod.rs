@@ -55,18 +55,33 @@ use crate::{
 #[must_use = "a replay does nothing until it is run"]
 pub struct Replay {
     recording: Recording,
-    trace: bool,
+    keep: Keep,
+}
+
+/// How much of a replay its report keeps.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Keep {
+    Differences,
+    #[cfg(feature = "app")]
+    Steps,
+    StepsAndObjects,
 }
 
 impl Replay {
     /// A replay of `recording`.
     pub fn new(recording: Recording) -> Self {
-        Self { recording, trace: false }
+        Self { recording, keep: Keep::Differences }
     }
 
-    /// Keeps every step of the machinery, for [`Report::narrate`] and its like.
+    /// Keeps every step of the machinery, for [`Report::narrate`] and its like, and the recording, for [`Report::html`].
     pub fn traced(self) -> Self {
-        Self { trace: true, ..self }
+        Self { keep: Keep::StepsAndObjects, ..self }
+    }
+
+    /// Keeps only the steps, which is enough for a narration.
+    #[cfg(feature = "app")]
+    pub(crate) fn narrated(self) -> Self {
+        Self { keep: Keep::Steps, ..self }
     }
 
     /// Runs the manager that `build` makes from the replay's client, on a paused runtime of its own.
@@ -87,7 +102,10 @@ impl Replay {
 
     async fn play(self, build: impl FnOnce(Client) -> Manager, idle: Arc<Notify>) -> Report {
         let header = self.recording.header().clone();
-        let theatre = Theatre::new(self.recording, self.trace, idle);
+        let theatre = Theatre::new(self.recording, self.keep != Keep::Differences, idle);
+        if self.keep == Keep::StepsAndObjects {
+            theatre.journal.keep_writes();
+        }
         let mut env = Env::simulated(header.started(), header.exact_seed().unwrap_or_default());
         env.clock = theatre.clock.clone();
         env.tracer = Tracer::to(theatre.journal.clone());

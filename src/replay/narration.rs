@@ -30,7 +30,7 @@ impl Report {
     pub fn explain(&self) -> String {
         let mut text = String::new();
         for moment in &self.moments {
-            let (stage, sentence) = describe(&moment.step, usize::MAX);
+            let (stage, sentence) = describe(&moment.step);
             tell(&mut text, moment, stage, &sentence);
         }
         text
@@ -53,7 +53,7 @@ fn cut(text: &str, first: usize, last: usize) -> String {
 }
 
 /// Like [`describe`], but without API groups and selectors, and only for a step that is news.
-fn in_short(step @ Step { stage, source, key, detail }: &Step) -> Option<(&'static str, String)> {
+fn in_short(step @ Step { stage, source, key, detail, .. }: &Step) -> Option<(&'static str, String)> {
     match stage {
         Stage::Frame if detail.starts_with("BOOKMARK") => None,
         Stage::Frame => {
@@ -65,9 +65,7 @@ fn in_short(step @ Step { stage, source, key, detail }: &Step) -> Option<(&'stat
             let words: Vec<_> = request.split(' ').map(without_api_prefix).collect();
             Some(("write", format!("{} {}", words.join(" "), without_precondition(body))))
         }
-        Stage::Note | Stage::Backoff | Stage::Drop | Stage::Standby | Stage::Leading => {
-            Some(describe(step, usize::MAX))
-        }
+        Stage::Note | Stage::Backoff | Stage::Drop | Stage::Standby | Stage::Leading => Some(describe(step)),
         _ => None,
     }
 }
@@ -93,7 +91,7 @@ fn without_precondition(body: &str) -> String {
 }
 
 /// The name of a step's stage, and what happened.
-pub(super) fn describe(Step { stage, source, key, detail }: &Step, body_shown: usize) -> (&'static str, String) {
+fn describe(Step { stage, source, key, detail, .. }: &Step) -> (&'static str, String) {
     let subject = format!("{source} {key}");
     let subject = subject.trim();
     match stage {
@@ -110,8 +108,7 @@ pub(super) fn describe(Step { stage, source, key, detail }: &Step, body_shown: u
         Stage::Sync => ("sync", format!("{subject}, because: {detail}")),
         Stage::Write => {
             let (request, body) = detail.split_once('\n').unwrap_or((detail, ""));
-            let shown = cut(body, body_shown, 0);
-            ("write", format!("{}: {request} {shown}", if source.is_empty() { "events" } else { source }))
+            ("write", format!("{}: {request} {body}", if source.is_empty() { "events" } else { source }))
         }
         Stage::Backoff => ("backoff", format!("{subject}: {detail}")),
         Stage::Drop => ("drop", format!("{subject}: {detail}")),

@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     comparison::shows_a_mask,
-    journal::{Moment, Pages, Surprise, Verdict},
+    journal::{MadeWrite, Moment, Pages, Surprise, Verdict},
     theatre::{SyncName, Theatre},
 };
 use crate::{
@@ -33,10 +33,13 @@ pub struct Report {
     differences: Vec<Difference>,
     same: usize,
     /// The first line at which a read or a sync was not as recorded, and how.
-    detour: Option<(usize, String)>,
-    cut_short: bool,
+    pub(super) detour: Option<(usize, String)>,
+    pub(super) cut_short: bool,
     failure: Option<TaskFailure>,
     pub(super) moments: Vec<Moment>,
+    /// The writes and the recording are kept only for the web page.
+    pub(super) writes: Vec<MadeWrite>,
+    pub(super) recording: Option<Recording>,
 }
 
 /// A write that is missing, extra or different, or a failure that only one of the two runs had.
@@ -101,7 +104,7 @@ impl Cutoff {
 
 impl Report {
     pub(super) fn new(theatre: &Theatre, failure: Option<TaskFailure>) -> Self {
-        let Pages { same, surprises, unplayable, moments, .. } = theatre.journal.take();
+        let Pages { same, surprises, unplayable, moments, writes, .. } = theatre.journal.take();
         let (recording, cutoff) = (&theatre.recording, Cutoff::of(&theatre.recording));
         let mut unmatched = BTreeMap::new();
         for line in &recording.lines {
@@ -139,8 +142,16 @@ impl Report {
         }
         differences.extend(failure_of_only_one(recording, failure.as_ref()));
         differences.sort_by_key(|difference| difference.line);
-        let (cut_short, moments) = (recording.is_cut_short(), moments.unwrap_or_default());
-        Self { differences, same: same.len(), detour: detours.into_iter().min(), cut_short, failure, moments }
+        Self {
+            differences,
+            same: same.len(),
+            detour: detours.into_iter().min(),
+            cut_short: recording.is_cut_short(),
+            failure,
+            moments: moments.unwrap_or_default(),
+            recording: writes.is_some().then(|| recording.clone()),
+            writes: writes.unwrap_or_default(),
+        }
     }
 
     /// Whether the controllers wrote exactly what was recorded.
@@ -180,7 +191,7 @@ fn failure_of_only_one(recording: &Recording, failure: Option<&TaskFailure>) -> 
 }
 
 impl Difference {
-    fn kind(&self) -> &'static str {
+    pub(super) fn kind(&self) -> &'static str {
         match (&self.recorded, &self.replayed) {
             (Some(_), Some(_)) => "different",
             (Some(_), None) => "missing",
@@ -188,7 +199,7 @@ impl Difference {
         }
     }
 
-    fn may_be_due_to_masks(&self) -> bool {
+    pub(super) fn may_be_due_to_masks(&self) -> bool {
         self.subject.contains("/secrets")
             || [&self.recorded, &self.replayed].into_iter().flatten().any(|it| shows_a_mask(it))
     }

@@ -1,6 +1,12 @@
 //! The steps that a change takes through the process, for whoever wants to follow them: a recording or a replay.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+};
 
 /// The stations that a change passes on its way from the wire to a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -70,6 +76,8 @@ pub struct Step {
     pub stage: Stage,
     /// The informer or queue.
     pub source: String,
+    /// Tells two sources of one name apart. It is 0 unless the tracer was [numbered](Tracer::numbered).
+    pub instance: u32,
     pub key: String,
     pub detail: String,
 }
@@ -89,6 +97,15 @@ impl Tracer {
         Self(Some(sink))
     }
 
+    /// A tracer whose steps carry an instance number that no other has.
+    pub fn numbered(self) -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(1);
+        match self.0 {
+            Some(sink) => Self::to(Arc::new(Numbered { sink, instance: NEXT.fetch_add(1, Ordering::Relaxed) })),
+            None => self,
+        }
+    }
+
     pub fn is_on(&self) -> bool {
         self.0.is_some()
     }
@@ -102,7 +119,23 @@ impl Tracer {
         if let Some(sink) = &self.0
             && sink.wants(stage)
         {
-            sink.record(Step { stage, source: source.to_owned(), key: key.to_string(), detail: detail.to_string() });
+            let (key, detail) = (key.to_string(), detail.to_string());
+            sink.record(Step { stage, source: source.to_owned(), instance: 0, key, detail });
         }
+    }
+}
+
+struct Numbered {
+    sink: Arc<dyn TraceSink>,
+    instance: u32,
+}
+
+impl TraceSink for Numbered {
+    fn wants(&self, stage: Stage) -> bool {
+        self.sink.wants(stage)
+    }
+
+    fn record(&self, step: Step) {
+        self.sink.record(Step { instance: self.instance, ..step });
     }
 }
