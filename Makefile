@@ -1,16 +1,19 @@
-.PHONY: demo test lint e2e e2e-versions e2e-pods fixtures sim conformance fuzz cluster soak bench
+.PHONY: demo test lint e2e e2e-versions e2e-long e2e-pods fixtures sim replays interleavings conformance fuzz cluster soak bench
 
 # Needs Rust alone.
 demo:
 	cargo run --locked --quiet -- demo
 
 test:
-	cargo test --locked
+	cargo test --locked --workspace
 
 lint:
-	cargo fmt --check
-	cargo clippy --locked --all-targets --test e2e -- -D warnings
+	cargo fmt --check --all
+	cargo fmt --check --manifest-path tests/interleavings/Cargo.toml
+	cargo clippy --locked --workspace --all-targets --test e2e -- -D warnings
+	cargo clippy --locked --all-targets $(INTERLEAVINGS) -- -D warnings
 	cargo clippy --locked --lib --examples --no-default-features --features k8s-openapi/earliest -- -D warnings
+	cargo clippy --locked --package mirror --no-default-features --features oldest -- -D warnings
 	cargo clippy --locked --no-default-features --features binary,k8s-latest -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --lib
 	hack/check-compatibility
@@ -18,15 +21,15 @@ lint:
 # Needs etcd and kube-apiserver, from KUBEBUILDER_ASSETS or fetched on first use, and Open vSwitch.
 # `make e2e KUBERNETES=1.31.4` fetches and uses that version, without the tests that need a later one.
 e2e:
-	cargo build --locked --examples
+	cargo build --locked --workspace --examples
 	$(if $(KUBERNETES),KUBEBUILDER_ASSETS=$$(hack/fetch-control-plane $(KUBERNETES)) && export KUBEBUILDER_ASSETS &&) \
-	cargo test --locked --test e2e -- --test-threads=2 $(addprefix --skip ,$(TOO_NEW))
+	cargo test --locked --workspace --test e2e -- --test-threads=2 $(addprefix --skip ,$(TOO_NEW))
 
 before = $(shell test "$(or $(word 2,$(subst ., ,$(KUBERNETES))),99)" -lt $(1) && echo yes)
 # These ask the server who the client is.
 TOO_NEW += $(if $(call before,28),kubeconfig::)
 # These record the stable ServiceCIDR API.
-TOO_NEW += $(if $(call before,33),service_cidr::fixture demo::fixture)
+TOO_NEW += $(if $(call before,33),service_cidr::fixture demo::fixture kubectl_watches::)
 # The in-memory server imitates the newest version, with its streaming lists.
 TOO_NEW += $(if $(call before,34),keeps_the_contract)
 
@@ -34,18 +37,30 @@ TOO_NEW += $(if $(call before,34),keeps_the_contract)
 e2e-versions:
 	for version in 1.25.3 1.31.4 1.34.3; do $(MAKE) e2e KUBERNETES=$$version || exit; done
 
+# Replays 100 busy recordings from a real server, and takes each rule away from the example operator's roles.
+e2e-long:
+	KUBELOOP_BUSY_RECORDINGS=100 cargo test --locked --workspace --test e2e -- --include-ignored busy_recordings:: any_one_rule
+
 # Builds the image, and runs deploy/ in real Pods. Needs root; hack/pods/run lists the packages.
 e2e-pods:
 	hack/pods/run
 
 # Records the fixtures in testdata/ again. Without KUBELOOP_FIXTURES, the same tests only check that they replay.
 fixtures:
-	KUBELOOP_FIXTURES=write cargo test --locked --test e2e fixture -- --test-threads=1
+	KUBELOOP_FIXTURES=write cargo test --locked --workspace --test e2e fixture -- --test-threads=1
 
 # Needs Rust alone. `make sim SEEDS=500..600` runs those seeds.
 SEEDS ?= 10000
 sim:
-	SEEDS=$(SEEDS) cargo test --locked --profile sim --test sim survives_faults -- --skip kit:: --test-threads=1
+	SEEDS=$(SEEDS) cargo test --locked --profile sim --test sim survives_ -- --include-ignored --skip kit:: --test-threads=1
+
+# Six scenarios share the 10,000 storms.
+replays:
+	SEEDS=1667 cargo test --locked --profile sim --test sim repeats_and_replays -- --skip kit::
+
+INTERLEAVINGS = --manifest-path tests/interleavings/Cargo.toml --target-dir $(or $(CARGO_TARGET_DIR),target)
+interleavings:
+	cargo test --locked $(INTERLEAVINGS) -- --nocapture
 
 # Needs Go and client-go, fetched on first use. With UPDATE_CONFORMANCE=1, it stores client-go's answers anew.
 conformance:

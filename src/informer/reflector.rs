@@ -134,6 +134,10 @@ impl<'a, K: Object> Reflector<'a, K> {
 
     /// Takes a snapshot with a plain list.
     async fn list(&mut self) -> Result<(), Error> {
+        // In pages, a version means exactly that old state, and the watch from it would be refused all over again.
+        if self.config.page_size.is_some_and(|size| size > 0) && !self.last_sync_resource_version.is_empty() {
+            self.needs_latest = true;
+        }
         let version = self.relist_resource_version().to_owned();
         // Only etcd can page a given version, so asking for pages would take the list away from the server's cache.
         let is_from_cache = !is_unset_or_zero(&version) && !self.paginated_result;

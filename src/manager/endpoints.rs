@@ -12,6 +12,7 @@ use crate::{
     runtime::{
         printable::Printable,
         tasks::{TaskError, Tasks},
+        turns::live_tasks,
     },
     telemetry::{metrics::float, probe::Check},
 };
@@ -35,6 +36,7 @@ pub(super) async fn serve(listener: TcpListener, env: Env, tasks: Tasks, debug: 
                 continue;
             }
         };
+        env.metrics().gauge("kubeloop_tasks", "Live tasks", &[]).set(float(live_tasks()));
         let (env, tasks) = (env.clone(), tasks.clone());
         let service = service_fn(move |request: Request<_>| {
             ready(Ok::<_, Infallible>(answer(&request.map(drop), &env, &tasks, debug)))
@@ -59,8 +61,6 @@ fn answer(request: &Request<()>, env: &Env, tasks: &Tasks, debug: bool) -> Respo
             checks([alive()].into_iter().chain(env.probes.all().iter().filter_map(|probe| probe.readiness())), verbose)
         }
         "/metrics" => {
-            let alive = tokio::runtime::Handle::current().metrics().num_alive_tasks();
-            env.metrics().gauge("kubeloop_tasks", "Live tokio tasks", &[]).set(float(alive));
             (StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", env.render_metrics())
         }
         "/debug" if debug => {

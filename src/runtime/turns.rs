@@ -23,6 +23,12 @@ thread_local! {
     static INSIDE: RefCell<Option<Turns>> = const { RefCell::new(None) };
 }
 
+/// How many tasks are alive: on tokio, and in the turns that the caller runs in.
+pub fn live_tasks() -> usize {
+    let in_turns = INSIDE.with_borrow(|turns| turns.as_ref().map_or(0, |turns| turns.0.lock().tasks.len()));
+    in_turns + tokio::runtime::Handle::current().metrics().num_alive_tasks()
+}
+
 /// Starts a task: in the turns that the caller runs in, and otherwise on tokio.
 pub fn spawn(name: &str, task: impl Future<Output = ()> + Send + 'static) {
     match INSIDE.with_borrow(Clone::clone) {

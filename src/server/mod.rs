@@ -47,8 +47,9 @@ use crate::{
 /// A test double for the API server. It runs on tokio's clock, spawns nothing, and repeats exactly. Clones share it.
 ///
 /// It serves every stable kind of k8s-openapi's, and whatever is added with [`serve`](Self::serve) or by creating a
-/// CustomResourceDefinition. It collects garbage and empties deleted namespaces, as kube-controller-manager would. A request that needs something it does not model is answered with 501 and a
-/// message that says what. It knows no schemas, so it neither fills in defaults nor drops unknown fields.
+/// CustomResourceDefinition. It collects garbage and empties deleted namespaces, as kube-controller-manager would.
+/// A request that needs something it does not model is answered with 501 and a message that says what.
+/// It knows no schemas, so it neither fills in defaults nor drops unknown fields.
 ///
 /// The methods that take a [`Resource`] stand for the rest of the cluster: they act at once, meet no injected fault
 /// and are not logged.

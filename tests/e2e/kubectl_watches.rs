@@ -45,7 +45,8 @@ async fn fixtures_captured_by_kubectl() {
     let mut watches = Vec::new();
     for (name, options) in CAPTURES {
         let mut kubectl = cluster.plane.kubectl();
-        kubectl.args(["get", name.split('.').next().unwrap(), "--watch"]).args(options);
+        let resource = name.split('.').next().unwrap().replace("machines", "machines.machine.openshift.io");
+        kubectl.args(["get", &resource, "--watch"]).args(options);
         kubectl.stdout(File::create(path(name)).unwrap());
         watches.push(Process::spawn(kubectl, cluster.plane.dir()));
         shows(name, "resourceVersion", 1).await;
@@ -76,6 +77,7 @@ async fn fixtures_captured_by_kubectl() {
     assert!(story.contains(&format!("~ Node node-2: metadata.labels.role = {label}")), "{story}");
     assert!(story.contains("others delete Machine default/node-2"), "{story}");
     if std::env::var_os("KUBELOOP_FIXTURES").is_some() {
+        std::fs::create_dir_all("testdata/kubectl").unwrap();
         for (name, _) in CAPTURES {
             std::fs::copy(path(name), format!("testdata/kubectl/{name}")).unwrap();
         }

@@ -11,9 +11,29 @@ use kubeloop::{
     k8s_openapi::api::core::v1::Node,
     prelude::*,
     recording::Recording,
-    testing::{Fault, MemoryServer, Replay, Scenario, Simulation, World},
+    testing::{Drive, Fault, MemoryServer, Replay, Scenario, Simulation, World},
 };
 use serde_json::json;
+
+#[test]
+fn it_labels_the_nodes_that_others_make() {
+    let drive = Drive::open(["testdata/labeler.yaml"]).unwrap().invariant(every_node_has_a_label);
+    let outcome = drive.run(|client| Manager::new(client).controller("labeler", labeler));
+    outcome.assert_ok();
+    insta::assert_snapshot!(outcome);
+}
+
+fn every_node_has_a_label(server: &MemoryServer) -> Result<(), String> {
+    let nodes = server.list(&Resource::of::<Node>());
+    let bare = nodes.iter().find(|node| node["metadata"]["labels"]["example.com/seen"].is_null());
+    bare.map_or(Ok(()), |node| Err(format!("no label on {}", node["metadata"]["name"])))
+}
+
+#[test]
+fn it_survives_faults_in_those_steps() {
+    let drive = Drive::open(["testdata/labeler.yaml"]).unwrap().invariant(every_node_has_a_label);
+    drive.hunt(|manager| manager.controller("labeler", labeler));
+}
 
 #[test]
 fn it_writes_what_it_wrote_in_the_recording() {
@@ -42,14 +62,13 @@ impl Scenario for Labels {
     }
 
     fn converged(&mut self, world: &World) -> Result<(), String> {
-        let bare = world.list(&self.0).into_iter().find(|node| node["metadata"]["labels"].is_null());
-        bare.map_or(Ok(()), |node| Err(format!("no label on {node}")))
+        every_node_has_a_label(world)
     }
 }
 
 #[test]
 fn it_survives_faults() {
-    Simulation::<Labels>::new().run(0..20);
+    Simulation::<Labels>::new().hunt();
 }
 
 #[tokio::test(start_paused = true)]

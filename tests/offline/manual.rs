@@ -53,12 +53,19 @@ fn the_output_that_is_shown_is_real() {
 
 #[test]
 fn the_tests_that_are_shown_are_tests_that_run() {
-    let tests = [include_str!("labeler.rs"), include_str!("../e2e/labeler.rs")].concat();
-    let blocks: Vec<_> = include_str!("../../docs/testing.md").split("```rust\n").skip(1).collect();
+    let tests =
+        [include_str!("labeler.rs"), include_str!("../e2e/labeler.rs"), include_str!("../../examples/greeter.rs")];
+    let pages = [include_str!("../../docs/testing.md"), include_str!("../../docs/writing-a-controller.md")];
+    let (tests, pages) = (tests.concat(), pages.concat());
+    let blocks: Vec<_> = pages.split("```rust\n").skip(1).collect();
     assert!(!blocks.is_empty());
     for block in blocks {
         let code = block.split("```").next().unwrap();
         assert!(tests.contains(code), "{code}");
+    }
+    let story = include_str!("snapshots/offline__labeler__it_labels_the_nodes_that_others_make.snap");
+    for file in [include_str!("../../testdata/labeler.yaml"), story.rsplit("---\n").next().unwrap()] {
+        assert!(include_str!("../../docs/testing.md").contains(file), "{file}");
     }
 }
 

@@ -101,10 +101,7 @@ async fn an_expired_page_discards_the_others_and_asks_for_all_at_once() {
     rig.script.list(10, &[]).expired_watch().page(11, "c1", &[widget("stale", 1)]).refuse(410, "Expired");
     let _watch = rig.script.list(12, &[widget("a", 2)]).feed();
     rig.start();
-    assert_eq!(
-        rig.lists().await,
-        ["list at 0 limit 4", "list at 10 limit 4", "list continue c1 limit 4", "list at 10"]
-    );
+    assert_eq!(rig.lists().await, ["list at 0 limit 4", "list limit 4", "list continue c1 limit 4", "list"]);
     assert_eq!(rig.heard.take().await, ["added a@2"]);
 }
 

@@ -1,0 +1,92 @@
+//! The operator that `docs/writing-a-controller.md` builds. Try `cargo run --example greeter -- --help`.
+
+use kubeloop::{
+    app::{App, NoFlags},
+    k8s_openapi::api::core::v1::ConfigMap,
+    operator::{Crd, CustomObject, owner_reference, owners},
+    prelude::*,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+/// Keeps a ConfigMap that greets someone.
+#[derive(Deserialize, JsonSchema)]
+struct Spec {
+    /// Whom to greet.
+    name: String,
+}
+
+#[derive(Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+struct Status {
+    /// What the ConfigMap says.
+    text: String,
+}
+
+type Greeting = CustomObject<Spec, Status>;
+
+fn greetings() -> Resource {
+    Resource::namespaced("example.com/v1", "Greeting", "greetings")
+}
+
+struct Greeter {
+    greetings: Lister<Greeting>,
+    maps: Lister<ConfigMap>,
+    greetings_api: Api<Greeting>,
+    maps_api: Api<ConfigMap>,
+}
+
+impl Controller for Greeter {
+    type Key = ObjectKey;
+
+    async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {
+        // If it is gone, the garbage collector deletes the ConfigMap that it owned.
+        let Some(greeting) = self.greetings.get(key).filter(|it| !it.is_deleting()) else { return Ok(()) };
+        let text = format!("Hello, {}!", greeting.spec.name);
+
+        let cached = self.maps.get(key);
+        if cached.as_ref().and_then(|map| map.data.as_ref()?.get("text")) != Some(&text) {
+            let metadata = json!({"name": key.name(), "ownerReferences": [owner_reference(&greetings(), &greeting)]});
+            let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"text": text}});
+            self.maps_api.patch(key, &Patch::apply("greeter", map).force()).await?;
+        }
+        let status = Status { text };
+        if greeting.status != status {
+            self.greetings_api.patch_status(key, &Patch::merge(json!({"status": status}))).await?;
+        }
+        Ok(())
+    }
+}
+
+async fn greeter(context: Context) -> Result<(), SyncError> {
+    let (greetings_api, maps_api) = (context.client().api_at::<Greeting>(greetings()), context.api::<ConfigMap>());
+    let (parents, children) = (context.informer(&greetings_api), context.informer(&maps_api));
+    let queue = context.queue("greeter", default_controller_rate_limiter());
+    context.enqueue(&parents, &queue, |event| [event.key()])?;
+    context.enqueue(&children, &queue, owners(greetings()))?;
+    let controller = Greeter { greetings: parents.lister(), maps: children.lister(), greetings_api, maps_api };
+    context.run(controller, queue, 2).await
+}
+
+fn main() -> std::process::ExitCode {
+    App::new("greeter", |_: &NoFlags, manager| Ok(manager.controller("greeter", greeter)))
+        .crd(Crd::new::<Spec, Status>(&greetings()).column("Text", ".status.text"))
+        .run()
+}
+
+#[test]
+fn it_mends_the_config_map_whatever_goes_wrong() {
+    let steps = "
+create: {apiVersion: example.com/v1, kind: Greeting, metadata: {namespace: default, name: a}, spec: {name: world}}
+---
+patch: {apiVersion: v1, kind: ConfigMap, metadata: {namespace: default, name: a}, data: {text: Bye}}
+";
+    let drive = kubeloop::testing::Drive::parse("steps", steps).unwrap().invariant(|server| {
+        let is_wanted = server.get(&greetings(), "a").is_some();
+        let map = server.get(&Resource::of::<ConfigMap>(), "a").unwrap_or_default();
+        if is_wanted && map["data"]["text"] != "Hello, world!" { Err(format!("it is {map}")) } else { Ok(()) }
+    });
+    drive.run(|client| Manager::new(client).controller("greeter", greeter)).assert_ok();
+    drive.hunt(|manager| manager.controller("greeter", greeter));
+}
