@@ -110,7 +110,8 @@ impl<K: Object> InformerObserver<K> for InformerHealth<K> {
     fn listed(&self, method: &str, objects: usize, resource_version: &str) {
         let labels = [("informer", &*self.name), ("method", method)];
         self.metrics.counter("kubeloop_informer_snapshots_total", "Complete lists, plain or streamed", &labels).inc();
-        self.trace(Stage::Frame, "", format_args!("{method} of {objects} at version {resource_version}"));
+        let noun = if objects == 1 { "object" } else { "objects" };
+        self.trace(Stage::Frame, "", format_args!("a list of {objects} {noun} at version {resource_version}"));
     }
 
     fn watching(&self) {
@@ -178,10 +179,10 @@ impl<K: Object> InformerObserver<K> for InformerHealth<K> {
     fn popped(&self, delta: &Delta<K>) {
         match delta {
             Delta::Changed(change) if change.kind == EventType::Deleted => {
-                self.trace(Stage::Fifo, &change.key, "delete");
+                self.trace(Stage::Fifo, &change.key, "deletion");
             }
-            Delta::Changed(change) if change.object.is_ok() => self.trace(Stage::Fifo, &change.key, "upsert"),
-            Delta::Replace(_) => self.trace(Stage::Fifo, "", "replace"),
+            Delta::Changed(change) if change.object.is_ok() => self.trace(Stage::Fifo, &change.key, "change"),
+            Delta::Replace(_) => self.trace(Stage::Fifo, "", "list"),
             _ => {}
         }
     }

@@ -186,7 +186,8 @@ impl Context {
     /// Adds `key` to `queue` now, and again after each [`resync`](Self::resync) period. For a key that needs a sync
     /// even when there is no object whose events or resyncs could queue it.
     pub fn enqueue_periodically<Q: Key>(&self, queue: &WorkQueue<Q>, key: Q) {
-        queue.add_with_hint(key.clone(), &Cause::from(Trigger::Initial));
+        let text = Some("the first of its periodic syncs".into());
+        queue.add_with_hint(key.clone(), &Cause { text, ..Trigger::Initial.into() });
         let (queue, period) = (queue.clone(), self.resync());
         if !period.is_zero() {
             self.spawn(async move {

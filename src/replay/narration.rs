@@ -58,7 +58,7 @@ fn in_short(step @ Step { stage, source, key, detail, .. }: &Step) -> Option<(&'
         Stage::Frame if detail.starts_with("BOOKMARK") => None,
         Stage::Frame => {
             let resource = source.split(['.', '[']).next().unwrap_or_default();
-            Some(("frame", format!("{}: {detail}", format!("{resource} {key}").trim())))
+            Some(("event", format!("{}: {detail}", format!("{resource} {key}").trim())))
         }
         Stage::Write => {
             let (request, body) = detail.split_once('\n').unwrap_or((detail, ""));
@@ -90,31 +90,44 @@ fn without_precondition(body: &str) -> String {
     rest.and_then(|rest| rest.strip_prefix(r#""},"#)).map_or(body.to_owned(), |change| format!("{{{change}"))
 }
 
-/// The name of a step's stage, and what happened.
+/// The label of a step, and a sentence that says what happened to what.
 fn describe(Step { stage, source, key, detail, .. }: &Step) -> (&'static str, String) {
     let subject = format!("{source} {key}");
     let subject = subject.trim();
-    match stage {
-        Stage::Frame => ("frame", format!("{subject}: {detail}")),
-        Stage::Fifo => ("fifo", format!("{subject}: {detail} leaves the FIFO")),
-        Stage::Stored => ("store", format!("{subject}: now at version {detail}")),
-        Stage::Removed => ("store", format!("{subject}: removed")),
-        Stage::Handler => ("handler", format!("{subject}: {detail}")),
-        Stage::Queued => ("add", format!("{subject}: queued")),
-        Stage::Merged => ("add", format!("{subject}: merged, since it is dirty already")),
-        Stage::Held => ("add", format!("{subject}: held, since a worker has it")),
-        Stage::Delayed => ("delay", format!("{subject}: to be added in {detail}")),
-        Stage::Due => ("delay", format!("{subject}: due")),
-        Stage::Sync => ("sync", format!("{subject}, because: {detail}")),
+    let (label, what) = in_words(*stage, detail);
+    let sentence = match stage {
+        Stage::Sync => format!("{subject}, {what}"),
         Stage::Write => {
-            let (request, body) = detail.split_once('\n').unwrap_or((detail, ""));
-            ("write", format!("{}: {request} {body}", if source.is_empty() { "events" } else { source }))
+            let body = detail.split_once('\n').unwrap_or_default().1;
+            format!("{}: {what} {body}", if source.is_empty() { "events" } else { source })
         }
-        Stage::Backoff => ("backoff", format!("{subject}: {detail}")),
-        Stage::Drop => ("drop", format!("{subject}: {detail}")),
-        Stage::Done => ("done", subject.to_owned()),
-        Stage::Note => ("note", detail.clone()),
-        Stage::Alarm => ("timer", format!("{subject} wakes")),
+        Stage::Done => subject.to_owned(),
+        Stage::Note | Stage::Fenced | Stage::Standby | Stage::Leading | Stage::Stopped(_) => what,
+        _ => format!("{subject}: {what}"),
+    };
+    (label, sentence)
+}
+
+/// The label of a step, and what happened. The web page uses these words too.
+pub(super) fn in_words(stage: Stage, detail: &str) -> (&'static str, String) {
+    match stage {
+        Stage::Frame => ("event", detail.into()),
+        Stage::Fifo => ("fifo", format!("the {detail} leaves the FIFO")),
+        Stage::Stored => ("store", format!("version {detail} is stored")),
+        Stage::Removed => ("store", "removed".into()),
+        Stage::Handler => ("handler", detail.into()),
+        Stage::Queued => ("queue", "waits for a worker".into()),
+        Stage::Merged => ("queue", "is waiting already, so it will run only once".into()),
+        Stage::Held => ("queue", "is being synced, so it will run again afterwards".into()),
+        Stage::Delayed => ("delay", format!("will be queued in {detail}")),
+        Stage::Due => ("delay", "its delay ran out".into()),
+        Stage::Sync => ("sync", format!("because: {detail}")),
+        Stage::Write => ("write", detail.lines().next().unwrap_or_default().into()),
+        Stage::Backoff => ("backoff", detail.into()),
+        Stage::Drop => ("drop", detail.into()),
+        Stage::Done => ("done", "the sync is over".into()),
+        Stage::Note => ("note", detail.into()),
+        Stage::Alarm => ("timer", "wakes".into()),
         Stage::Fenced => ("lease", "the fence refuses a write".into()),
         Stage::Standby => ("lease", "another process leads; standing by".into()),
         Stage::Leading => ("lease", "this process leads".into()),

@@ -42,7 +42,7 @@ fn a_replay_that_differs_exits_1_with_a_diff() {
 fn explain_tells_every_stage() {
     let (status, text) = said(&["replay", "testdata/format-1.jsonl", "--explain"]);
     assert_eq!(status, Some(0));
-    for stage in ["frame", "fifo", "store", "handler", "add", "sync", "write", "backoff", "delay", "done"] {
+    for stage in ["event", "fifo", "store", "handler", "queue", "sync", "write", "backoff", "delay", "done"] {
         assert!(text.lines().any(|line| line.split_whitespace().nth(1) == Some(stage)), "no {stage} in {text}");
     }
 }
