@@ -22,37 +22,29 @@ use steps::StepTable;
 use super::Report;
 use crate::{recording::Recording, telemetry::trace::Ending};
 
-/// They share one scope, in this order.
-const SCRIPTS: [&str; 14] = [
+/// They share one scope. `main.js` must be last, since it starts the page.
+const SCRIPTS: [&str; 18] = [
     include_str!("script/dom.js"),
     include_str!("script/unpack.js"),
-    include_str!("script/run.js"),
-    include_str!("script/selection.js"),
     include_str!("script/words.js"),
+    include_str!("script/run.js"),
+    include_str!("script/syncs.js"),
+    include_str!("script/outcomes.js"),
+    include_str!("script/selection.js"),
     include_str!("script/fields.js"),
-    include_str!("script/course.js"),
+    include_str!("script/object.js"),
     include_str!("script/header.js"),
-    include_str!("script/timeline.js"),
+    include_str!("script/step.js"),
     include_str!("script/writes.js"),
     include_str!("script/sync.js"),
+    include_str!("script/failures.js"),
+    include_str!("script/timeline.js"),
     include_str!("script/state.js"),
-    include_str!("script/object.js"),
+    include_str!("script/controls.js"),
     include_str!("script/main.js"),
 ];
 
-/// The page carries the course with it, so that its links work wherever it is opened.
-const CHAPTERS: [(&str, &str); 8] = [
-    ("1-one-event.md", include_str!("../../../docs/guide/1-one-event.md")),
-    ("2-list-and-watch.md", include_str!("../../../docs/guide/2-list-and-watch.md")),
-    ("3-store-and-indexes.md", include_str!("../../../docs/guide/3-store-and-indexes.md")),
-    ("4-tombstones-and-resync.md", include_str!("../../../docs/guide/4-tombstones-and-resync.md")),
-    ("5-the-queue.md", include_str!("../../../docs/guide/5-the-queue.md")),
-    ("6-backoff.md", include_str!("../../../docs/guide/6-backoff.md")),
-    ("7-stale-caches.md", include_str!("../../../docs/guide/7-stale-caches.md")),
-    ("8-leadership.md", include_str!("../../../docs/guide/8-leadership.md")),
-];
-
-/// What the page reads when it opens. Objects and chapters are read when someone asks for one.
+/// What the page reads when it opens. It reads an object only when someone asks for it.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct PageData<'a> {
@@ -98,7 +90,6 @@ impl Report {
             _ = writeln!(page, r#"<script type="text/plain" id="packed-{id}">{packed}</script>"#);
         };
         embed("run", &pack(&data));
-        embed("course", &pack(&CHAPTERS));
         for (number, block) in objects.packed.iter().enumerate() {
             embed(&format!("objects-{number}"), block);
         }

@@ -3,46 +3,79 @@
 use foldhash::HashMap;
 use serde::Serialize;
 
-use crate::{replay::journal::Moment, telemetry::trace::Stage};
+use crate::{
+    replay::{journal::Moment, narration::in_words},
+    telemetry::trace::Stage,
+};
 
-/// One list for each field, with one entry for each step. Each text is kept once, and a step has its place in `texts`.
-/// Times and lines count from the step before. So the lists repeat themselves, and compress well.
+/// A long run says the same things about the same keys again and again. So each lane and each phrase is kept once, and
+/// a step is four numbers. `script/run.js` reads them.
 #[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct StepTable<'a> {
-    microseconds: Vec<u128>,
-    lines: Vec<usize>,
-    stages: Vec<Stage>,
-    sources: Vec<usize>,
-    instances: Vec<u32>,
-    keys: Vec<usize>,
-    details: Vec<usize>,
-    texts: Vec<&'a str>,
+    lanes: Vec<Lane<'a>>,
+    phrases: Vec<Phrase<'a>>,
+    microseconds: Deltas,
+    lines: Deltas,
+    lane_numbers: Deltas,
+    phrase_numbers: Vec<usize>,
+}
+
+/// One key of one informer or queue.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+struct Lane<'a> {
+    source: &'a str,
+    instance: u32,
+    key: &'a str,
+}
+
+/// What happened, in the words of the narration.
+#[derive(Serialize)]
+struct Phrase<'a> {
+    stage: Stage,
+    detail: &'a str,
+    label: &'static str,
+    sentence: String,
+}
+
+/// Numbers, each written as its distance from the one before. The distances repeat, and so they compress well.
+#[derive(Default, Serialize)]
+#[serde(transparent)]
+struct Deltas {
+    distances: Vec<i64>,
     #[serde(skip)]
-    places: HashMap<&'a str, usize>,
+    last: i64,
 }
 
 impl<'a> StepTable<'a> {
     pub fn of(moments: &'a [Moment]) -> Self {
         let mut table = Self::default();
-        let (mut time_before, mut line_before) = (0, 0);
+        let mut known_lanes = HashMap::default();
+        let mut known_phrases = HashMap::default();
         for Moment { line, at, step } in moments {
-            table.microseconds.push(at.as_micros().saturating_sub(time_before));
-            table.lines.push(line.saturating_sub(line_before));
-            (time_before, line_before) = (at.as_micros(), *line);
-            table.stages.push(step.stage);
-            table.instances.push(step.instance);
-            let [source, key, detail] = [&step.source, &step.key, &step.detail].map(|text| table.place_of(text));
-            table.sources.push(source);
-            table.keys.push(key);
-            table.details.push(detail);
+            let lane = Lane { source: &step.source, instance: step.instance, key: &step.key };
+            let lane_number = *known_lanes.entry(lane).or_insert_with(|| {
+                table.lanes.push(lane);
+                table.lanes.len() - 1
+            });
+            let phrase_number = *known_phrases.entry((step.stage, step.detail.as_str())).or_insert_with(|| {
+                let (label, sentence) = in_words(step.stage, &step.detail);
+                table.phrases.push(Phrase { stage: step.stage, detail: &step.detail, label, sentence });
+                table.phrases.len() - 1
+            });
+            table.microseconds.push(at.as_micros());
+            table.lines.push(*line);
+            table.lane_numbers.push(lane_number);
+            table.phrase_numbers.push(phrase_number);
         }
         table
     }
+}
 
-    fn place_of(&mut self, text: &'a str) -> usize {
-        *self.places.entry(text).or_insert_with(|| {
-            self.texts.push(text);
-            self.texts.len() - 1
-        })
+impl Deltas {
+    fn push(&mut self, number: impl TryInto<i64>) {
+        let number = number.try_into().unwrap_or(i64::MAX);
+        self.distances.push(number - self.last);
+        self.last = number;
     }
 }

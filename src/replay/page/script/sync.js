@@ -1,0 +1,88 @@
+// One sync: why it ran, what it could read, what it wrote and how it ended.
+
+const WRITES_SHOWN = 50;
+
+function drawSync() {
+  const index = view.position;
+  const [title, sync] = syncToShow(index);
+  const write = run.writeOfStep.get(index);
+  if (write && !syncAround(index)) {
+    show("#sync-title", "A write outside any sync");
+    show("#sync", steplessFailuresAt(index), describeWrite(write));
+  } else {
+    show("#sync-title", title);
+    show("#sync", steplessFailuresAt(index), sync ? describeSync(sync) : element("p.dim", "There is no sync to show."));
+  }
+  scrollWithin($("#sync"), $("#sync .write.current"));
+}
+
+/** The sync that the step is a part of, or else the one that it is most likely to lead to. */
+function syncToShow(index) {
+  const current = isShown(index) && syncAround(index);
+  if (current) return ["This sync", current];
+  const lane = run.laneOfStep[index];
+  const nextOfLane = view.lanes.has(lane) && nearestSync(lane.steps, index, 1);
+  const next = nextOfLane || nearestSync(view.steps, index, 1);
+  return next ? ["The next sync", next] : ["The last sync", nearestSync(view.steps, index, -1)];
+}
+
+function describeSync(sync) {
+  const { lane, first, done } = sync;
+  const took = done ? `, took ${durationInWords(done.at - first.at)}` : "";
+  const name = action(`${lane.source.title} ${lane.key}`, () => reveal(first.index));
+  const causes = sync.causes.map(({ text, object }) => element("li", object ? objectLink(object, text) : text));
+  const seen = objectsSeenBy(sync).map((object) => element("li", objectLink(object)));
+  const notes = sync.steps.filter(({ stage }) => stage === "note").map(({ detail }) => element("li", detail));
+  return [
+    element("p.sentence", element("b", name), element("span.dim", ` at ${timeInWords(first.at)}${took} `), endingTag(sync)),
+    part("Why it ran", element("ul", causes)),
+    seen.length > 0 && part("In the store when it began", element("ul", seen)),
+    part("What it wrote", describeWritesOf(sync)),
+    notes.length > 0 && part("What it logged", element("ul", notes)),
+    sync.failure && part("How it ended", describeFailedSync(sync)),
+  ];
+}
+
+function part(title, content) {
+  return [element("h3", title), content];
+}
+
+function endingTag({ failure, done }) {
+  if (failure) return element("span.result.bad", "failed");
+  return done ? element("span.result.good", "succeeded") : element("span.result", "not finished");
+}
+
+function describeWritesOf(sync) {
+  const writes = sync.steps.map(({ index }) => run.writeOfStep.get(index)).filter(Boolean);
+  if (writes.length === 0) return element("p.dim", "Nothing.");
+  // Of very many writes, the current one must be among those that are shown.
+  const from = Math.max(0, lastAtMost(writes, view.position, ({ step }) => step) - WRITES_SHOWN + 1);
+  const shown = writes.slice(from, from + WRITES_SHOWN).map((write) => {
+    const description = describeWrite(write);
+    description.classList.toggle("current", write.step === view.position);
+    return description;
+  });
+  return [shown, andMore(writes.length - shown.length)];
+}
+
+function describeFailedSync(sync) {
+  const { detail, stage } = sync.failure;
+  if (stage === "drop") {
+    const consequence = detail.startsWith("fatal") ? "This stops the whole process." : "It will not be retried.";
+    return [element("p.bad", detail), element("p", consequence)];
+  }
+  // See `instruments/diagnosis.rs`.
+  const [, retry, delay, error] = detail.match(/^retry (\d+) in (\S+): (.*)$/s);
+  return [element("p.bad", error), element("p", `Retry ${retry} was set for ${delay} later. `, whatFollowed(sync))];
+}
+
+/** The delay of a retry is only the longest wait: an event can queue the key sooner. */
+function whatFollowed({ lane, failure }) {
+  const next = nearestSync(lane.steps, failure.index, 1);
+  if (!next) return "The recording ends before that.";
+  const again = action(`ran again after ${durationInWords(next.first.at - failure.at)}`, () => reveal(next.first.index));
+  if (queueStateAt(lane, failure.index) & WAITING) {
+    return ["But the key had been queued again during this sync, so it did not wait for the retry. It ", again, "."];
+  }
+  return ["The key ", again, `, because: ${next.first.detail}.`];
+}
