@@ -62,12 +62,17 @@ fn in_short(step @ Step { stage, source, key, detail, .. }: &Step) -> Option<(&'
         }
         Stage::Write => {
             let (request, body) = detail.split_once('\n').unwrap_or((detail, ""));
-            let words: Vec<_> = request.split(' ').map(without_api_prefix).collect();
-            Some(("write", format!("{} {}", words.join(" "), without_precondition(body))))
+            Some(("write", format!("{} {}", short_request(request), without_precondition(body))))
         }
         Stage::Note | Stage::Backoff | Stage::Drop | Stage::Standby | Stage::Leading => Some(describe(step)),
         _ => None,
     }
+}
+
+/// `PATCH /api/v1/nodes/a` as `PATCH nodes/a`.
+pub(super) fn short_request(request: &str) -> String {
+    let words: Vec<_> = request.split(' ').map(without_api_prefix).collect();
+    words.join(" ")
 }
 
 /// `/apis/GROUP/VERSION/namespaces/shop/pods/web` as `pods/web in shop`. Any other word stays as it is.

@@ -10,6 +10,7 @@ use crate::{
     recording::{Call, Entry, JsonText, Line, Secrecy},
     replay::{
         journal::MadeWrite,
+        narration::short_request,
         report::{Difference, Report},
     },
     runtime::printable::shortened,
@@ -30,6 +31,7 @@ pub(super) struct Outcomes<'a> {
 #[serde(rename_all = "camelCase")]
 struct ShownWrite {
     step: usize,
+    request: String,
     target: Option<WrittenObject>,
     is_recorded: bool,
     answer: Option<ShownAnswer>,
@@ -98,6 +100,7 @@ impl<'a> Outcomes<'a> {
             let recorded_line = write.recorded.and_then(|id| requests.get(&id)).map(|&(line, _)| line);
             writes.push(ShownWrite {
                 step: write.step,
+                request: short_request(&write.subject),
                 target: WrittenObject::of(&write.subject),
                 is_recorded: write.recorded.is_some(),
                 answer: write.recorded.and_then(|id| answers.remove(&id)),
@@ -161,7 +164,8 @@ impl ShownAnswer {
         };
         let text_of = |value: &Value| value.as_str().map(str::to_owned);
 
-        let mut answer = Self { line: line.number, at: line.at.as_secs_f64(), status: None, error: None, version: None };
+        let mut answer =
+            Self { line: line.number, at: line.at.as_secs_f64(), status: None, error: None, version: None };
         match &line.entry {
             Entry::Reply { status, body, text, .. } if *status >= 300 => {
                 let message = body.as_ref().and_then(|body| text_of(&masked(body)["message"]));

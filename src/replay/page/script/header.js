@@ -59,7 +59,7 @@ function learnersStart() {
   if (start < 0) start = run.phraseOfStep.findIndex(isChange);
   if (start < 0) return element("li", element("b", "To learn: "), "press ▶ for each step.");
   const { key } = run.laneOfStep[start];
-  const follow = action(`follow ${key} from this event`, () => startAt(start, key));
+  const follow = action(`follow ${key} from its first event`, () => startAt(start, key));
   return element("li", element("b", "To learn: "), follow, ", and press ▶ for each step.");
 }
 

@@ -24,8 +24,8 @@ function listFailures() {
     const text = `${difference.kind} ${difference.subject}`;
     failures.push({ step: difference.step, word: "differs", text, difference });
   }
-  for (const { step, answer } of run.writes.filter(hasFailed)) {
-    failures.push({ step, word: "failed", text: `${stepAt(step).sentence}: ${statusInWords(answer)}` });
+  for (const { step, request, answer } of run.writes.filter(hasFailed)) {
+    failures.push({ step, word: "failed", text: `${request}: ${statusInWords(answer)}` });
   }
   for (const read of run.failedReads) {
     failures.push({ step: read.step, word: "failed", text: `${read.subject}: ${statusInWords(read.answer)}`, read });

@@ -4,12 +4,13 @@ function drawStep() {
   const step = stepAt(view.position);
   const { source, key } = step.lane;
   const write = run.writeOfStep.get(step.index);
-  const place = `Step ${step.index + 1} of ${run.length} · ${timeInWords(step.at)} · line ${step.line} of the recording`;
+  const place = `Step ${step.index + 1} of ${run.length} · ${timeInWords(step.at)}`;
+  const line = step.line > 0 && ` · line ${step.line} of the recording`;
   const subject = source.kind !== "manager" && element("b", `${source.title} ${key}`.trim(), ": ");
   show(
     "#now",
-    element("p.dim", place, !isShown(step.index) && " · hidden by the filter"),
-    element("p.sentence", wordTag(step.label), " ", subject, sentenceOf(step), " ", write && resultTags(write)),
+    element("p.dim", place, line, !isShown(step.index) && " · hidden by the filter"),
+    element("p.sentence", wordTag(step.label), " ", subject, sentenceOf(step), " ", write && resultTag(write)),
     explanation(meaningOfStep(step)),
   );
 }

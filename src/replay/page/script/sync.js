@@ -1,4 +1,4 @@
-// One sync: why it ran, what it could read, what it wrote and how it ended.
+// One sync: how it ended, why it ran, what it could read and what it wrote.
 
 const WRITES_SHOWN = 50;
 
@@ -13,6 +13,7 @@ function drawSync() {
     show("#sync-title", title);
     show("#sync", steplessFailuresAt(index), sync ? describeSync(sync) : element("p.dim", "There is no sync to show."));
   }
+  $("#sync").scrollTop = 0;
   scrollWithin($("#sync"), $("#sync .write.current"));
 }
 
@@ -35,11 +36,11 @@ function describeSync(sync) {
   const notes = sync.steps.filter(({ stage }) => stage === "note").map(({ detail }) => element("li", detail));
   return [
     element("p.sentence", element("b", name), element("span.dim", ` at ${timeInWords(first.at)}${took} `), endingTag(sync)),
+    sync.failure && describeFailedSync(sync),
     part("Why it ran", element("ul", causes)),
     seen.length > 0 && part("In the store when it began", element("ul", seen)),
     part("What it wrote", describeWritesOf(sync)),
     notes.length > 0 && part("What it logged", element("ul", notes)),
-    sync.failure && part("How it ended", describeFailedSync(sync)),
   ];
 }
 

@@ -54,12 +54,13 @@ function currentStretch() {
 }
 
 function drawStretchLinks({ steps, before, after }) {
+  const hidden = run.lanes.length - view.lanes.size;
   show(
     "#stretch",
     before !== undefined && action("◀ earlier", () => select(before)),
     steps.length > 0 && element("span", `steps ${steps[0] + 1} to ${steps.at(-1) + 1}`),
     after !== undefined && action("later ▶", () => select(after)),
-    view.lanes.size < run.lanes.length && element("span", `${count(run.lanes.length - view.lanes.size, "lane")} hidden by the filter`),
+    hidden > 0 && element("span", `${count(hidden, "lane")} hidden by the filter`),
   );
 }
 
@@ -72,7 +73,9 @@ function laneName({ key }) {
 }
 
 function row(kind, name, lane, steps, stretch) {
-  const track = element("div.track", view.lanes.has(lane) && bars(lane, stretch), steps.map((index) => mark(index, stretch)));
+  const marks = steps.map((index) => mark(index, stretch));
+  const track = element("div.track", view.lanes.has(lane) && bars(lane, stretch), marks);
+  // A click beside the marks and bars goes to the nearest step of this lane.
   track.onclick = (event) => {
     if (event.target !== track || steps.length === 0) return;
     const place = event.offsetX / track.clientWidth;

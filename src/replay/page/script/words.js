@@ -32,17 +32,17 @@ const WORDS = {
   handler: {
     symbol: "›",
     chapter: 1,
-    meaning: "A small function hears of the change, and decides which keys to queue. A key is usually the name of an object.",
+    meaning: "A small function hears of the change, and decides which keys to put into a queue.",
   },
   queue: {
     symbol: "▬",
     chapter: 5,
-    meaning: "The object's key, which is its name, waits for a worker. A key that is added twice while it waits runs only once.",
+    meaning: "A key, usually the name of an object, waits for a worker. A key that is added twice while it waits runs only once.",
   },
   delay: {
     symbol: "┄",
     chapter: 6,
-    meaning: "A timer will queue the key later. If an event queues the key first, it runs at once, and again when the timer ends.",
+    meaning: "A timer queues the key after a delay. If an event queues the key sooner, it runs then, and again when the delay is over.",
   },
   sync: {
     symbol: "█",

@@ -4,13 +4,13 @@
 const NEIGHBOURS_SHOWN = 25;
 
 const DIFFERENCE_MEANINGS = {
-  different: "The replay wrote something else than the recorded process did.",
+  different: "The replay wrote something other than what the recorded process wrote.",
   missing: "The recorded process did this, and the replay did not.",
   extra: "The replay did this, and the recorded process did not.",
 };
 
 function drawWrites() {
-  const entry = (write) => [stepAt(write.step).sentence, " ", resultTags(write)];
+  const entry = (write) => [write.request, " ", resultTag(write)];
   drawStepList("#writes", view.writes, run.writes.length, entry);
 }
 
@@ -21,7 +21,8 @@ function drawStepList(selector, items, total, describe) {
   const to = Math.min(items.length, from + 2 * NEIGHBOURS_SHOWN);
   const rows = items.slice(from, to).map((item) => {
     const time = element("span.dim", timeInWords(stepAt(item.step).at), " ");
-    return element(item.step === view.position ? "li.current" : "li", action([time, describe(item)], () => select(item.step)));
+    const link = action([time, describe(item)], () => select(item.step));
+    return element(item.step === view.position ? "li.current" : "li", link);
   });
   show(
     selector,
@@ -35,7 +36,7 @@ function drawStepList(selector, items, total, describe) {
 }
 
 /** The server's answer is always the recorded one. If the write differs, it was the answer to another write. */
-function resultTags(write) {
+function resultTag(write) {
   if (write.difference) return element("span.result.bad", `${WORDS.differs.symbol} differs`);
   if (!write.isRecorded) return element("span.result", "not in the recording");
   if (!write.answer) return element("span.result", "no answer before the end");
@@ -45,7 +46,7 @@ function resultTags(write) {
 
 function describeWrite(write) {
   const step = stepAt(write.step);
-  const title = element("p.request", action(step.sentence, () => reveal(step.index)), " ", resultTags(write));
+  const title = element("p.request", action(write.request, () => reveal(step.index)), " ", resultTag(write));
   const body = step.detail.slice(step.sentence.length + 1);
   if (write.difference) return element("div.write.bad", title, describeDifference(write.difference));
   if (hasFailed(write)) return element("div.write.bad", title, describeBody(body), describeError(write.answer));

@@ -1,0 +1,113 @@
+//! Pages of runs that are made up here: a hostile one, and a large one.
+
+use std::time::{Duration, Instant};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use kubeloop::{
+    controllers::nodelink::{self, MachineApi},
+    k8s_openapi::api::core::v1::Secret,
+    prelude::*,
+    recording::{Header, Origin, Recorder, Recording},
+    testing::{MemoryServer, Replay},
+};
+use serde_json::json;
+
+use super::browser::Browser;
+use crate::{
+    harness::nodes,
+    nodelink::{machine, node},
+};
+
+const HOSTILE: &str = "</script><img src=x onerror=document.title='owned'><!--";
+const RESYNC: Duration = Duration::from_secs(60);
+
+/// Nodes, each with a Machine whose annotation nodelink will copy to it.
+fn cluster_of(size: usize) -> MemoryServer {
+    let (server, machines) = (MemoryServer::new(), MachineApi::OpenShift.resource());
+    server.serve(machines.clone());
+    for n in 0..size {
+        let (name, ip) = (format!("n{n:04}"), format!("10.0.{}.{}", n / 250, n % 250));
+        let mut machine = machine(&name, &ip);
+        machine["spec"]["metadata"]["annotations"] = json!({"note": HOSTILE});
+        server.create(&machines, machine);
+        server.create(&nodes(), node(&name, &ip));
+    }
+    server
+}
+
+fn manager(client: Client) -> Manager {
+    Manager::new(client).resync(RESYNC).controller("nodelink", |context| {
+        let _ = context.informer(&context.api::<Secret>());
+        nodelink::run(context, nodelink::Config::default())
+    })
+}
+
+async fn record(server: &MemoryServer, length: Duration) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.jsonl");
+    let recorder = Recorder::create(&path, Header::new(Origin::Generated)).unwrap();
+    manager(recorder.record(server.client())).run(tokio::time::sleep(length)).await.unwrap();
+    std::fs::read_to_string(path).unwrap()
+}
+
+fn page_of(recording: &str, title: &str) -> String {
+    let recording = Recording::parse("run.jsonl", recording).unwrap();
+    Replay::new(recording).traced().run(manager).html(title)
+}
+
+#[tokio::test(start_paused = true)]
+async fn text_stays_text_and_secrets_stay_masked() {
+    let server = cluster_of(1);
+    let secret = json!({"metadata": {"name": "login", "namespace": "default"}, "data": {"recorded": "aHVudGVyMg=="}});
+    server.create(&Resource::of::<Secret>(), secret);
+    // Someone may edit a file, and put a real value into it.
+    let by_hand = BASE64_STANDARD.encode("swordfish");
+    let recording = record(&server, Duration::from_secs(1)).await;
+    let recording = recording.replace(r#""data":{"#, &format!(r#""data":{{"edited":"{by_hand}","#));
+    assert!(recording.contains(&by_hand));
+
+    let mut browser = Browser::start();
+    browser.open(&page_of(&recording, HOSTILE), "#1");
+    browser.press("s");
+    browser.wait_for("#sync", &format!("metadata.annotations.note: {}", json!(HOSTILE)));
+    browser.click("#sync button", "default/n0000, version");
+    browser.wait_for("#object pre", HOSTILE);
+    assert_eq!(
+        browser.evaluate("[document.title, document.images.length]"),
+        json!([format!("kubeloop: {HOSTILE}"), 0])
+    );
+    browser.click("#object button", "Close");
+
+    browser.click("#stores button", "default/login");
+    let masked = BASE64_STANDARD.encode("masked");
+    browser.wait_for("#object pre", &format!(r#""edited": "{masked}"#));
+    browser.wait_for("#object pre", &format!(r#""recorded": "{masked}"#));
+    let all_data = "Promise.all([...document.querySelectorAll('[id^=packed-]')].map(({ id }) => unpack(id.slice(7))))";
+    let all_data = browser.evaluate(all_data).to_string();
+    assert!(all_data.contains("login") && !all_data.contains(&by_hand) && !all_data.contains("aHVudGVyMg"));
+}
+
+/// For the figures in `docs/page.md`, run it with `PAGE_NODES=5000` and `--nocapture`.
+#[tokio::test(start_paused = true)]
+async fn a_large_run_makes_a_small_page_that_draws_only_what_is_near() {
+    let size = std::env::var("PAGE_NODES").map_or(150, |size| size.parse().unwrap());
+    let page = page_of(&record(&cluster_of(size), 20 * RESYNC).await, "large");
+
+    let mut browser = Browser::start();
+    let started = Instant::now();
+    browser.open(&page, "#1");
+    let opening = started.elapsed();
+    let steps = usize::try_from(browser.evaluate("run.length").as_u64().unwrap()).unwrap();
+    let started = Instant::now();
+    browser.press("End");
+    browser.wait_for("#now", "the manager stops");
+    println!("{steps} steps, {} bytes, opens in {opening:?}, goes to the end in {:?}", page.len(), started.elapsed());
+    assert!(steps > 80 * size && page.len() < 100_000 + 10 * steps, "{steps} steps in {} bytes", page.len());
+    assert!(browser.evaluate("document.querySelectorAll('*').length").as_u64().unwrap() < 3000);
+
+    let last = format!("n{:04}", size - 1);
+    browser.press("W");
+    browser.wait_for("#now", &format!("nodelink {last}: PATCH"));
+    browser.click("#stores li.current button", &last);
+    browser.wait_for("#object pre", &format!(r#""name": "{last}""#));
+}
