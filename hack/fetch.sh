@@ -28,7 +28,7 @@ debian_mirror() {
   apt-get update --print-uris | sed -n "s#^'\(.*/debian\)/dists/.*#\1#p" | sed -n 1p
 }
 
-# unpack_debian MIRROR FOLDER PACKAGE: unpacks a package of Debian 13, and the Go sources that it depends on.
+# unpack_debian MIRROR FOLDER PACKAGE [SUITE]: unpacks a package, by default of Debian 13, and the Go sources that it needs.
 # apt gets a state of its own, which leaves the system's package lists alone.
 unpack_debian() (
   work=$(mktemp -d)
@@ -36,7 +36,7 @@ unpack_debian() (
   cd "$work" || exit
   mkdir -p lists/partial cache/archives/partial
   : >status
-  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $1 trixie main" >sources.list
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $1 ${4:-trixie} main" >sources.list
   private=(-o "Dir::Etc::sourcelist=$work/sources.list" -o Dir::Etc::sourceparts=- -o "Dir::State::lists=$work/lists"
     -o "Dir::State::status=$work/status" -o "Dir::Cache=$work/cache" -o "APT::Sandbox::User=$(id -un)")
   apt-get "${private[@]}" -qq update

@@ -29,6 +29,7 @@ mod fork;
 mod http;
 mod metrics;
 mod namespaces;
+mod negotiation;
 mod options;
 mod patch;
 mod reads;

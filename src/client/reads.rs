@@ -1,19 +1,19 @@
 //! List and watch. Both decode object by object as the bytes arrive, and never hold a whole body.
 
-use futures_util::stream;
+use std::future::ready;
+
+use futures_util::{StreamExt, stream};
 use http::Method;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tokio_stream::Stream;
 
 use super::{
-    Api, Error, Failure, ListOptions, Request, WatchOptions,
-    api::{JSON, METADATA, with_query},
+    Api, Client, Error, Failure, ListOptions, Request, Response, Status, WatchOptions,
+    api::with_query,
+    negotiation::{Offer, Verb},
     wire::{Decoder, EventType, ListMeta, Raw, WireError},
 };
 use crate::{Object, ObjectKey};
-
-const PROTOBUF: &str = "application/vnd.kubernetes.protobuf,application/json";
-const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 /// A snapshot of a collection, or one page of it.
 #[derive(Debug)]
@@ -40,12 +40,14 @@ pub struct Undecodable {
     pub cause: String,
     /// Its metadata, as far as that could be read.
     pub metadata: Box<ObjectMeta>,
+    /// Whether only its protobuf could not be read, and it will come again as JSON. Users never see such a one.
+    pub(crate) comes_again: bool,
 }
 
 impl Undecodable {
     pub(crate) fn new(raw: &Raw, cause: String) -> Self {
         let key = raw.header().filter(|header| !header.name.is_empty()).map(|header| header.key());
-        Self { key, cause, metadata: Box::new(raw.object_meta()) }
+        Self { key, cause, metadata: Box::new(raw.object_meta()), comes_again: false }
     }
 }
 
@@ -74,9 +76,17 @@ pub enum WatchEvent<K> {
 impl<K: Object> Api<K> {
     /// Lists the collection, or a page of it.
     pub async fn list(&self, options: &ListOptions) -> Result<List<K>, Error> {
+        match self.list_once(options).await {
+            Err(Error::Status { status, .. }) if *status == start_over() => self.list_once(options).await,
+            outcome => outcome,
+        }
+    }
+
+    async fn list_once(&self, options: &ListOptions) -> Result<List<K>, Error> {
         let (mut items, mut undecodable) = (Vec::new(), Vec::new());
         let each = |raw| match self.decode_raw(&raw) {
             Ok(object) => items.push(object),
+            Err(error) if error.comes_again => {}
             Err(error) => undecodable.push(error),
         };
         let ListMeta { resource_version, continue_token } = self.list_raw(options, each).await?;
@@ -98,7 +108,9 @@ impl<K: Object> Api<K> {
                 Err(error) => Some((Err(error), None)),
             }
         };
-        Ok(Box::pin(stream::unfold(Some((self.clone(), self.watch_raw(options).await?)), next)))
+        let events = stream::unfold(Some((self.clone(), self.watch_raw(options).await?)), next);
+        let is_final = |event: &_| !matches!(event, Ok(WatchEvent::Undecodable(Undecodable { comes_again: true, .. })));
+        Ok(Box::pin(tokio_stream::StreamExt::filter(events, is_final)))
     }
 
     fn decode_event(&self, kind: EventType, raw: &Raw) -> WatchEvent<K> {
@@ -116,15 +128,35 @@ impl<K: Object> Api<K> {
 
     pub(crate) fn decode_raw(&self, raw: &Raw) -> Result<K, Undecodable> {
         let named = |object: K| if object.name().is_empty() { Err("it has no name".into()) } else { Ok(object) };
-        raw.decode(self.collection().managed_fields).and_then(named).map_err(|cause| Undecodable::new(raw, cause))
+        raw.decode(self.collection().managed_fields).and_then(named).map_err(|cause| self.cannot_read(raw, cause))
     }
 
-    pub(crate) async fn list_raw(&self, options: &ListOptions, each: impl FnMut(Raw)) -> Result<ListMeta, Error> {
+    pub(crate) async fn list_raw(&self, options: &ListOptions, mut each: impl FnMut(Raw)) -> Result<ListMeta, Error> {
         let limit = if options.limit == 0 { String::new() } else { options.limit.to_string() };
         let query =
             [("resourceVersion", &*options.resource_version), ("limit", &limit), ("continue", &options.continue_token)];
-        let (request, mut decoder) = self.open(&query, METADATA_LIST).await?;
-        decoder.list(each).await.map_err(|error| request.failed(error))
+        loop {
+            let offer = self.offer(Verb::List);
+            let (request, mut response) = self.open(&query, &offer).await?;
+            if let Some(reading) = offer.reading.clone() {
+                response.body = response.body.take_while(move |_| ready(!reading.given_up.is_cancelled())).boxed();
+            }
+            let mut handed_over = 0;
+            let hand_over = |raw: Raw| {
+                if !offer.is_given_up() {
+                    handed_over += 1;
+                    each(raw.part_of(offer.reading.as_ref()));
+                }
+            };
+            let outcome = Decoder::new(response).list(hand_over).await;
+            if !offer.is_given_up() {
+                return outcome.map_err(|error| request.failed(error));
+            }
+            // The next offer is JSON. The caller must know only if it holds objects that may be gone by then.
+            if handed_over > 1 {
+                return Err(request.refused(start_over()));
+            }
+        }
     }
 
     pub(crate) async fn watch_raw(&self, options: &WatchOptions) -> Result<RawWatch, Error> {
@@ -138,36 +170,52 @@ impl<K: Object> Api<K> {
         if options.initial_events {
             query.extend([("sendInitialEvents", "true"), ("resourceVersionMatch", "NotOlderThan")]);
         }
-        let (request, decoder) = self.open(&query, METADATA).await?;
-        Ok(RawWatch { request, decoder })
+        let offer = self.offer(Verb::Watch);
+        let (request, response) = self.open(&query, &offer).await?;
+        Ok(RawWatch { client: self.client().clone(), request, offer, decoder: Decoder::new(response), frames: 0 })
     }
 
-    async fn open(&self, query: &[(&str, &str)], metadata: &'static str) -> Result<(Request, Decoder), Error> {
+    async fn open(&self, query: &[(&str, &str)], offer: &Offer) -> Result<(Request, Response), Error> {
         let collection = self.collection();
         let (labels, fields) = (collection.labels.to_string(), collection.fields.to_string());
         let query = [query, &[("labelSelector", &labels), ("fieldSelector", &fields)]].concat();
-        let accept = match K::PROTOBUF {
-            _ if K::METADATA_ONLY => metadata,
-            Some(_) if !self.client().json_only() => PROTOBUF,
-            _ => JSON,
-        };
         let path = with_query(collection.resource.path(collection.namespace.as_deref())?, &query);
-        let request = Request::new(Method::GET, path).accepting(accept);
+        let request = Request::new(Method::GET, path).accepting(offer.accept);
         let response = self.client().send(request.clone()).await?;
-        Ok((request, Decoder::new(response)))
+        Ok((request, response))
     }
+}
+
+/// Ends a list that was given up halfway. Whoever pages through a list already knows to start over at this error.
+fn start_over() -> Status {
+    let message = "the list cannot go on in protobuf; list again".into();
+    Status { status: "Failure".into(), message, reason: "Expired".into(), details: None, code: 410 }
 }
 
 /// An open watch whose objects are not decoded yet.
 pub(crate) struct RawWatch {
+    client: Client,
     request: Request,
+    offer: Offer,
     decoder: Decoder,
+    frames: usize,
 }
 
 impl RawWatch {
     /// The next frame; `None` at the end. An `ERROR` frame is an error. Not cancellation-safe.
     pub async fn next(&mut self) -> Result<Option<(EventType, Raw)>, Error> {
+        if self.offer.is_given_up() {
+            // It ends here, and the next watch resends the frame that could not be read.
+            if self.frames > 1 {
+                return Ok(None);
+            }
+            // That was its first frame, so nobody needs to know that the same watch is opened again.
+            self.offer.reading = None;
+            self.decoder = Decoder::new(self.client.send(self.request.clone().accepting(self.offer.json)).await?);
+        }
+        self.frames += 1;
         match self.decoder.frame().await {
+            Ok(Some((kind, raw))) => Ok(Some((kind, raw.part_of(self.offer.reading.as_ref())))),
             // Half a frame is what a connection that closes at the wrong moment leaves. The next watch resends it.
             Err(WireError::Truncated) => Ok(None),
             frame => frame.map_err(|error| self.request.failed(error)),

@@ -15,6 +15,7 @@ use super::{
     Veto,
     fork::{ApiServerOnly, Fork, OtherCluster},
     metrics::RestMetrics,
+    negotiation::BackToJson,
     warning, wire,
     writes::{WriteListener, WriteListeners, Written},
 };
@@ -56,6 +57,8 @@ pub struct Client {
     noise: Arc<Repeats>,
     listeners: Arc<WriteListeners>,
     pub(super) is_dry_run: bool,
+    uses_protobuf: bool,
+    pub(super) back_to_json: Arc<BackToJson>,
     /// Which of `other_clusters` its requests go to, if any.
     pub(super) cluster: Option<&'static str>,
     other_clusters: Arc<Mutex<BTreeMap<&'static str, PerCluster>>>,
@@ -96,6 +99,8 @@ impl Client {
             noise: Arc::new(Repeats::per_minute(6)),
             listeners: Arc::default(),
             is_dry_run: false,
+            uses_protobuf: true,
+            back_to_json: Arc::default(),
             cluster: None,
             other_clusters: Arc::default(),
         }
@@ -114,6 +119,12 @@ impl Client {
     /// How often a request is tried again. The default is 10.
     pub fn with_max_retries(self, max_retries: u32) -> Self {
         Self { max_retries, ..self }
+    }
+
+    /// Whether lists and watches of built-in resources ask for protobuf. They do by default, as it is several times
+    /// quicker and gives the same objects. Turn it off to read the traffic, or for a proxy that knows only JSON.
+    pub fn with_protobuf(self, uses_protobuf: bool) -> Self {
+        Self { uses_protobuf, ..self }
     }
 
     /// Uses this clock, jitter and metrics registry, as will everything that is built on the client.
@@ -192,7 +203,7 @@ impl Client {
     }
 
     pub(super) fn json_only(&self) -> bool {
-        self.transport.json_only()
+        !self.uses_protobuf || self.transport.json_only()
     }
 
     /// Sends a request to a [back end](Self::with_backend) once, and returns its reply whatever the status.

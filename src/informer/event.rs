@@ -101,6 +101,10 @@ impl<K: ?Sized> Event<K> {
         let convert = |object: &Arc<K>| convert(object.clone());
         match self {
             Self::Added { object, initial } => Event::Added { object: convert(object), initial: *initial },
+            Self::Updated { old, new } if Arc::ptr_eq(old, new) => {
+                let unchanged = convert(new);
+                Event::Updated { old: unchanged.clone(), new: unchanged }
+            }
             Self::Updated { old, new } => Event::Updated { old: convert(old), new: convert(new) },
             Self::Deleted(Deleted::Final(object)) => Event::Deleted(Deleted::Final(convert(object))),
             Self::Deleted(Deleted::Tombstone(object)) => Event::Deleted(Deleted::Tombstone(convert(object))),

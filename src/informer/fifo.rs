@@ -124,7 +124,7 @@ mod tests {
             kind: EventType::Deleted,
             key: name.into(),
             resource_version: String::new(),
-            object: Err(Undecodable { key: None, cause: String::new(), metadata: Box::default() }),
+            object: Err(Undecodable { key: None, cause: String::new(), metadata: Box::default(), comes_again: false }),
         })
     }
 

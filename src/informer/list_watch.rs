@@ -1,7 +1,7 @@
 //! Where a reflector gets its lists and watches, with each object decoded.
 //! Mirrors `tools/cache/listwatch.go` and `tools/pager/pager.go`.
 
-use std::sync::{Arc, OnceLock};
+use std::{any::Any, sync::{Arc, OnceLock}};
 
 use tokio::time::Instant;
 
@@ -21,7 +21,7 @@ use crate::{
 pub type Transform<K> = Arc<dyn Fn(&mut K) + Send + Sync>;
 
 /// Turns the bytes of one object into what the store will hold.
-pub trait Intake<K>: Send + Sync {
+pub trait Intake<K>: Any + Send + Sync {
     fn take_in(&self, api: &Api<K>, raw: &Raw, transform: Option<&Transform<K>>) -> TakenIn<K>;
 }
 
@@ -33,7 +33,9 @@ pub struct KeepDecoded;
 impl<K: Object> Intake<K> for KeepDecoded {
     fn take_in(&self, api: &Api<K>, raw: &Raw, transform: Option<&Transform<K>>) -> TakenIn<K> {
         let mut object = decode(api, raw, transform)?;
-        object.shrink_to_fit();
+        if raw.leaves_spare_capacity() || transform.is_some() {
+            object.shrink_to_fit();
+        }
         Ok((object.key(), Arc::new(object)))
     }
 }

@@ -27,8 +27,11 @@ impl<K: Object> Lister<K> {
 
     /// The object under `key`. `None` usually means that it was deleted.
     pub fn get(&self, key: &ObjectKey) -> Option<Arc<K>> {
-        let stored = self.read(|missing, _| missing == key).get(key)?.clone();
-        Some(stored.object())
+        self.get_stored(key).map(StoredObject::object)
+    }
+
+    pub(crate) fn get_stored(&self, key: &ObjectKey) -> Option<Stored<K>> {
+        self.read(|missing, _| missing == key).get(key).cloned()
     }
 
     /// Every object.

@@ -1,6 +1,6 @@
 //! One object, as the store holds it. Read `Stored<K>` as `Arc<K>`: in the plain case it is exactly that.
 
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
 use super::Event;
 use crate::{Identity, Object};
@@ -14,7 +14,7 @@ pub type StoredEvent<K> = Event<dyn StoredObject<K>>;
 /// Gives the values under which an index files an object. client-go's `IndexFunc`.
 pub type IndexFn<K> = Arc<dyn Fn(&K) -> Vec<String> + Send + Sync>;
 
-pub trait StoredObject<K>: Send + Sync {
+pub trait StoredObject<K>: Any + Send + Sync {
     fn identity(&self) -> Identity<'_>;
 
     /// The object itself, for a reader or a handler.

@@ -18,6 +18,7 @@ mod cause;
 mod current_sync;
 mod diagnosis;
 mod election_health;
+mod field_path;
 mod fresh_first;
 mod hot_loop;
 mod informer_health;

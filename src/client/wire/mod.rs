@@ -4,16 +4,20 @@
 //! object be skipped, and one that does not decode be passed over without losing the rest.
 
 mod decoder;
+mod form;
 mod frame;
 mod json;
 mod protobuf;
 mod raw;
 mod reader;
 mod scan;
+mod table;
 #[cfg(test)]
 pub(crate) mod tests;
 
 pub(crate) use decoder::{Decoder, status};
+pub(crate) use form::Form;
 pub(crate) use frame::{EventType, ListMeta, MAX_OBJECT_BYTES, WireError};
 pub(crate) use json::JsonValues;
-pub(crate) use raw::Raw;
+pub(crate) use raw::{Raw, Reading};
+pub(crate) use table::{Message, SeenFields};

@@ -1,13 +1,14 @@
 //! One object, still as the server sent it.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use prost::Message;
 use serde::Deserialize;
+use tokio_util::sync::CancellationToken;
 
-use super::scan;
+use super::{Form, scan, table};
 use crate::{Meta, Object, client::Status, object::null_as_default};
 
 /// An object that has not been decoded. It may share its memory with a whole network chunk, so do not keep it.
@@ -16,6 +17,16 @@ pub(crate) struct Raw {
     bytes: Bytes,
     /// Set if the bytes are protobuf, which keeps the kind outside the object. Empty for the items of a list.
     protobuf_kind: Option<Bytes>,
+    /// Set if it is protobuf that is read by the table.
+    reading: Option<Arc<Reading>>,
+}
+
+/// One list or watch whose protobuf is read by the table.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Reading {
+    pub message: &'static table::Message,
+    /// Is cancelled when one of its objects could not be read. That object and the rest must then come as JSON.
+    pub given_up: CancellationToken,
 }
 
 /// What the reply to a write says of the object: which it is, and whether it is on its way out.
@@ -51,24 +62,46 @@ struct WithMetadata {
 
 impl Raw {
     pub fn json(bytes: Bytes) -> Self {
-        Self { bytes, protobuf_kind: None }
+        Self { bytes, protobuf_kind: None, reading: None }
     }
 
     pub(super) fn protobuf(kind: Bytes, bytes: Bytes) -> Self {
-        Self { bytes, protobuf_kind: Some(kind) }
+        Self { bytes, protobuf_kind: Some(kind), reading: None }
+    }
+
+    pub fn part_of(self, reading: Option<&Arc<Reading>>) -> Self {
+        Self { reading: reading.filter(|_| self.protobuf_kind.is_some()).cloned(), ..self }
+    }
+
+    pub fn reading(&self) -> Option<&Reading> {
+        self.reading.as_deref()
+    }
+
+    /// Whether decoding it leaves spare capacity. The table's reader knows the length of each list beforehand.
+    pub fn leaves_spare_capacity(&self) -> bool {
+        self.reading.is_none()
     }
 
     pub fn decode<K: Object>(&self, managed_fields: bool) -> Result<K, String> {
-        match (&self.protobuf_kind, K::PROTOBUF) {
-            (None, _) => {
-                let json = self.json_text(managed_fields);
-                // Checking the whole text once is quicker than serde checking string by string.
-                let text = str::from_utf8(&json).map_err(|error| error.to_string())?;
-                serde_json::from_str(text).map_err(|error| error.to_string())
-            }
-            (Some(_), Some(codec)) => codec.0(&self.bytes).map_err(|error| error.to_string()),
-            (Some(_), None) => Err("the server sent protobuf, which was not asked for".into()),
+        if let (Some(_), None, Some(own_decoder)) = (&self.protobuf_kind, &self.reading, K::PROTOBUF) {
+            return own_decoder.0(&self.bytes).map_err(|error| error.to_string());
         }
+        let (form, bytes) = self.content(managed_fields)?;
+        form.decode(&bytes)
+    }
+
+    /// Its form and its bytes, with or without its `managedFields`.
+    pub fn content(&self, managed_fields: bool) -> Result<(Form, Cow<'_, [u8]>), String> {
+        let Some(kind) = &self.protobuf_kind else { return Ok((Form::Json, self.json_text(managed_fields))) };
+        let message = self.reading().ok_or("the server sent protobuf, which was not asked for")?.message;
+        let [_, expected] = message.type_meta.unwrap_or_default();
+        if !kind.is_empty() && kind != expected {
+            return Err(format!("it is not a {expected}"));
+        }
+        // In JSON, bare metadata says what it is even within a list.
+        let with_type = !kind.is_empty() || expected == "PartialObjectMetadata";
+        let trimmed = if managed_fields { None } else { table::without_managed_fields(&self.bytes) };
+        Ok((Form::Protobuf { message, with_type }, trimmed.map_or(Cow::Borrowed(&*self.bytes), Cow::Owned)))
     }
 
     /// The bytes of a JSON object, with or without its `managedFields`.

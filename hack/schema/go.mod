@@ -1,0 +1,3 @@
+module kubeloop/hack/schema
+
+go 1.25

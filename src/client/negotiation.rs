@@ -1,0 +1,91 @@
+//! Chooses between protobuf and JSON for a list or a watch, and goes back to JSON when protobuf will not do.
+//!
+//! JSON has the last word. An object that cannot be read from its protobuf is never reported as undecodable: its list
+//! or watch is given up, and from then on this client asks for that resource and type in JSON. The usual cause is a
+//! server that is newer than our table of types.
+
+use std::{any::TypeId, collections::BTreeSet, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Api, Resource, Undecodable,
+    api::{JSON, METADATA},
+    wire::{Message, Raw, Reading},
+};
+use crate::{DynamicObject, Object};
+
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf,application/json";
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+const METADATA_LIST_IN_PROTOBUF: &str = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,\
+    application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+const METADATA_IN_PROTOBUF: &str = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,\
+    application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+
+/// The cluster, resource and Rust type of each list or watch that was given up.
+pub(super) type BackToJson = Mutex<BTreeSet<(Option<&'static str>, Resource, TypeId)>>;
+
+#[derive(Clone, Copy)]
+pub(super) enum Verb {
+    List,
+    Watch,
+}
+
+pub(super) struct Offer {
+    /// The `Accept` header.
+    pub accept: &'static str,
+    /// The same without protobuf.
+    pub json: &'static str,
+    /// Set if protobuf is to be read by the table.
+    pub reading: Option<Arc<Reading>>,
+}
+
+impl Offer {
+    pub fn is_given_up(&self) -> bool {
+        self.reading.as_ref().is_some_and(|reading| reading.given_up.is_cancelled())
+    }
+}
+
+impl<K: Object> Api<K> {
+    pub(super) fn offer(&self, verb: Verb) -> Offer {
+        let (json, protobuf) = match verb {
+            _ if !K::METADATA_ONLY => (JSON, PROTOBUF),
+            Verb::List => (METADATA_LIST, METADATA_LIST_IN_PROTOBUF),
+            Verb::Watch => (METADATA, METADATA_IN_PROTOBUF),
+        };
+        let only_json = Offer { accept: json, json, reading: None };
+        // A `DynamicObject` promises the server's JSON as it is, down to each `null`.
+        if self.client().json_only()
+            || TypeId::of::<K>() == TypeId::of::<DynamicObject>()
+            || self.client().back_to_json.lock().contains(&self.subject())
+        {
+            return only_json;
+        }
+        let message = if K::METADATA_ONLY {
+            Message::of_kind("meta.k8s.io/v1", "PartialObjectMetadata")
+        } else if K::PROTOBUF.is_some() {
+            return Offer { accept: protobuf, json, reading: None };
+        } else {
+            Message::of_kind(self.resource().api_version(), self.resource().kind())
+        };
+        let Some(message) = message else { return only_json };
+        Offer { accept: protobuf, json, reading: Some(Arc::new(Reading { message, given_up: CancellationToken::new() })) }
+    }
+
+    /// What to report of an object that cannot be read. If JSON may do better, this gives up its list or watch.
+    pub(crate) fn cannot_read(&self, raw: &Raw, cause: String) -> Undecodable {
+        let Some(reading) = raw.reading() else { return Undecodable::new(raw, cause) };
+        reading.given_up.cancel();
+        if self.client().back_to_json.lock().insert(self.subject()) {
+            let resource = self.resource();
+            tracing::info!(%resource, cause, "protobuf will not do for this resource; using JSON, which is slower");
+        }
+        // With no key, it concerns no object, and an informer passes over it.
+        Undecodable { key: None, cause, metadata: Box::default(), comes_again: true }
+    }
+
+    fn subject(&self) -> (Option<&'static str>, Resource, TypeId) {
+        (self.collection().cluster, self.resource().clone(), TypeId::of::<K>())
+    }
+}

@@ -1,0 +1,46 @@
+//! Reading the bytes of one object into any serde type, whichever form they are in.
+
+use std::marker::PhantomData;
+
+use serde::de::{DeserializeOwned, DeserializeSeed};
+
+use super::table::{Message, Node, SeenFields};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Form {
+    Json,
+    /// `with_type` says whether its JSON would have had `apiVersion` and `kind`.
+    Protobuf {
+        message: &'static Message,
+        with_type: bool,
+    },
+}
+
+impl Form {
+    pub fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T, String> {
+        self.read(bytes, PhantomData)
+    }
+
+    pub fn read<'a, S: DeserializeSeed<'a>>(self, bytes: &'a [u8], seed: S) -> Result<S::Value, String> {
+        match self {
+            Self::Json => {
+                // Checking the whole text once is quicker than serde checking string by string.
+                let text = str::from_utf8(bytes).map_err(|error| error.to_string())?;
+                let mut json = serde_json::Deserializer::from_str(text);
+                let value = seed.deserialize(&mut json).map_err(|error| error.to_string())?;
+                json.end().map_err(|error| error.to_string())?;
+                Ok(value)
+            }
+            Self::Protobuf { message, with_type } => {
+                seed.deserialize(Node::Message { message, bytes, with_type }).map_err(|error| error.to_string())
+            }
+        }
+    }
+
+    /// Whether these are protobuf, all of which can be read, and have only fields that are in `seen`. Adds the others.
+    pub fn is_familiar(self, bytes: &[u8], seen: &mut SeenFields) -> Result<bool, String> {
+        let Self::Protobuf { message, with_type } = self else { return Ok(false) };
+        let is_new = seen.note(Node::Message { message, bytes, with_type }).map_err(|error| error.to_string())?;
+        Ok(!is_new)
+    }
+}
