@@ -77,11 +77,20 @@ fn play<Flags: Args + Sync>(
     if let Some(page) = &output.html {
         // The page may be passed on, and its reader has no use for our folders.
         let title = path.file_name().unwrap_or_default().to_string_lossy();
-        let written = std::fs::write(page, report.html(&title));
+        let written = write_for_owner_only(page, &report.html(&title));
         written.map_err(|error| Exit::flag("html", format_args!("cannot write {}: {error}", page.display())))?;
     }
     print(&if output.all_differences { format!("{report:#}\n") } else { format!("{report}\n") })?;
     if report.is_same() { Ok(()) } else { Err(Exit::Failure(format!("the writes differ from those in {name}"))) }
+}
+
+/// A page holds the objects of its recording, so a new one is as private as a new recording.
+fn write_for_owner_only(path: &Path, text: &str) -> std::io::Result<()> {
+    let mut options = std::fs::OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    let mut file = options.write(true).create(true).truncate(true).open(path)?;
+    std::io::Write::write_all(&mut file, text.as_bytes())
 }
 
 fn recorded_flags<Flags: Args>(program: &Program<Flags>, name: &str, header: &Header) -> Result<Flags, Exit> {

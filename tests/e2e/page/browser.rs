@@ -32,6 +32,8 @@ pub struct Browser {
     session: Option<Value>,
     last_id: u64,
     folder: TempDir,
+    /// Every address that a page has asked for, its own included.
+    pub requests: Vec<String>,
 }
 
 impl Browser {
@@ -48,12 +50,21 @@ impl Browser {
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let messages = read_messages(process.stdout.take().unwrap());
 
-        let mut browser = Self { process, messages, session: None, last_id: 0, folder };
+        let mut browser = Self { process, messages, session: None, last_id: 0, folder, requests: Vec::new() };
         let tab = browser.call("Target.createTarget", &json!({"url": "about:blank"}));
         let attached = browser.call("Target.attachToTarget", &json!({"targetId": tab["targetId"], "flatten": true}));
         browser.session = Some(attached["sessionId"].clone());
-        browser.call("Runtime.enable", &json!({}));
+        for reports in ["Runtime.enable", "Log.enable", "Network.enable"] {
+            browser.call(reports, &json!({}));
+        }
         browser.resize(1400, 1000);
+        browser
+    }
+
+    /// A browser that shows `page`, with a link that ends in `fragment`.
+    pub fn showing(page: &str, fragment: &str) -> Self {
+        let mut browser = Self::start();
+        browser.open(page, fragment);
         browser
     }
 
@@ -81,6 +92,11 @@ impl Browser {
     pub fn texts(&mut self, selector: &str) -> Vec<String> {
         let expression = format!("[...document.querySelectorAll({})].map((it) => it.innerText)", json!(selector));
         serde_json::from_value(self.evaluate(&expression)).unwrap()
+    }
+
+    /// The colour in which the first element that matches is written.
+    pub fn colour(&mut self, selector: &str) -> Value {
+        self.evaluate(&format!("getComputedStyle(document.querySelector({})).color", json!(selector)))
     }
 
     /// Waits until `condition`, which is JavaScript, holds. False if it does not in time.
@@ -130,7 +146,7 @@ impl Browser {
         self.call("Input.insertText", &json!({"text": text}));
     }
 
-    /// Also fails if the page's script has thrown an error.
+    /// Also fails if the page's script has thrown an error, or has tried something that the page's policy forbids.
     fn call(&mut self, method: &str, parameters: &Value) -> Value {
         self.last_id += 1;
         let mut request = json!({"id": self.last_id, "method": method, "params": parameters});
@@ -142,6 +158,10 @@ impl Browser {
         loop {
             let mut message = self.messages.recv_timeout(PATIENCE).expect(advice);
             assert!(message["error"].is_null() && message["method"] != "Runtime.exceptionThrown", "{message:#}");
+            assert!(message["params"]["entry"]["source"] != "security", "{message:#}");
+            if message["method"] == "Network.requestWillBeSent" {
+                self.requests.push(message["params"]["request"]["url"].as_str().unwrap().to_owned());
+            }
             if message["id"] == self.last_id {
                 return message["result"].take();
             }

@@ -56,35 +56,49 @@ fn page_of(recording: &str, title: &str) -> String {
 }
 
 #[tokio::test(start_paused = true)]
-async fn text_stays_text_and_secrets_stay_masked() {
-    let server = cluster_of(1);
-    let secret = json!({"metadata": {"name": "login", "namespace": "default"}, "data": {"recorded": "aHVudGVyMg=="}});
-    server.create(&Resource::of::<Secret>(), secret);
-    // Someone may edit a file, and put a real value into it.
-    let by_hand = BASE64_STANDARD.encode("swordfish");
-    let recording = record(&server, Duration::from_secs(1)).await;
-    let recording = recording.replace(r#""data":{"#, &format!(r#""data":{{"edited":"{by_hand}","#));
-    assert!(recording.contains(&by_hand));
-
-    let mut browser = Browser::start();
-    browser.open(&page_of(&recording, HOSTILE), "#1");
+async fn text_from_the_cluster_stays_text() {
+    let recording = record(&cluster_of(1), Duration::from_secs(1)).await;
+    let mut browser = Browser::showing(&page_of(&recording, HOSTILE), "#1");
     browser.press("s");
     browser.wait_for("#sync", &format!("metadata.annotations.note: {}", json!(HOSTILE)));
     browser.click("#sync button", "default/n0000, version");
     browser.wait_for("#object pre", HOSTILE);
-    assert_eq!(
-        browser.evaluate("[document.title, document.images.length]"),
-        json!([format!("kubeloop: {HOSTILE}"), 0])
-    );
-    browser.click("#object button", "Close");
+    browser.wait_for("h1", HOSTILE);
 
+    browser.evaluate(&format!("location.hash = '#1&filter=' + encodeURIComponent({})", json!(HOSTILE)));
+    browser.wait_for("#lanes", "Nothing matches the filter.");
+    assert_eq!(browser.evaluate("document.querySelector('#filter').value"), HOSTILE);
+    assert_eq!(browser.evaluate("document.title"), format!("kubeloop: {HOSTILE}"));
+    assert_eq!(browser.evaluate("document.images.length"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn secrets_stay_masked() {
+    let server = cluster_of(1);
+    let recorded = BASE64_STANDARD.encode("hunter2");
+    let secret = json!({"metadata": {"name": "login", "namespace": "default"}, "data": {"recorded": recorded}});
+    server.create(&Resource::of::<Secret>(), secret);
+    // Someone may edit a file, and put a real value into it.
+    let edited = BASE64_STANDARD.encode("swordfish");
+    let recording = record(&server, Duration::from_secs(1)).await;
+    let recording = recording.replace(r#""data":{"#, &format!(r#""data":{{"edited":"{edited}","#));
+    assert!(recording.contains(&edited));
+
+    let page = page_of(&recording, "secrets");
+    let mut browser = Browser::showing(&page, "#1");
+    browser.press("End");
     browser.click("#stores button", "default/login");
     let masked = BASE64_STANDARD.encode("masked");
     browser.wait_for("#object pre", &format!(r#""edited": "{masked}"#));
     browser.wait_for("#object pre", &format!(r#""recorded": "{masked}"#));
+
+    // The data is compressed, so a search of the file alone would prove nothing.
     let all_data = "Promise.all([...document.querySelectorAll('[id^=packed-]')].map(({ id }) => unpack(id.slice(7))))";
-    let all_data = browser.evaluate(all_data).to_string();
-    assert!(all_data.contains("login") && !all_data.contains(&by_hand) && !all_data.contains("aHVudGVyMg"));
+    let everything = page + &browser.evaluate(all_data).to_string();
+    assert!(everything.contains("default/login"));
+    for value in ["hunter2", "swordfish", &recorded, &edited] {
+        assert!(!everything.contains(value), "{value}");
+    }
 }
 
 /// For the figures in `docs/page.md`, run it with `PAGE_NODES=5000` and `--nocapture`.

@@ -21,7 +21,8 @@ function connectControls() {
   $("#filter").oninput = ({ target }) => select(view.position, target.value);
   $("#theme").onclick = switchTheme;
   addEventListener("keydown", handleKey);
-  addEventListener("hashchange", followLink);
+  // `location` will not do here: a `writeLink` that was still due may have replaced the new link already.
+  addEventListener("hashchange", ({ newURL }) => followLink(newURL));
   addEventListener("resize", drawTimeline);
 }
 

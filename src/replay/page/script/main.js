@@ -31,7 +31,7 @@ async function openPage() {
   drawLegend();
   connectControls();
   view.onChange = drawAll;
-  followLink();
+  followLink(location.href);
 }
 
 openPage().catch((error) => show("#now", `This page needs a browser from 2024 or later. It failed with: ${error}`));

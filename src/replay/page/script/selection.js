@@ -72,8 +72,8 @@ function seek(direction, isWanted = () => true) {
 }
 
 /** A link that names only a step leaves the filter as it is. */
-function followLink() {
-  const link = location.hash.slice(1);
+function followLink(url) {
+  const link = new URL(url).hash.slice(1);
   const step = Number.parseInt(link, 10) || 1;
   select(step - 1, new URLSearchParams(link).get("filter") ?? view.filter ?? "");
 }
