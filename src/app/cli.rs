@@ -82,6 +82,17 @@ pub struct ConnectionFlags {
     /// Requests that may be sent at once after a quiet time
     #[arg(long, value_name = "COUNT", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
     pub kube_api_burst: u32,
+    /// The form in which to ask for lists and watches of built-in resources
+    #[arg(long, value_name = "TYPE", default_value = "application/vnd.kubernetes.protobuf")]
+    pub kube_api_content_type: ContentType,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum ContentType {
+    #[value(name = "application/vnd.kubernetes.protobuf")]
+    Protobuf,
+    #[value(name = "application/json")]
+    Json,
 }
 
 #[derive(Debug, Args)]

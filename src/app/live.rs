@@ -4,7 +4,7 @@ use clap::{ArgMatches, Args, FromArgMatches};
 use tokio::net::TcpListener;
 
 use super::{
-    cli::{ConnectionFlags, ElectionFlags, RunFlags},
+    cli::{ConnectionFlags, ContentType, ElectionFlags, RunFlags},
     exit::Exit,
     given, logging,
     program::Program,
@@ -80,6 +80,7 @@ fn connect(flags: &ConnectionFlags) -> Result<Client, Exit> {
         (flags.kubeconfig.clone(), flags.context.clone(), flags.master.clone());
     let config = Config::load(&options).map_err(Exit::usage)?;
     let client = Client::new(&config).map_err(Exit::usage)?;
+    let client = client.with_protobuf(flags.kube_api_content_type == ContentType::Protobuf);
     Ok(client.with_qps(flags.kube_api_qps, flags.kube_api_burst))
 }
 

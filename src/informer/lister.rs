@@ -117,7 +117,7 @@ fn is_in(namespace: &str, key: &ObjectKey) -> bool {
 }
 
 /// Fetches objects under the lock under which their keys were chosen, so that both are of the same moment.
-fn get_all<K>(store: RwLockReadGuard<'_, dyn Store<K>>, keys: &BTreeSet<ObjectKey>) -> Vec<Arc<K>> {
+fn get_all<K: Object>(store: RwLockReadGuard<'_, dyn Store<K>>, keys: &BTreeSet<ObjectKey>) -> Vec<Arc<K>> {
     let stored: Vec<Stored<K>> = keys.iter().filter_map(|key| store.get(key)).cloned().collect();
     drop(store);
     stored.into_iter().map(StoredObject::object).collect()

@@ -175,7 +175,7 @@ impl<K: Object> Store<K> for IndexedMap<K> {
     }
 }
 
-impl<K> IndexTable<K> {
+impl<K: Object> IndexTable<K> {
     /// Files `key` under the values of `new`, in place of those of `old`. client-go's `updateSingleIndex`.
     fn update(&mut self, key: &ObjectKey, old: Option<&Stored<K>>, new: Option<&Stored<K>>) {
         let old_values = self.values_of(old);

@@ -153,6 +153,9 @@ impl<K: Object> InformerObserver<K> for InformerHealth<K> {
     }
 
     fn undecodable(&self, error: &Undecodable) {
+        if error.comes_again {
+            return;
+        }
         self.skipped(error);
         if let (Some(events), Some(informer), Some(_)) = (&self.events, self.informer(), &error.key) {
             let object = PartialObjectMetadata { metadata: (*error.metadata).clone() };

@@ -79,7 +79,7 @@ impl<'a> Entries<'a> {
                 };
                 Source::Message(type_meta, Fields::new(message, bytes, wanted))
             }
-            Node::Map(kind, records, _) => Source::Map(kind, records),
+            Node::Map(kind, records) => Source::Map(kind, records),
             Node::Json(Value::Object(entries)) => Source::Json(entries.iter()),
             _ => return Err(Error::new("expected a map")),
         };

@@ -62,8 +62,9 @@ impl<'a> Fields<'a> {
 
             if let Shape::List | Shape::Map = field.shape {
                 let (run, count) = cursor.records.take_run(number)?;
-                let node = if field.shape == Shape::List { Node::List } else { Node::Map };
-                return Ok(Some((field, node(field.kind, run, count))));
+                let is_list = field.shape == Shape::List;
+                let node = if is_list { Node::List(field.kind, run, count) } else { Node::Map(field.kind, run) };
+                return Ok(Some((field, node)));
             }
             cursor.records = after;
             if let (Shape::Inline, Kind::Message(inner)) = (field.shape, field.kind) {

@@ -27,7 +27,7 @@ pub(crate) use schema::Message;
 /// Why an object cannot be read from its protobuf.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Error(Box<str>);
+pub struct Error(Box<str>);
 
 impl Error {
     #[cold]

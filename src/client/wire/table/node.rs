@@ -27,7 +27,7 @@ pub enum Node<'a> {
     Unread(Kind, Payload<'a>),
     /// The records of a list, and how many there are.
     List(Kind, Records<'a>, usize),
-    Map(Kind, Records<'a>, usize),
+    Map(Kind, Records<'a>),
     /// `with_type` says whether JSON would have its `apiVersion` and `kind`. The items of a list come without.
     Message {
         message: &'static Message,
