@@ -1,6 +1,10 @@
 //! `replay`, `demo` and `drive`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs::OpenOptions,
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
 
 use clap::Args;
 
@@ -85,12 +89,12 @@ fn play<Flags: Args + Sync>(
 }
 
 /// A page holds the objects of its recording, so a new one is as private as a new recording.
-fn write_for_owner_only(path: &Path, text: &str) -> std::io::Result<()> {
-    let mut options = std::fs::OpenOptions::new();
+fn write_for_owner_only(path: &Path, text: &str) -> io::Result<()> {
+    let mut options = OpenOptions::new();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     let mut file = options.write(true).create(true).truncate(true).open(path)?;
-    std::io::Write::write_all(&mut file, text.as_bytes())
+    file.write_all(text.as_bytes())
 }
 
 fn recorded_flags<Flags: Args>(program: &Program<Flags>, name: &str, header: &Header) -> Result<Flags, Exit> {

@@ -70,7 +70,11 @@ impl<K: Object> Api<K> {
             Message::of_kind(self.resource().api_version(), self.resource().kind())
         };
         let Some(message) = message else { return only_json };
-        Offer { accept: protobuf, json, reading: Some(Arc::new(Reading { message, given_up: CancellationToken::new() })) }
+        Offer {
+            accept: protobuf,
+            json,
+            reading: Some(Arc::new(Reading { message, given_up: CancellationToken::new() })),
+        }
     }
 
     /// What to report of an object that cannot be read. If JSON may do better, this gives up its list or watch.

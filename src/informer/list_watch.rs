@@ -1,7 +1,10 @@
 //! Where a reflector gets its lists and watches, with each object decoded.
 //! Mirrors `tools/cache/listwatch.go` and `tools/pager/pager.go`.
 
-use std::{any::Any, sync::{Arc, OnceLock}};
+use std::{
+    any::Any,
+    sync::{Arc, OnceLock},
+};
 
 use tokio::time::Instant;
 

@@ -20,7 +20,9 @@ use crate::{
         Api, Undecodable,
         wire::{Form, Raw, SeenFields},
     },
-    informer::{Index, IndexFn, InformerError, Intake, Lister, SharedInformer, StoredObject, TakenIn, Transform, decode},
+    informer::{
+        Index, IndexFn, InformerError, Intake, Lister, SharedInformer, StoredObject, TakenIn, Transform, decode,
+    },
 };
 
 const LEVEL: i32 = 1;

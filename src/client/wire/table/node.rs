@@ -131,7 +131,9 @@ impl<'de> Deserializer<'de> for Node<'_> {
         let mut scratch = Scratch::default();
         match self.read(&mut scratch)? {
             node @ (Node::List(..) | Node::Json(Value::Array(_))) => node.deserialize_seq(visitor),
-            node @ (Node::Map(..) | Node::Message { .. } | Node::Json(Value::Object(_))) => node.deserialize_map(visitor),
+            node @ (Node::Map(..) | Node::Message { .. } | Node::Json(Value::Object(_))) => {
+                node.deserialize_map(visitor)
+            }
             node => node.visit_plain(visitor),
         }
     }
