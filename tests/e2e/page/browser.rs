@@ -99,6 +99,12 @@ impl Browser {
         self.evaluate(&format!("getComputedStyle(document.querySelector({})).color", json!(selector)))
     }
 
+    /// Whether the first element that matches can be seen from top to bottom without scrolling.
+    pub fn has_on_screen(&mut self, selector: &str) -> bool {
+        let place = format!("document.querySelector({}).getBoundingClientRect()", json!(selector));
+        self.evaluate(&format!("{place}.top >= 0 && {place}.bottom <= innerHeight")) == true
+    }
+
     /// Waits until `condition`, which is JavaScript, holds. False if it does not in time.
     pub fn comes_true(&mut self, condition: &str) -> bool {
         let expression = format!(
@@ -123,6 +129,7 @@ impl Browser {
         let place = self.evaluate(&format!(
             "{{
                 const target = [...document.querySelectorAll({})].find((it) => it.innerText.includes({}));
+                if (!target) throw new Error('there is nothing like that to click');
                 target.scrollIntoView({{ block: 'center' }});
                 const {{ x, y, width, height }} = target.getBoundingClientRect();
                 [x + width / 2, y + height / 2]

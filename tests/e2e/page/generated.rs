@@ -105,12 +105,14 @@ async fn secrets_stay_masked() {
 #[tokio::test(start_paused = true)]
 async fn a_large_run_makes_a_small_page_that_draws_only_what_is_near() {
     let size = std::env::var("PAGE_NODES").map_or(150, |size| size.parse().unwrap());
-    let page = page_of(&record(&cluster_of(size), 20 * RESYNC).await, "large");
+    let recording = record(&cluster_of(size), 20 * RESYNC + Duration::from_secs(1)).await;
+    let page = page_of(&recording, "large");
 
     let mut browser = Browser::start();
     let started = Instant::now();
     browser.open(&page, "#1");
     let opening = started.elapsed();
+    browser.wait_for("#verdict", "all as recorded");
     let steps = usize::try_from(browser.evaluate("run.length").as_u64().unwrap()).unwrap();
     let started = Instant::now();
     browser.press("End");

@@ -60,7 +60,7 @@ fn a_refused_write_is_red_and_the_page_says_when_the_key_really_ran_again() {
 fn a_late_first_sync_has_its_true_cause_and_the_header_tells_of_a_fatal_exit() {
     // The controller asks for this sync once it has its Pods, long after start-up.
     let mut browser = Browser::showing(&demo_page(), "#124");
-    browser.wait_for("#now", "pod-route-gateway gateway: because: the first of its periodic syncs");
+    browser.wait_for("#now", "pod-route-gateway gateway: starts because: the first of its periodic syncs");
 
     browser.click("header.bad li.bad button", "The manager stopped with a fatal error: node-manager: Node node-1");
     browser.wait_for("#sync", "This stops the whole process.");
@@ -80,6 +80,8 @@ fn a_write_that_differs_is_marked_and_has_expected_beside_got() {
         browser.texts("#sync tr"),
         ["field\texpected (recorded)\tgot (replayed)", "body.metadata.labels.role\t\"cpu\"\t\"gpu\""]
     );
+    assert_eq!(browser.texts("#sync .sentence .result"), ["differs"]);
+    assert!(browser.has_on_screen("#sync table"));
 }
 
 #[test]
@@ -87,8 +89,8 @@ fn a_write_that_is_missing_is_marked_on_the_lane_of_its_object() {
     // Node `a` now comes with a range, so the replay has no reason to write one.
     let with_range = |line: &str| {
         let is_node_a = line.contains(r#""resourceVersion":"207","uid""#);
-        let range = r#""spec":{"podCIDR":"10.0.1.0/24","podCIDRs":["10.0.1.0/24"]}"#;
-        if is_node_a { line.replace(r#""spec":{}"#, range) } else { line.into() }
+        let range = r#""spec":{"podCIDR":"10.0.1.0/24","podCIDRs":["10.0.1.0/24","fd00::/64"],"#;
+        if is_node_a { line.replace(r#""spec":{"#, range) } else { line.into() }
     };
     let mut browser = Browser::showing(&page_of_edited("testdata/node-ipam.jsonl", with_range), "");
     browser.click("header.bad button", "first: PATCH /api/v1/nodes/a");

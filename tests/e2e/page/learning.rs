@@ -72,11 +72,14 @@ fn a_phone_shows_the_controls_and_the_sync_on_one_screen() {
     for fragment in ["", "#71"] {
         browser.open(&page, fragment);
         for part in ["nav", "#now", "#sync .sentence", "#sync ul"] {
-            let bottom = browser.evaluate(&format!("document.querySelector('{part}').getBoundingClientRect().bottom"));
-            assert!(bottom.as_f64().unwrap() < 844.0, "{fragment}: {part} ends at {bottom}");
+            assert!(browser.has_on_screen(part), "{fragment}: {part}");
         }
         assert_eq!(browser.evaluate("document.documentElement.scrollWidth <= 390"), true, "{fragment}");
     }
+
+    browser.click("#failures button", "fatal");
+    browser.wait_for("#sync", "This stops the whole process.");
+    assert!(browser.has_on_screen("#sync .sentence"));
 }
 
 #[test]

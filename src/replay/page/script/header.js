@@ -11,23 +11,23 @@ function drawHeader() {
 function endingVerdict() {
   if (run.failure !== null) {
     const text = `The manager stopped with a fatal error: ${run.failure}`;
-    return element("li.bad", action(text, () => reveal(fatalStep())));
+    return element("li.bad", action(text, () => jumpTo(fatalStep())));
   }
   if (run.ending !== "deposed") return null;
-  return element("li.bad", action("The process lost the lease, and stopped.", () => reveal(run.length - 1)));
+  return element("li.bad", action("The process lost the lease, and stopped.", () => jumpTo(run.length - 1)));
 }
 
 function replayVerdict() {
   const [first] = run.differences;
   if (!first) return element("li", `${count(run.sameWrites, "write")}, ${run.sameWrites > 1 ? "all " : ""}as recorded.`);
   const text = `${count(run.differences.length, "difference")} from the recording, first: ${first.subject}`;
-  return element("li.bad", action(text, () => reveal(first.step)));
+  return element("li.bad", action(text, () => jumpTo(first.step)));
 }
 
 function failuresVerdict() {
   const failures = run.failures.filter(({ difference }) => !difference);
   if (failures.length === 0) return null;
-  return element("li.warning", action(count(failures.length, "failure"), () => reveal(failures[0].step)));
+  return element("li.warning", action(count(failures.length, "failure"), () => jumpTo(failures[0].step)));
 }
 
 function remarks() {
@@ -35,7 +35,7 @@ function remarks() {
   if (run.detour && run.differences.length > 0) {
     const [line, how] = run.detour;
     const text = `The replay left the recorded path at line ${line}: ${how}.`;
-    items.push(element("li.warning", action(text, () => reveal(stepNearLine(line)))));
+    items.push(element("li.warning", action(text, () => jumpTo(stepNearLine(line)))));
   }
   if (run.cutShort) items.push(element("li.warning", "The recording was cut short, and was replayed up to the cut."));
   return items;
@@ -67,6 +67,12 @@ function investigatorsStart() {
   const [first] = run.failures;
   const toFailure = first && [action("go to the first failure", () => startAt(first.step, "")), ", or "];
   return element("li", element("b", "To find a fault: "), toFailure, "type the name of an object into the filter.");
+}
+
+/** The introduction would push the step off the screen, so these two close it. */
+function jumpTo(index) {
+  $("#introduction").open = false;
+  reveal(index);
 }
 
 function startAt(index, filter) {

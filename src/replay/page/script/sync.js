@@ -17,6 +17,11 @@ function drawSync() {
   scrollWithin($("#sync"), $("#sync .write.current"));
 }
 
+/** On a phone, the lists of writes and failures are far below the sync. */
+function scrollToSync() {
+  if ($("#sync-title").getBoundingClientRect().top < 0) scrollTo(0, $("#now").offsetTop - $("nav").offsetHeight);
+}
+
 /** The sync that the step is a part of, or else the one that it is most likely to lead to. */
 function syncToShow(index) {
   const current = isShown(index) && syncAround(index);
@@ -34,12 +39,18 @@ function describeSync(sync) {
   const causes = sync.causes.map(({ text, object }) => element("li", object ? objectLink(object, text) : text));
   const seen = objectsSeenBy(sync).map((object) => element("li", objectLink(object)));
   const notes = sync.steps.filter(({ stage }) => stage === "note").map(({ detail }) => element("li", detail));
+  const writes = writesOf(sync);
+  const differing = writes.filter(({ difference }) => difference);
+  const others = writes.filter(({ difference }) => !difference);
+  const when = element("span.dim", ` at ${timeInWords(first.at)}${took} `);
   return [
-    element("p.sentence", element("b", name), element("span.dim", ` at ${timeInWords(first.at)}${took} `), endingTag(sync)),
+    element("p.sentence", element("b", name), when, endingTag(sync)),
     sync.failure && describeFailedSync(sync),
+    differing.length > 0 && part("Where it differs from the recording", describeWrites(differing)),
     part("Why it ran", element("ul", causes)),
     seen.length > 0 && part("In the store when it began", element("ul", seen)),
-    part("What it wrote", describeWritesOf(sync)),
+    differing.length === 0 && part("What it wrote", describeWrites(writes)),
+    differing.length > 0 && others.length > 0 && part("What else it wrote", describeWrites(others)),
     notes.length > 0 && part("What it logged", element("ul", notes)),
   ];
 }
@@ -48,13 +59,13 @@ function part(title, content) {
   return [element("h3", title), content];
 }
 
-function endingTag({ failure, done }) {
-  if (failure) return element("span.result.bad", "failed");
-  return done ? element("span.result.good", "succeeded") : element("span.result", "not finished");
+function endingTag(sync) {
+  if (sync.failure) return element("span.result.bad", "failed");
+  if (writesOf(sync).some(({ difference }) => difference)) return element("span.result.bad", "differs");
+  return sync.done ? element("span.result.good", "succeeded") : element("span.result", "not finished");
 }
 
-function describeWritesOf(sync) {
-  const writes = sync.steps.map(({ index }) => run.writeOfStep.get(index)).filter(Boolean);
+function describeWrites(writes) {
   if (writes.length === 0) return element("p.dim", "Nothing.");
   // Of very many writes, the current one must be among those that are shown.
   const from = Math.max(0, lastAtMost(writes, view.position, ({ step }) => step) - WRITES_SHOWN + 1);
@@ -77,7 +88,7 @@ function describeFailedSync(sync) {
   return [element("p.bad", error), element("p", `Retry ${retry} was set for ${delay} later. `, whatFollowed(sync))];
 }
 
-/** The delay of a retry is only the longest wait: an event can queue the key sooner. */
+/** A retry seldom comes after exactly its delay: an event can queue the key sooner, and a busy process runs it later. */
 function whatFollowed({ lane, failure }) {
   const next = nearestSync(lane.steps, failure.index, 1);
   if (!next) return "The recording ends before that.";
@@ -85,5 +96,6 @@ function whatFollowed({ lane, failure }) {
   if (queueStateAt(lane, failure.index) & WAITING) {
     return ["But the key had been queued again during this sync, so it did not wait for the retry. It ", again, "."];
   }
-  return ["The key ", again, `, because: ${next.first.detail}.`];
+  if (next.first.detail === "its delay ran out") return ["The key waited for that and then for a worker, and ", again, "."];
+  return ["The key ", again, ` because: ${next.first.detail}.`];
 }

@@ -40,9 +40,13 @@ function syncAround(index) {
   return isInSync ? nearestSync(run.laneOfStep[index].steps, index, -1) : null;
 }
 
+function writesOf(sync) {
+  return sync.steps.map(({ index }) => run.writeOfStep.get(index)).filter(Boolean);
+}
+
 /** What the stores held when a sync began, of the objects that it is named after, was caused by or wrote to. */
 function objectsSeenBy(sync) {
-  const written = sync.steps.map(({ index }) => run.writeOfStep.get(index)?.target);
+  const written = writesOf(sync).map(({ target }) => target);
   const others = [...sync.causes.map(({ object }) => object), ...written].filter(Boolean);
   const seen = new Map();
   for (const informer of sourcesOfKind("informer")) {

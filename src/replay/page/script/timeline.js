@@ -15,6 +15,7 @@ const SHOWN_BY_BARS = ["queue", "delay", "sync", "done"];
 
 function drawLegend() {
   show("#legend", Object.keys(WORDS).filter((word) => word !== "done").map(wordTag));
+  $("#namesakes").hidden = sourcesOfKind("informer").every(({ name, title }) => name === title);
 }
 
 function drawTimeline() {

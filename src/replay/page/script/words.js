@@ -59,7 +59,7 @@ const WORDS = {
   backoff: {
     symbol: "↻",
     chapter: 6,
-    meaning: "The sync failed, so a retry is set. The delay doubles with each failure in a row.",
+    meaning: "The sync failed, so a retry is set. The delay doubles with each failure in a row. An event can make the key run sooner.",
   },
   drop: {
     symbol: "⊘",
@@ -105,6 +105,11 @@ const SPECIAL_CASES = [
     pattern: /^vanished/,
     chapter: 4,
     meaning: "The object was deleted while the watch was broken. The informer found out because a new list lacks it.",
+  },
+  {
+    stages: ["write"],
+    pattern: /^\S+ \S+\/namespaces\/[^/]+\/events\b/,
+    meaning: "The controller leaves a message for people, which kubectl describe shows. Kubernetes calls it an Event, but it is not one of the events of a watch.",
   },
   {
     stages: ["held"],

@@ -21,7 +21,10 @@ function drawStepList(selector, items, total, describe) {
   const to = Math.min(items.length, from + 2 * NEIGHBOURS_SHOWN);
   const rows = items.slice(from, to).map((item) => {
     const time = element("span.dim", timeInWords(stepAt(item.step).at), " ");
-    const link = action([time, describe(item)], () => select(item.step));
+    const link = action([time, describe(item)], () => {
+      select(item.step);
+      scrollToSync();
+    });
     return element(item.step === view.position ? "li.current" : "li", link);
   });
   show(
@@ -52,7 +55,7 @@ function describeWrite(write) {
   if (hasFailed(write)) return element("div.write.bad", title, describeBody(body), describeError(write.answer));
   const version = write.answer?.version;
   const result = version && write.target && objectLink({ ...write.target, version }, `version ${version}`);
-  return element("div.write", title, describeBody(body), result && element("p", "The server made ", result, " of it."));
+  return element("div.write", title, describeBody(body), result && element("p", "This gave the object ", result, "."));
 }
 
 function describeBody(body) {
