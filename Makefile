@@ -37,9 +37,10 @@ TOO_NEW += $(if $(call before,34),keeps_the_contract)
 e2e-versions:
 	for version in 1.25.3 1.31.4 1.34.3; do $(MAKE) e2e KUBERNETES=$$version || exit; done
 
-# Replays 100 busy recordings from a real server, and takes each rule away from the example operator's roles.
+# Replays 100 busy recordings from a real server, takes each rule away from the example operator's roles, and
+# runs its shards with the usual lease timings.
 e2e-long:
-	KUBELOOP_BUSY_RECORDINGS=100 cargo test --locked --workspace --test e2e -- --include-ignored busy_recordings:: any_one_rule
+	KUBELOOP_BUSY_RECORDINGS=100 cargo test --locked --workspace --test e2e -- --include-ignored busy_recordings:: any_one_rule usual_timings
 
 # Builds the image, and runs deploy/ in real Pods. Needs root; hack/pods/run lists the packages.
 e2e-pods:

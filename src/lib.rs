@@ -71,6 +71,7 @@ mod runtime;
 pub mod selector;
 #[cfg(feature = "replay")]
 mod server;
+mod shards;
 mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;

@@ -40,9 +40,11 @@ pub trait Object: DeserializeOwned + Send + Sync + 'static {
     /// Whether the server should send the metadata alone.
     const METADATA_ONLY: bool = false;
 
-    /// Set this to [`Protobuf::prost`] in a projection that also derives `prost::Message` with Kubernetes' field
-    /// numbers. Lists and watches then ask for protobuf, which the server sends about twice as fast as JSON.
-    /// JSON is still used for custom resources, writes and recordings, so both forms must decode alike.
+    /// Few types need this: built-in resources are read from protobuf through `Deserialize` anyway.
+    ///
+    /// A projection that also derives `prost::Message` with Kubernetes' field numbers may set it to
+    /// [`Protobuf::prost`], and is then decoded by that. JSON is still used for custom resources, writes and
+    /// recordings, so both forms must decode alike.
     const PROTOBUF: Option<Protobuf<Self>> = None;
 
     /// Which object this is, and which version of it.

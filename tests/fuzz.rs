@@ -21,6 +21,8 @@ use http::StatusCode;
 use kubeloop::{
     DynamicObject, Env, Identity, Meta, Object, Protobuf,
     client::{Client, ListOptions, Request, Resource, Response, Transport, TransportError, WatchEvent, WatchOptions},
+    informer::{InformerOptions, SharedInformer},
+    k8s_openapi::api::core::v1::Pod,
     recording::Recording,
     selector::{FieldSelector, LabelSelector},
 };
@@ -159,6 +161,68 @@ fn the_protobuf_envelope_survives_any_bytes() {
     let watch = frames.map(|(event, kind, message)| encode::frame(event, kind, message)).concat();
     let list = encode::list("1", "c", &[object, encode::object(&"n".repeat(130), "2")]);
     fuzz("protobuf envelope", vec![watch, list], |body, rng| read::<Compact>(encode::PROTOBUF, body, rng));
+}
+
+/// Takes any field, and so reads all of them.
+#[derive(serde::Deserialize)]
+struct Whole {
+    metadata: Meta,
+    #[serde(flatten)]
+    _rest: serde_json::Value,
+}
+
+impl Object for Whole {
+    fn identity(&self) -> Identity<'_> {
+        (&self.metadata).into()
+    }
+}
+
+/// Answers a list in protobuf with these bytes, and a list in JSON with nothing. A watch stays silent.
+struct OneList(Vec<u8>);
+
+impl Transport for OneList {
+    fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
+        let (media_type, body) = match request.headers["accept"].as_bytes().starts_with(encode::PROTOBUF.as_bytes()) {
+            _ if request.path.contains("watch=true") => return std::future::pending().boxed(),
+            true => (encode::PROTOBUF, self.0.clone()),
+            false => ("application/json", br#"{"metadata":{"resourceVersion":"1"},"items":[]}"#.into()),
+        };
+        let mut response = Response::whole(StatusCode::OK, body);
+        response.headers.insert("content-type", media_type.parse().unwrap());
+        std::future::ready(Ok(response)).boxed()
+    }
+}
+
+/// A Pod with each kind of value: inlined, in a map or a list, a time, a quantity, a port and embedded JSON.
+fn pod_in_protobuf() -> Vec<u8> {
+    use encode::field;
+    let entry = |key, value: Vec<u8>| [field(1, key), field(2, value)].concat();
+    let managed = field(17, [field(1, "m"), field(7, field(1, r#"{"f:a":{}}"#))].concat());
+    let metadata = [field(1, "a"), field(6, "1"), field(8, [8, 100]), field(11, entry("k", "v".into())), managed];
+    let port = field(2, [&[8, 1, 16, 0][..], &field(3, "http")].concat());
+    let container = [field(1, "c"), field(4, "x"), field(4, "y"), field(8, field(1, entry("cpu", field(1, "1m"))))];
+    let container = [container.concat(), field(10, field(1, field(2, port)))].concat();
+    let volume = [field(1, "v"), field(2, field(1, field(1, "/path")))].concat();
+    [field(1, metadata.concat()), field(2, [field(1, volume), field(2, container), vec![5 << 3, 9]].concat())].concat()
+}
+
+/// A packed informer stores what it has not decoded, so each such object must also read without a panic.
+#[test]
+fn the_protobuf_table_survives_any_bytes() {
+    static ENV: LazyLock<Env> = LazyLock::new(Env::new);
+    fuzz("protobuf table", vec![pod_in_protobuf()], |pod, _| {
+        let client = Client::from_transport(OneList(encode::list("1", "", &[pod_in_protobuf(), pod.to_vec()])));
+        let client = client.with_env(ENV.clone());
+        Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(async {
+            let options = InformerOptions::default().streaming(false).packed(true);
+            let informer = SharedInformer::new(client.api::<Pod>().with_managed_fields(), options);
+            informer.add_field_index("args", &["spec", "containers", "args"]).unwrap();
+            informer.run(informer.wait_for_sync().map(drop)).await.unwrap();
+            drop(informer.lister().list());
+            let whole = client.api_at::<Whole>(Resource::of::<Pod>()).list(&ListOptions::default()).await;
+            whole.unwrap().items.len() == 2
+        })
+    });
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The command line. Flags have kube-controller-manager's names where it has one.
 
-use std::{path::PathBuf, time::Duration};
+use std::{num::NonZeroU8, path::PathBuf, time::Duration};
 
 use clap::{Args, Subcommand, ValueEnum};
 
@@ -97,7 +97,6 @@ pub enum ContentType {
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Leader election")]
-#[expect(clippy::struct_field_names, reason = "each field is named after its flag")]
 pub struct ElectionFlags {
     /// Act only while holding a Lease. Controllers that look after their own node act regardless
     #[arg(long, switch = true)]
@@ -117,6 +116,9 @@ pub struct ElectionFlags {
     /// Namespace of the Lease
     #[arg(long, value_name = "NAME", value_parser = parse_name)]
     pub leader_elect_resource_namespace: Option<String>,
+    /// Split the keys of the controllers that allow it into this many shards, up to 255, which all replicas share
+    #[arg(long, value_name = "N", value_parser = shard_count)]
+    pub shards: Option<NonZeroU8>,
 }
 
 #[derive(Debug, Args)]
@@ -153,6 +155,10 @@ pub struct RbacFlags {
     /// Print the roles for this other cluster of the program's
     #[arg(long, value_name = "NAME")]
     pub cluster: Option<String>,
+}
+
+fn shard_count(text: &str) -> Result<NonZeroU8, &'static str> {
+    text.parse().or(Err("it must be a whole number from 1 to 255"))
 }
 
 fn service_account(text: &str) -> Result<ObjectKey, &'static str> {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     client::{Client, Config, ConfigOptions},
-    manager::LeaderElection,
+    manager::{Duty, LeaderElection},
     recording::{Header, Origin, Recorder},
 };
 
@@ -34,7 +34,13 @@ async fn run_controllers<Flags: Args>(
 ) -> Result<(), Exit> {
     let flags = RunFlags::from_arg_matches(matches).map_err(Exit::usage)?;
     let own_flags = Flags::from_arg_matches(matches).map_err(Exit::usage)?;
-    let controllers = program.check(&own_flags)?.join(",");
+    let (controllers, duties): (Vec<_>, Vec<_>) = program.check(&own_flags)?.into_iter().unzip();
+    let controllers = controllers.join(",");
+    if flags.election.shards.is_some() && !flags.election.leader_elect {
+        return Err(Exit::flag("shards", "it needs --leader-elect"));
+    } else if flags.election.shards.is_some() && !duties.contains(&Duty::ByShard) {
+        return Err(Exit::flag("shards", format_args!("none of the controllers can be sharded: {controllers}")));
+    }
     // Bad timings are reported even where there is no cluster to connect to.
     election(&flags.election, "default")?;
     let mut client = connect(&flags.connection)?;
@@ -58,7 +64,10 @@ async fn run_controllers<Flags: Args>(
     tracing::info!(version = program.version, controllers, "starting");
     let mut manager = program.manager(&own_flags, &client).debug(flags.observation.enable_debug);
     if let Some(election) = election {
-        manager = manager.leader_election(election);
+        manager = match flags.election.shards {
+            Some(shards) => manager.sharded_election(election, shards),
+            None => manager.leader_election(election),
+        };
     }
     if let Some(listener) = listener {
         listener.local_addr().iter().for_each(|address| tracing::info!(%address, "serving health and metrics"));

@@ -5,7 +5,12 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::exit::Exit;
-use crate::{client::Client, controllers::SyncError, manager::Manager, server::MemoryServer};
+use crate::{
+    client::Client,
+    controllers::SyncError,
+    manager::{Duty, Manager},
+    server::MemoryServer,
+};
 
 type Hook<Flags, T> = Box<dyn Fn(&Flags, T) -> Result<T, SyncError> + Send + Sync>;
 type StandIns = Arc<dyn Fn(&MemoryServer) + Send + Sync>;
@@ -44,10 +49,10 @@ impl<Flags> Program<Flags> {
         }
     }
 
-    /// Finds out whether the flags are in order, before anything is connected to. Gives the controllers' names.
-    pub fn check(&self, flags: &Flags) -> Result<Vec<String>, Exit> {
+    /// Finds out whether the flags are in order, before anything is connected to. Gives the controllers.
+    pub fn check(&self, flags: &Flags) -> Result<Vec<(String, Duty)>, Exit> {
         let manager = (self.install)(flags, Manager::new(MemoryServer::new().client()));
-        Ok(manager.map_err(|error| Exit::Usage(error.to_string()))?.controller_names())
+        Ok(manager.map_err(|error| Exit::Usage(error.to_string()))?.controllers())
     }
 
     /// For flags that have passed the [`check`](Self::check). Should it fail all the same, so does the manager.

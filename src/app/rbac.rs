@@ -1,6 +1,9 @@
 //! The smallest roles that allow what recorded runs did.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU8,
+};
 
 use serde_json::{Value, json};
 
@@ -12,6 +15,7 @@ use crate::{
     ObjectKey,
     client::ApiPath,
     recording::{Call, Entry, Recording},
+    shards::LeaseNames,
 };
 
 const CAVEAT: &str = "# These roles allow only what the recorded runs did. A path that they did not take, such as a\n\
@@ -78,6 +82,9 @@ impl Rights {
                 Entry::Standby { lease } | Entry::Leading { lease } if cluster.is_none() => {
                     lease.iter().filter_map(|lease| lease.parse().ok()).for_each(|lease| self.allow_election(&lease));
                 }
+                Entry::Sharded { lease, shards } if cluster.is_none() => {
+                    lease.parse().into_iter().for_each(|lease| self.allow_shards(&lease, *shards));
+                }
                 _ => {}
             }
         }
@@ -99,6 +106,18 @@ impl Rights {
         self.add([namespace, "coordination.k8s.io", "leases", ""], &["create"]);
         self.add([namespace, "coordination.k8s.io", "leases", lease.name()], &["get", "patch"]);
         self.add([namespace, "", "events", ""], &["create"]);
+    }
+
+    fn allow_shards(&mut self, lease: &ObjectKey, count: NonZeroU8) {
+        let names = LeaseNames(lease);
+        self.allow_election(lease);
+        for lease in (0..count.get()).flat_map(|number| [names.seat(number), names.shard(number)]) {
+            self.allow_election(&lease);
+        }
+        let namespace = lease.namespace().unwrap_or_default();
+        self.add([namespace, "coordination.k8s.io", "leases", ""], &["list"]);
+        // A Lease that comes and goes has the same Event again.
+        self.add([namespace, "", "events", ""], &["patch"]);
     }
 
     fn add(&mut self, subject: [&str; 4], verbs: &[&'static str]) {
@@ -130,15 +149,24 @@ impl Rights {
     }
 
     fn rules_by_namespace(self) -> BTreeMap<String, Vec<Value>> {
-        let mut roles = BTreeMap::<_, Vec<_>>::new();
+        let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
         for (RuleSubject { namespace, group, resource, name }, verbs) in self.0 {
             let mut rule = json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
+            let rules: &mut Vec<Value> = by_namespace.entry(namespace).or_default();
+            let is_alike =
+                |last: &&mut Value| ["apiGroups", "resources", "verbs"].iter().all(|it| last[it] == rule[it]);
+            if let Some(Value::Array(names)) =
+                rules.last_mut().filter(is_alike).and_then(|it| it.get_mut("resourceNames"))
+            {
+                names.push(name.into());
+                continue;
+            }
             if !name.is_empty() {
                 rule["resourceNames"] = json!([name]);
             }
-            roles.entry(namespace).or_default().push(rule);
+            rules.push(rule);
         }
-        roles
+        by_namespace
     }
 }
 

@@ -55,7 +55,12 @@ impl InformerOptions {
     }
 
     /// Keeps objects compressed, and decodes one each time it is read. For whole objects that are many and are
-    /// seldom read. A projection in protobuf is small already, and is never packed.
+    /// seldom read. A type with its own [`PROTOBUF`](crate::Object::PROTOBUF) decoder is never packed.
+    ///
+    /// Each event is decoded for each handler and index function. [`add_field_index`] and [`get_as`] decode less.
+    ///
+    /// [`add_field_index`]: crate::informer::SharedInformer::add_field_index
+    /// [`get_as`]: crate::informer::Lister::get_as
     pub fn packed(self, packed: bool) -> Self {
         Self { packed, ..self }
     }

@@ -47,13 +47,14 @@ pub enum Error {
     #[error(transparent)]
     Config(#[from] ConfigError),
     /// A write was not sent, because the task that made it had read a cache which lacks an object that does not decode.
-    /// See [`Lister::undecodable`](crate::informer::Lister::undecodable).
+    /// See [`Lister::undecodable`](crate::informer::Lister::undecodable). Or a
+    /// [sharded controller](crate::manager::Manager::sharded_controller) made it outside of a sync.
     #[error("{request}: stopped, because {reason}")]
     #[non_exhaustive]
     Withheld {
         /// The method and path.
         request: String,
-        /// Which object it was, and why it does not decode.
+        /// The cause, in words.
         reason: String,
     },
 }

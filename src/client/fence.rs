@@ -8,10 +8,38 @@ use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+tokio::task_local! {
+    static OF_THIS_SYNC: Fence;
+}
+
+/// Which fence the writes of a client are behind.
+#[derive(Clone)]
+pub(crate) enum Fencing {
+    None,
+    Fixed(Fence),
+    /// That of the [sync](Fence::around_sync) which makes the write. Outside of a sync, it may not write.
+    BySync,
+}
+
+impl Fencing {
+    /// The error says why the caller may not write at all.
+    pub fn fence(&self) -> Result<Option<Fence>, &'static str> {
+        match self {
+            Self::None => Ok(None),
+            Self::Fixed(fence) => Ok(Some(fence.clone())),
+            Self::BySync => {
+                OF_THIS_SYNC.try_get().map(Some).or(Err("a sharded controller may write only in the task of a sync"))
+            }
+        }
+    }
+}
+
 /// The time until which this process may write. It starts closed.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Fence {
     deadline: Arc<Mutex<Option<Instant>>>,
+    /// Another fence that must be open too.
+    outer: Arc<Mutex<Option<Fence>>>,
     /// When a write last ended without an answer.
     last_unanswered_write: Arc<Mutex<Option<Instant>>>,
 }
@@ -43,7 +71,17 @@ impl Fence {
     }
 
     pub fn is_open(&self) -> bool {
-        self.deadline.lock().is_some_and(|deadline| Instant::now() < deadline)
+        let is_in_time = self.deadline.lock().is_some_and(|deadline| Instant::now() < deadline);
+        is_in_time && self.outer.lock().as_ref().is_none_or(Self::is_open)
+    }
+
+    pub fn put_within(&self, outer: &Self) {
+        *self.outer.lock() = Some(outer.clone());
+    }
+
+    /// Makes this the fence of each write in `sync` by a client that is fenced [by sync](Fencing::BySync).
+    pub async fn around_sync<T>(&self, sync: impl Future<Output = T>) -> T {
+        OF_THIS_SYNC.scope(self.clone(), sync).await
     }
 
     pub(super) fn begin_write(&self) -> InDoubt<'_> {

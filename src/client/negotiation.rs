@@ -4,15 +4,14 @@
 //! or watch is given up, and from then on this client asks for that resource and type in JSON. The usual cause is a
 //! server that is newer than our table of types.
 
-use std::{any::TypeId, collections::BTreeSet, sync::Arc};
+use std::{any::TypeId, sync::Arc};
 
-use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Api, Resource, Undecodable,
+    Api, Resource,
     api::{JSON, METADATA},
-    wire::{Message, Raw, Reading},
+    wire::{Message, TableReading},
 };
 use crate::{DynamicObject, Object};
 
@@ -22,9 +21,6 @@ const METADATA_LIST_IN_PROTOBUF: &str = "application/vnd.kubernetes.protobuf;as=
     application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const METADATA_IN_PROTOBUF: &str = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,\
     application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
-
-/// The cluster, resource and Rust type of each list or watch that was given up.
-pub(super) type BackToJson = Mutex<BTreeSet<(Option<&'static str>, Resource, TypeId)>>;
 
 #[derive(Clone, Copy)]
 pub(super) enum Verb {
@@ -38,7 +34,7 @@ pub(super) struct Offer {
     /// The same without protobuf.
     pub json: &'static str,
     /// Set if protobuf is to be read by the table.
-    pub reading: Option<Arc<Reading>>,
+    pub reading: Option<Arc<TableReading>>,
 }
 
 impl Offer {
@@ -73,20 +69,17 @@ impl<K: Object> Api<K> {
         Offer {
             accept: protobuf,
             json,
-            reading: Some(Arc::new(Reading { message, given_up: CancellationToken::new() })),
+            reading: Some(Arc::new(TableReading { message, given_up: CancellationToken::new() })),
         }
     }
 
-    /// What to report of an object that cannot be read. If JSON may do better, this gives up its list or watch.
-    pub(crate) fn cannot_read(&self, raw: &Raw, cause: String) -> Undecodable {
-        let Some(reading) = raw.reading() else { return Undecodable::new(raw, cause) };
+    /// Gives up a list or a watch, and has all later ones ask for JSON.
+    pub(super) fn go_back_to_json(&self, reading: &TableReading, cause: &str) {
         reading.given_up.cancel();
         if self.client().back_to_json.lock().insert(self.subject()) {
             let resource = self.resource();
             tracing::info!(%resource, cause, "protobuf will not do for this resource; using JSON, which is slower");
         }
-        // With no key, it concerns no object, and an informer passes over it.
-        Undecodable { key: None, cause, metadata: Box::default(), comes_again: true }
     }
 
     fn subject(&self) -> (Option<&'static str>, Resource, TypeId) {

@@ -131,6 +131,14 @@ impl<K: Object> Api<K> {
         raw.decode(self.collection().managed_fields).and_then(named).map_err(|cause| self.cannot_read(raw, cause))
     }
 
+    /// What to report of an object that cannot be read. If JSON may do better, this gives up its list or watch.
+    pub(crate) fn cannot_read(&self, raw: &Raw, cause: String) -> Undecodable {
+        let Some(reading) = raw.reading() else { return Undecodable::new(raw, cause) };
+        self.go_back_to_json(reading, &cause);
+        // With no key, it concerns no object, and an informer passes over it.
+        Undecodable { key: None, cause, metadata: Box::default(), comes_again: true }
+    }
+
     pub(crate) async fn list_raw(&self, options: &ListOptions, mut each: impl FnMut(Raw)) -> Result<ListMeta, Error> {
         let limit = if options.limit == 0 { String::new() } else { options.limit.to_string() };
         let query =

@@ -1,6 +1,12 @@
 //! What happens to every request: throttle, send, retry, judge the reply. Mirrors `rest/request.go`.
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{
+    any::TypeId,
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::{StreamExt, stream};
 use http::{
@@ -13,9 +19,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::{
     Body, Config, Error, Failure, Fence, HttpTransport, Request, Resource, Response, Status, Transport, TransportError,
     Veto,
+    fence::Fencing,
     fork::{ApiServerOnly, Fork, OtherCluster},
     metrics::RestMetrics,
-    negotiation::BackToJson,
     warning, wire,
     writes::{WriteListener, WriteListeners, Written},
 };
@@ -51,7 +57,7 @@ pub struct Client {
     throttle: Option<Arc<TokenBucket>>,
     timeout: Option<Duration>,
     max_retries: u32,
-    fence: Option<Fence>,
+    fencing: Fencing,
     unrecorded: bool,
     /// Throttling and warnings come with every request once they come at all.
     noise: Arc<Repeats>,
@@ -63,6 +69,9 @@ pub struct Client {
     pub(super) cluster: Option<&'static str>,
     other_clusters: Arc<Mutex<BTreeMap<&'static str, PerCluster>>>,
 }
+
+/// The cluster, resource and Rust type of each list or watch for which protobuf was given up.
+type BackToJson = Mutex<BTreeSet<(Option<&'static str>, Resource, TypeId)>>;
 
 /// What a client has one of for each cluster.
 #[derive(Clone)]
@@ -94,7 +103,7 @@ impl Client {
             throttle: None,
             timeout: None,
             max_retries: MAX_RETRIES,
-            fence: None,
+            fencing: Fencing::None,
             unrecorded: false,
             noise: Arc::new(Repeats::per_minute(6)),
             listeners: Arc::default(),
@@ -179,7 +188,16 @@ impl Client {
     }
 
     pub(crate) fn fenced(self, fence: Fence) -> Self {
-        Self { fence: Some(fence), ..self }
+        Self { fencing: Fencing::Fixed(fence), ..self }
+    }
+
+    pub(crate) fn fenced_by_sync(self) -> Self {
+        Self { fencing: Fencing::BySync, ..self }
+    }
+
+    /// For writes that a sync decides on, and another task sends.
+    pub(crate) fn not_fenced_by_sync(self) -> Self {
+        if let Fencing::BySync = self.fencing { Self { fencing: Fencing::None, ..self } } else { self }
     }
 
     /// The namespace of the kubeconfig's context, or the Pod's own.
@@ -262,13 +280,14 @@ impl Client {
     }
 
     async fn send_once(&self, request: &Request) -> Result<Response, Error> {
-        if request.is_write()
-            && let Some(veto) = Veto::current()
-        {
-            return Err(Error::Withheld { request: request.name(), reason: veto.reason });
-        }
+        let withheld = |reason: &str| Error::Withheld { request: request.name(), reason: reason.to_owned() };
+        let fence = match Veto::current() {
+            _ if !request.is_write() => None,
+            Some(veto) => return Err(withheld(&veto.reason)),
+            None => self.fencing.fence().map_err(withheld)?,
+        };
         let sending = async { self.transport.send(Request { unrecorded: self.unrecorded, ..request.clone() }).await };
-        let outcome = match self.fence.as_ref().filter(|_| request.is_write()) {
+        let outcome = match &fence {
             Some(fence) => {
                 let write = fence.begin_write();
                 let Some(outcome) = fence.guard(sending).await else {

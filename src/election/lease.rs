@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::LeaderElection;
@@ -18,8 +18,8 @@ use crate::{
     runtime::clock::Clock,
 };
 
-#[derive(Debug, Deserialize)]
-struct Lease {
+#[derive(Clone, Debug, Deserialize)]
+pub struct Lease {
     metadata: Meta,
     #[serde(default, deserialize_with = "null_as_default")]
     spec: Record,
@@ -43,16 +43,19 @@ impl Object for Lease {
 }
 
 /// Who has the lease after an attempt.
-pub(super) enum Holder {
+pub enum Holder {
     Us,
     Other(String),
 }
 
 /// One candidate's view of the Lease. It does the job of client-go's `resourcelock.LeaseLock`, and also has
 /// `tryAcquireOrRenew` and `observedTime`, which client-go keeps in the elector.
+#[derive(Clone)]
 pub struct LeaseLock {
-    api: Api<Lease>,
-    key: ObjectKey,
+    pub api: Api<Lease>,
+    pub key: ObjectKey,
+    /// Labels to put on the Lease.
+    pub labels: Option<Value>,
     identity: String,
     lease_duration_seconds: u32,
     events: EventRecorder,
@@ -63,6 +66,7 @@ pub struct LeaseLock {
 }
 
 /// The Lease as we last saw it.
+#[derive(Clone)]
 struct Observed {
     lease: Lease,
     /// When we first saw this record. client-go's `observedTime`.
@@ -76,6 +80,7 @@ impl LeaseLock {
         Self {
             api: client.api_at(Resource::namespaced("coordination.k8s.io/v1", "Lease", "leases")),
             key: config.lease.clone(),
+            labels: None,
             identity: config.identity.clone(),
             lease_duration_seconds: seconds.try_into().unwrap_or(u32::MAX),
             events,
@@ -85,7 +90,7 @@ impl LeaseLock {
         }
     }
 
-    pub(super) async fn try_acquire_or_renew(&mut self) -> Result<Holder, Error> {
+    pub async fn try_acquire_or_renew(&mut self) -> Result<Holder, Error> {
         // The holder knows what the Lease says, and saves the read. If it is wrong, the version check tells it.
         let seems_ours = self.observed.as_ref().is_some_and(|seen| seen.lease.spec.holder_identity == self.identity);
         if seems_ours && self.claim().await.is_ok() {
@@ -96,15 +101,18 @@ impl LeaseLock {
             Err(error) if error.is_not_found() => self.observed = None,
             Err(error) => return Err(error),
         }
-        if let Some(Observed { lease, since }) = &self.observed {
-            let holder = &lease.spec.holder_identity;
-            let is_valid = since.elapsed() < Duration::from_secs(lease.spec.lease_duration_seconds.into());
-            if is_valid && !holder.is_empty() && *holder != self.identity {
-                return Ok(Holder::Other(holder.clone()));
-            }
+        if let Some(other) = self.holder().filter(|holder| *holder != self.identity) {
+            return Ok(Holder::Other(other.to_owned()));
         }
         self.claim().await?;
         Ok(Holder::Us)
+    }
+
+    /// Who holds the Lease as we last saw it. `None` if it is free, or has run out.
+    pub fn holder(&self) -> Option<&str> {
+        let Observed { lease, since } = self.observed.as_ref()?;
+        let is_valid = since.elapsed() < Duration::from_secs(lease.spec.lease_duration_seconds.into());
+        Some(&*lease.spec.holder_identity).filter(|holder| is_valid && !holder.is_empty())
     }
 
     /// Of several candidates that claim the same version, the server lets one succeed.
@@ -120,7 +128,7 @@ impl LeaseLock {
             }
             self.update(lease, &record).await?
         } else {
-            let metadata = json!({"namespace": self.key.namespace(), "name": self.key.name()});
+            let metadata = json!({"namespace": self.key.namespace(), "name": self.key.name(), "labels": self.labels});
             self.api.create(&json!({"metadata": metadata, "spec": record})).await?
         };
         self.observe(written);
@@ -153,7 +161,11 @@ impl LeaseLock {
     }
 
     async fn update(&self, over: &Lease, record: &Record) -> Result<Lease, Error> {
-        self.api.patch(&self.key, &Patch::merge(json!({"spec": record})).if_unchanged(over)).await
+        let mut change = json!({"spec": record});
+        if let Some(labels) = &self.labels {
+            change["metadata"] = json!({"labels": labels});
+        }
+        self.api.patch(&self.key, &Patch::merge(change).if_unchanged(over)).await
     }
 
     fn new_record(&self, holder_identity: String, lease_duration_seconds: u32) -> Record {
@@ -167,7 +179,7 @@ impl LeaseLock {
         }
     }
 
-    fn observe(&mut self, lease: Lease) {
+    pub fn observe(&mut self, lease: Lease) {
         let since = match &self.observed {
             Some(before) if before.lease.spec == lease.spec => before.since,
             _ => Instant::now(),

@@ -13,5 +13,5 @@ mod observer;
 
 pub use config::{InvalidElection, LeaderElection};
 pub(crate) use elector::{ELECTION_TASK, Elector, Role};
-pub(crate) use lease::LeaseLock;
+pub(crate) use lease::{Holder, LeaseLock};
 pub(crate) use observer::ElectionObserver;

@@ -20,7 +20,8 @@ impl EventSink {
     /// A recorder whose events name `component` as their source, and are written through `client`.
     pub fn recorder(&self, client: &Client, component: &str) -> EventRecorder {
         let source = Reporter { component: component.into(), host: String::new() };
-        EventRecorder { sink: self.clone(), client: client.clone(), source }
+        // A sharded sync only runs while its shard is held, and what it reports stays true after a hand-over.
+        EventRecorder { sink: self.clone(), client: client.clone().not_fenced_by_sync(), source }
     }
 }
 

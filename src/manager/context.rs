@@ -19,6 +19,7 @@ use crate::{
     informer::{Event, InformerError, Registration, SharedInformer},
     instruments::{Cause, Diagnosis, HotLoopCheck, Trigger, UndecodableGuard, current_sync},
     runtime::tasks::{Tasks, unless_cancelled},
+    shards::{ShardGate, WaitingRoom},
     telemetry::{
         metrics::Metrics,
         probe::{Check, Probe},
@@ -245,6 +246,21 @@ impl Context {
         queue: RateLimitingQueue<C::Key>,
         workers: usize,
     ) -> Result<(), SyncError> {
+        self.run_sharded_by(ToString::to_string, controller, queue, workers).await
+    }
+
+    /// Like [`run`](Self::run), but keys for which `hashed_part` gives the same text are always in the same shard. For
+    /// example, give the namespace to keep its objects together.
+    ///
+    /// That text must depend on the key alone, and be the same in every version of the program that may run beside
+    /// this one. It only matters to a [sharded controller](super::Manager::sharded_controller).
+    pub async fn run_sharded_by<C: Controller>(
+        &self,
+        hashed_part: fn(&C::Key) -> String,
+        controller: C,
+        queue: RateLimitingQueue<C::Key>,
+        workers: usize,
+    ) -> Result<(), SyncError> {
         let tasks = self.provided.tasks.child();
         let name = if queue.name().is_empty() { self.health.name.clone() } else { queue.name().to_owned() };
         let _stop_workers = tasks.stopping().clone().drop_guard();
@@ -256,14 +272,24 @@ impl Context {
 
         let requeues = self.provided.tasks.child();
         let _stop_requeues = requeues.stopping().clone().drop_guard();
+        let room = self.provided.mandate.holdings.clone().map(|holdings| {
+            let informers = self.needs.lock().informers.clone();
+            WaitingRoom::open(holdings, WorkQueue::clone(&queue), informers, self.resync(), &requeues)
+        });
         let controller = UndecodableGuard::around(controller, WorkQueue::clone(&queue), requeues);
         let (metrics, tracer) = (self.env().metrics(), &self.env().tracer);
         let controller = HotLoopCheck::around(controller, &name, WorkQueue::clone(&queue), metrics, tracer.clone());
+        let controller = ShardGate { controller, hashed_part, room };
         let diagnosis = Arc::new(Diagnosis::new(&name, metrics, tracer.clone()));
         self.env().probes.add(&diagnosis);
         let worker = Arc::new(Workers { controller, queue, tasks: tasks.clone(), observer: diagnosis });
         self.provided.run_workers.run(&name, worker, workers.max(1), &tasks).await;
         Ok(())
+    }
+
+    /// Whether other replicas may be working on other keys of this controller at the same time.
+    pub fn is_sharded(&self) -> bool {
+        self.provided.mandate.holdings.is_some()
     }
 
     /// Runs `task` beside the controller until it is stopped. An error or a panic in it stops the manager.

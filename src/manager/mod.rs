@@ -13,12 +13,12 @@ mod leadership;
 mod termination;
 mod workers;
 
-use std::{sync::Arc, time::Duration};
+use std::{num::NonZeroU8, sync::Arc, time::Duration};
 
 use context::{Context, Provisions};
 use futures_util::{FutureExt, future::BoxFuture};
-use leadership::AlwaysLeads;
-pub(crate) use leadership::{Leadership, Mandate};
+use leadership::{AlwaysLeads, ShardedElection};
+pub(crate) use leadership::{Duty, Leadership, Mandate, Mandates};
 pub use termination::termination;
 use tokio::{net::TcpListener, time::timeout};
 use tracing::Instrument;
@@ -51,7 +51,7 @@ type SetUp = Box<dyn FnOnce(Context) -> BoxFuture<'static, Result<(), SyncError>
 /// A controller that has been added, and not yet started.
 struct Planned {
     name: String,
-    is_elected: bool,
+    duty: Duty,
     set_up: SetUp,
 }
 
@@ -119,7 +119,7 @@ impl Manager {
     where
         F: Future<Output = Result<(), SyncError>> + Send + 'static,
     {
-        self.add(name, true, Box::new(|context| set_up(context).boxed()))
+        self.add(name, Duty::InTheLeader, Box::new(|context| set_up(context).boxed()))
     }
 
     /// Adds a controller that acts in every process, outside the election, such as one that looks after its own node.
@@ -127,22 +127,43 @@ impl Manager {
     where
         F: Future<Output = Result<(), SyncError>> + Send + 'static,
     {
-        self.add(name, false, Box::new(|context| set_up(context).boxed()))
+        self.add(name, Duty::Everywhere, Box::new(|context| set_up(context).boxed()))
     }
 
-    fn add(mut self, name: &str, is_elected: bool, set_up: SetUp) -> Self {
-        self.controllers.push(Planned { name: name.to_owned(), is_elected, set_up });
+    /// Adds a controller whose keys may be split between replicas, by [`sharded_election`](Self::sharded_election).
+    /// Without that, it is like any other [`controller`](Self::controller).
+    ///
+    /// Its syncs of two keys may then run in two processes, so they must share no state that matters. And it may write
+    /// only in the task of a sync: not in its set-up, and not in a task that it spawns.
+    pub fn sharded_controller<F>(self, name: &str, set_up: impl FnOnce(Context) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<(), SyncError>> + Send + 'static,
+    {
+        self.add(name, Duty::ByShard, Box::new(|context| set_up(context).boxed()))
+    }
+
+    fn add(mut self, name: &str, duty: Duty, set_up: SetUp) -> Self {
+        self.controllers.push(Planned { name: name.to_owned(), duty, set_up });
         self
     }
 
     #[cfg(feature = "app")]
-    pub(crate) fn controller_names(&self) -> Vec<String> {
-        self.controllers.iter().map(|controller| controller.name.clone()).collect()
+    pub(crate) fn controllers(&self) -> Vec<(String, Duty)> {
+        self.controllers.iter().map(|controller| (controller.name.clone(), controller.duty)).collect()
     }
 
     /// Lets only one process at a time act. No lease is taken if every controller is unelected.
     pub fn leader_election(self, election: LeaderElection) -> Self {
         Self { leadership: Box::new(election), ..self }
+    }
+
+    /// Like [`leader_election`](Self::leader_election), but the keys of each
+    /// [sharded controller](Self::sharded_controller) are split into this many `shards`, which the replicas share.
+    /// The other controllers still act in one replica.
+    ///
+    /// It uses more Leases, whose names start with that of the election's, and needs `list` on Leases.
+    pub fn sharded_election(self, election: LeaderElection, shards: NonZeroU8) -> Self {
+        Self { leadership: Box::new(ShardedElection { election, count: shards }), ..self }
     }
 
     /// Serves `/healthz`, `/readyz` and `/metrics` on `listener`, in plain HTTP and to anyone who can connect.
@@ -233,12 +254,11 @@ impl Manager {
             groups.services.spawn("HTTP server", own_turn(serve));
         }
 
-        let unelected = Box::new(AlwaysLeads).start(&self.client, events, &groups.election);
-        let elected = if self.controllers.iter().any(|controller| controller.is_elected) {
-            self.leadership.start(&self.client, election_events, &groups.election)
-        } else {
-            unelected.clone()
-        };
+        let duties = Vec::from_iter(self.controllers.iter().map(|controller| controller.duty));
+        let needs_no_lease = duties.iter().all(|duty| *duty == Duty::Everywhere);
+        let leadership = if needs_no_lease { Box::new(AlwaysLeads) } else { self.leadership };
+        let unelected = Mandate::unlimited(&self.client);
+        let Mandates { elected, sharded } = leadership.start(&duties, &self.client, election_events, &groups.election);
         let factory = Arc::new(InformerFactory::within(
             groups.caches.clone(),
             self.informer_options.clone(),
@@ -246,8 +266,12 @@ impl Manager {
         ));
 
         let mut contexts = Vec::new();
-        for Planned { name, is_elected, set_up } in self.controllers {
-            let mandate = if is_elected { &elected } else { &unelected };
+        for Planned { name, duty, set_up } in self.controllers {
+            let mandate = match duty {
+                Duty::Everywhere => &unelected,
+                Duty::InTheLeader => &elected,
+                Duty::ByShard => sharded.as_ref().unwrap_or(&elected),
+            };
             let provided = Provisions {
                 mandate: mandate.clone(),
                 factory: factory.clone(),

@@ -1,6 +1,6 @@
 //! The file: JSON Lines, a header and then one entry per line.
 
-use std::{collections::BTreeSet, io::Read, path::Path, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, io::Read, num::NonZeroU8, path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -12,7 +12,7 @@ use crate::{
     client::{Failure, TransportError},
     object::null_as_default,
     runtime::printable::{Printable, shortened},
-    telemetry::trace::Ending,
+    telemetry::trace::{Ending, Hold},
 };
 
 const VERSION: u64 = 2;
@@ -163,6 +163,15 @@ pub(crate) enum Entry {
     Leading {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         lease: Option<String>,
+    },
+    /// The process shares its work with other replicas.
+    Sharded {
+        lease: String,
+        shards: NonZeroU8,
+    },
+    Shard {
+        number: u8,
+        hold: Hold,
     },
     Stop {
         ending: Ending,

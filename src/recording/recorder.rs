@@ -24,7 +24,7 @@ use super::{
 use crate::{
     client::Client,
     runtime::{clock::Clock, random::Random},
-    telemetry::trace::{Stage, Step, TraceSink, Tracer},
+    telemetry::trace::{Hold, Stage, Step, TraceSink, Tracer},
 };
 
 /// If the time of day strays this far from the time that has passed, it has been set, and that gets a line.
@@ -171,11 +171,12 @@ impl Log {
 
 impl TraceSink for Tape {
     fn wants(&self, stage: Stage) -> bool {
-        use Stage::{Alarm, Done, Fenced, Leading, Standby, Stopped, Sync};
-        stage == Alarm || (self.log.is_some() && matches!(stage, Sync | Done | Fenced | Standby | Leading | Stopped(_)))
+        use Stage::{Alarm, Done, Fenced, Leading, Shard, Sharded, Standby, Stopped, Sync};
+        let is_kept = matches!(stage, Sync | Done | Fenced | Standby | Leading | Sharded | Shard | Stopped(_));
+        stage == Alarm || (self.log.is_some() && is_kept)
     }
 
-    fn record(&self, Step { stage, source, key, .. }: Step) {
+    fn record(&self, Step { stage, source, key, detail, .. }: Step) {
         let entry = match stage {
             Stage::Alarm => Entry::Wake { task: source },
             Stage::Sync => Entry::Sync { queue: source, key },
@@ -183,6 +184,13 @@ impl TraceSink for Tape {
             Stage::Fenced => Entry::Fenced {},
             Stage::Standby => Entry::Standby { lease: Some(key) },
             Stage::Leading => Entry::Leading { lease: Some(key) },
+            Stage::Sharded if let Ok(shards) = detail.parse() => Entry::Sharded { lease: key, shards },
+            Stage::Shard
+                if let (Ok(number), Some(hold)) =
+                    (key.parse(), Hold::ALL.into_iter().find(|it| it.word() == detail)) =>
+            {
+                Entry::Shard { number, hold }
+            }
             Stage::Stopped(ending) => Entry::Stop { ending },
             _ => return,
         };

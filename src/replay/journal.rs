@@ -78,6 +78,11 @@ impl Journal {
         self.0.lock().now = (line, at);
     }
 
+    /// The number of the line that is being played.
+    pub fn line(&self) -> usize {
+        self.0.lock().now.0
+    }
+
     /// `body` is a write's, fit to be shown.
     pub fn requested(&self, verdict: Verdict, body: &str) {
         if verdict.content.is_some() && self.wants(Stage::Write) {

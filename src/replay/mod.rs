@@ -8,6 +8,7 @@
 //! not say when their timers fired: those of format 1, and those that were edited.
 
 mod comparison;
+mod cut_syncs;
 mod exact;
 mod journal;
 mod narration;
@@ -114,8 +115,8 @@ impl Replay {
 
         let turns = header.exact_seed().map(|_| Turns::new(OnAlarm::Withhold));
         let mut manager = build(client);
-        manager.leadership =
-            Box::new(RecordedLeadership { role: theatre.role.clone(), curtain: theatre.curtain.clone() });
+        let (role, holdings, curtain) = (theatre.role.clone(), theatre.holdings.clone(), theatre.curtain.clone());
+        manager.leadership = Box::new(RecordedLeadership { role, holdings, curtain });
         (manager.run_workers, manager.turns) = (theatre.clone(), turns.clone());
         let direct = async {
             match &turns {

@@ -64,7 +64,9 @@ fn in_short(step @ Step { stage, source, key, detail, .. }: &Step) -> Option<(&'
             let (request, body) = detail.split_once('\n').unwrap_or((detail, ""));
             Some(("write", format!("{} {}", short_request(request), without_precondition(body))))
         }
-        Stage::Note | Stage::Backoff | Stage::Drop | Stage::Standby | Stage::Leading => Some(describe(step)),
+        Stage::Note | Stage::Backoff | Stage::Drop | Stage::Standby | Stage::Leading | Stage::Shard => {
+            Some(describe(step))
+        }
         _ => None,
     }
 }
@@ -107,6 +109,7 @@ fn describe(Step { stage, source, key, detail, .. }: &Step) -> (&'static str, St
             format!("{}: {what} {body}", if source.is_empty() { "events" } else { source })
         }
         Stage::Done => subject.to_owned(),
+        Stage::Shard => format!("shard {key} {what}"),
         Stage::Note | Stage::Fenced | Stage::Standby | Stage::Leading | Stage::Stopped(_) => what,
         _ => format!("{subject}: {what}"),
     };
@@ -136,6 +139,8 @@ pub(super) fn in_words(stage: Stage, detail: &str) -> (&'static str, String) {
         Stage::Fenced => ("lease", "the fence refuses a write".into()),
         Stage::Standby => ("lease", "another process leads; standing by".into()),
         Stage::Leading => ("lease", "this process leads".into()),
+        Stage::Sharded => ("lease", format!("the work is split into {detail} shards")),
+        Stage::Shard => ("lease", format!("is {detail}")),
         Stage::Stopped(_) => ("stop", "the manager stops".into()),
     }
 }

@@ -14,6 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{
     comparison::{Comparison, content},
+    cut_syncs::CutSyncs,
     journal::{Journal, Verdict},
 };
 use crate::{
@@ -28,6 +29,7 @@ type Answer = Result<Response, TransportError>;
 pub(super) struct Player {
     state: Signal<Exchanges>,
     comparison: Mutex<Comparison>,
+    cut_syncs: CutSyncs,
     journal: Arc<Journal>,
 }
 
@@ -40,6 +42,8 @@ struct Exchanges {
 
 /// Both ends of one exchange. Whichever of the request and its answer comes first, the other finds it here.
 struct Slot {
+    /// That of the request.
+    line: usize,
     is_watch: bool,
     secrecy: Secrecy,
     /// Whether the replay has come to the line of the request, or is exact and so never early.
@@ -52,7 +56,7 @@ struct Slot {
 impl Player {
     pub fn new(recording: &Recording, journal: Arc<Journal>) -> Self {
         let comparison = Mutex::new(Comparison::new(recording.header()));
-        let player = Self { state: Signal::default(), comparison, journal };
+        let player = Self { state: Signal::default(), comparison, cut_syncs: CutSyncs::of(&recording.lines), journal };
         let is_exact = recording.header().exact_seed().is_some();
         player.state.update(|state| {
             for line in &recording.lines {
@@ -62,6 +66,7 @@ impl Player {
                 state.slots.insert(
                     call.id,
                     Slot {
+                        line: line.number,
                         is_watch,
                         secrecy,
                         is_due: is_exact,
@@ -83,6 +88,14 @@ impl Player {
         is_discovery
             && !request.is_write()
             && self.state.read(|state| !state.awaited.contains_key(&Call::of(0, request, (None, None)).subject()))
+    }
+
+    /// Whether the running sync had lost its shard before it could make this request.
+    fn comes_too_late(&self, made: &Call) -> bool {
+        let loss = current_sync().and_then(|sync| self.cut_syncs.loss_ahead(&sync, self.journal.line()));
+        let next_line =
+            |state: &Exchanges| Some(state.slots.get(&state.awaited.get(&made.subject())?.front()?.id)?.line);
+        loss.is_some_and(|loss| self.state.read(next_line).is_none_or(|line| line > loss))
     }
 
     /// Whether the controllers have made the request with this id, whose line has come.
@@ -202,6 +215,9 @@ impl Transport for Player {
     fn send(&self, request: Request) -> BoxFuture<'_, Answer> {
         let (body, text) = split_body(&request.body);
         let made = Call::of(0, &request, (body.map(JsonText::from), text));
+        if self.comes_too_late(&made) {
+            return pending().boxed();
+        }
         let claimed = self.state.update(|state| {
             let awaited = state.awaited.get_mut(&made.subject())?;
             // Two informers can watch one collection. Each resumes from its own version.

@@ -12,13 +12,14 @@ use crate::{
     client::Client,
     election::{ELECTION_TASK, Role},
     events::EventSink,
-    manager::{Leadership, Mandate},
+    manager::{Duty, Leadership, Mandate, Mandates},
     recording::Header,
     runtime::{
         clock::{Clock, SimulatedClock, instant_after},
         signal::Signal,
         tasks::Tasks,
     },
+    shards::Holdings,
 };
 
 pub(super) struct ReplayClock {
@@ -51,16 +52,20 @@ impl Clock for ReplayClock {
     }
 }
 
-/// The process has whichever role the director gives it.
+/// The process has whichever role and shards the director gives it.
 pub(super) struct RecordedLeadership {
     pub role: Arc<Signal<Role>>,
+    pub holdings: Option<Arc<Holdings>>,
     pub curtain: CancellationToken,
 }
 
 impl Leadership for RecordedLeadership {
-    fn start(self: Box<Self>, client: &Client, _: &EventSink, tasks: &Tasks) -> Mandate {
+    fn start(self: Box<Self>, _: &[Duty], client: &Client, _: &EventSink, tasks: &Tasks) -> Mandates {
         // Releasing the Lease took time, in which the recorded process went on sending Events.
         tasks.spawn_graceful(ELECTION_TASK, self.curtain.cancelled_owned().map(Ok));
-        Mandate { client: client.clone(), role: self.role }
+        Mandates {
+            elected: Mandate { role: self.role, ..Mandate::unlimited(client) },
+            sharded: self.holdings.map(|holdings| Mandate::by_shard(client, holdings)),
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
@@ -12,10 +13,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::{journal::Journal, player::Player, stand_ins::ReplayClock, workers::RecordedWorkers};
 use crate::{
+    client::Fence,
     election::Role,
     manager::{AnyWorker, RunWorkers, TaskForEachWorker},
     recording::{Entry, Line, Origin, Recording},
-    runtime::{signal::Signal, tasks::Tasks},
+    runtime::{clock::instant_after, signal::Signal, tasks::Tasks},
+    shards::Holdings,
+    telemetry::trace::{Hold, Tracer},
 };
 
 /// A queue and a key.
@@ -27,6 +31,8 @@ pub(super) struct Theatre {
     pub journal: Arc<Journal>,
     pub clock: Arc<ReplayClock>,
     pub role: Arc<Signal<Role>>,
+    /// Set if the recorded process had shards.
+    pub holdings: Option<Arc<Holdings>>,
     pub stop: CancellationToken,
     /// Is cancelled after the last line.
     pub curtain: CancellationToken,
@@ -51,9 +57,13 @@ impl Theatre {
         if !recording.lines.iter().any(|line| matches!(line.entry, Entry::Standby { .. } | Entry::Leading { .. })) {
             role.set(Role::Leader { since: Instant::now() });
         }
+        let holdings = recording.lines.iter().find_map(|line| match line.entry {
+            Entry::Sharded { shards, .. } => Some(Holdings::new(shards, Tracer::to(journal.clone()))),
+            _ => None,
+        });
         let clock = Arc::new(ReplayClock::new(recording.header()));
         let (stop, curtain, workers) = Default::default();
-        Arc::new(Self { recording, player, journal, clock, role, stop, curtain, idle, workers, last_syncs })
+        Arc::new(Self { recording, player, journal, clock, role, holdings, stop, curtain, idle, workers, last_syncs })
     }
 
     /// Waits until the controllers have nothing left to do.
@@ -66,6 +76,7 @@ impl Theatre {
         match entry {
             Entry::Standby { .. } => self.role.set(Role::Standby),
             Entry::Leading { .. } => self.role.set(Role::Leader { since: Instant::now() }),
+            Entry::Shard { number, hold } => self.holdings.iter().for_each(|it| play_shard(it, *number, *hold)),
             Entry::Clock { now } => now.parse().into_iter().for_each(|now| self.clock.set(now)),
             Entry::Stop { .. } => self.stop.cancel(),
             other => self.player.play(other),
@@ -90,6 +101,16 @@ impl Theatre {
         }
         waiting.retain(|sync| self.last_syncs.get(sync).is_none_or(|&last| last < line));
         waiting
+    }
+}
+
+fn play_shard(holdings: &Holdings, shard: u8, hold: Hold) {
+    if hold == Hold::Held && holdings.hold_on(shard) == Hold::Gone {
+        let fence = Fence::default();
+        fence.open_until(instant_after(Duration::MAX));
+        holdings.take(shard, fence);
+    } else {
+        holdings.set(shard, hold);
     }
 }
 

@@ -23,6 +23,11 @@ impl Random {
         Self::with_seed(!self.0.lock().get_seed())
     }
 
+    /// A number from 0 up to, but short of, `bound`. 0 if that is 0.
+    pub fn below(&self, bound: usize) -> usize {
+        self.0.lock().usize(..bound.max(1))
+    }
+
     /// A duration from `base` up to, but short of, `base + factor × base`. Mirrors `wait.Jitter`.
     pub fn jitter(&self, base: Duration, factor: f64) -> Duration {
         let extra = base.as_secs_f64() * factor * self.0.lock().f64();

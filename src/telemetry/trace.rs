@@ -52,8 +52,36 @@ pub enum Stage {
     Standby,
     /// The manager became the leader.
     Leading,
+    /// The manager shares its work with other replicas. The key is its Lease, and the detail the number of shards.
+    Sharded,
+    /// The manager's hold on a shard changed. The key is the shard's number, and the detail a [`Hold`].
+    Shard,
     /// The manager began to stop.
     Stopped(Ending),
+}
+
+/// How a process stands to one shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Hold {
+    /// It works on the shard's keys.
+    Held,
+    /// It starts no more syncs, and will let go when those that run have ended.
+    Closing,
+    /// It has let go, or has lost the shard.
+    Gone,
+}
+
+impl Hold {
+    pub const ALL: [Self; 3] = [Self::Held, Self::Closing, Self::Gone];
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Held => "held",
+            Self::Closing => "closing",
+            Self::Gone => "gone",
+        }
+    }
 }
 
 /// How a run ended.

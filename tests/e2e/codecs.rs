@@ -1,4 +1,4 @@
-//! A projection reads the same from the real server in protobuf as in JSON.
+//! A projection with its own field numbers reads the same from the real server in protobuf as in JSON.
 
 use std::{collections::BTreeMap, future::pending, sync::Arc};
 

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use source::Source;
 
 /// From the bottom up. A module may use only those that stand before it.
-const MODULES: [&str; 25] = [
+const MODULES: [&str; 26] = [
     "runtime",
     "telemetry",
     "env",
@@ -23,6 +23,7 @@ const MODULES: [&str; 25] = [
     "election",
     "instruments",
     "assembly",
+    "shards",
     "manager",
     "operator",
     "controllers",

@@ -21,6 +21,7 @@ mod operators;
 mod pod_route;
 mod recordings;
 mod service_cidr;
+mod shards;
 #[path = "../fakes/switch.rs"]
 mod switch;
 mod toy;

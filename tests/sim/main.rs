@@ -10,6 +10,7 @@ mod node_manager;
 mod nodelink;
 mod pod_route;
 mod service_cidr;
+mod shards;
 #[path = "../fakes/switch.rs"]
 mod switch;
 

@@ -58,7 +58,7 @@ struct Place {
 /// Adds the controller to `manager`.
 pub fn install(flags: &Flags, manager: Manager) -> Manager {
     let (flags, options) = (flags.clone(), InformerOptions::default().namespaces(&flags.namespaces));
-    manager.informer_options(options).controller(NAME, |context| run(context, flags))
+    manager.informer_options(options).sharded_controller(NAME, |context| run(context, flags))
 }
 
 async fn run(context: Context, flags: Flags) -> Result<(), SyncError> {

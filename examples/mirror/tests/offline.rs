@@ -55,3 +55,9 @@ fn it_repeats_a_recording_in_which_a_secret_is_rotated_and_annotated() {
 fn it_survives_a_hunt() {
     Simulation::<Copies<Mirror>>::new().hunt();
 }
+
+#[test]
+fn three_replicas_with_shards_survive_storms() {
+    let shards = std::num::NonZeroU8::new(4).unwrap();
+    Simulation::<Copies<Mirror>>::new().quiet(std::time::Duration::from_secs(10)).shards(shards).run(0..4);
+}

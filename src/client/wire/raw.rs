@@ -18,12 +18,12 @@ pub(crate) struct Raw {
     /// Set if the bytes are protobuf, which keeps the kind outside the object. Empty for the items of a list.
     protobuf_kind: Option<Bytes>,
     /// Set if it is protobuf that is read by the table.
-    reading: Option<Arc<Reading>>,
+    reading: Option<Arc<TableReading>>,
 }
 
 /// One list or watch whose protobuf is read by the table.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Reading {
+pub(crate) struct TableReading {
     pub message: &'static table::Message,
     /// Is cancelled when one of its objects could not be read. That object and the rest must then come as JSON.
     pub given_up: CancellationToken,
@@ -69,11 +69,11 @@ impl Raw {
         Self { bytes, protobuf_kind: Some(kind), reading: None }
     }
 
-    pub fn part_of(self, reading: Option<&Arc<Reading>>) -> Self {
+    pub fn part_of(self, reading: Option<&Arc<TableReading>>) -> Self {
         Self { reading: reading.filter(|_| self.protobuf_kind.is_some()).cloned(), ..self }
     }
 
-    pub fn reading(&self) -> Option<&Reading> {
+    pub fn reading(&self) -> Option<&TableReading> {
         self.reading.as_deref()
     }
 

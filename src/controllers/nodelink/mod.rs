@@ -8,7 +8,7 @@ mod machine_api;
 mod matching;
 mod objects;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use dashmap::DashMap;
 use k8s_openapi::api::core::v1 as core;
@@ -150,7 +150,7 @@ impl NodeLink {
         let (key, identity) = (node.key(), node.identity());
         let now = (identity.uid.to_owned(), node.is_ready());
         let flipped = self.reported.get(&key).is_some_and(|before| *before != now);
-        let due = if machine.refers_to(node) { flipped } else { !self.is_taken(machine) };
+        let due = if machine.refers_to(node) { flipped } else { !self.is_taken(machine).await? };
         if due {
             let node_ref = json!({"kind": "Node", "name": identity.name, "uid": identity.uid});
             let status = json!({"status": {"nodeRef": node_ref, "lastUpdated": self.context.env().timestamp()}});
@@ -161,13 +161,22 @@ impl NodeLink {
     }
 
     /// Whether the Machine refers to a live Node that matches it too. Two such Nodes would otherwise take turns for ever.
-    fn is_taken(&self, machine: &Machine) -> bool {
-        let holder = machine.node_name().and_then(|name| self.matcher.nodes.all.get(&name.into()));
-        holder.is_some_and(|holder| {
+    async fn is_taken(&self, machine: &Machine) -> Result<bool, SyncError> {
+        let Some(name) = machine.node_name() else { return Ok(false) };
+        let holder = if self.context.is_sharded() {
+            // Another replica may have linked that Node, and our cache may not have caught up with it.
+            match self.api_of_nodes.get(name).await {
+                Err(error) if error.is_not_found() => None,
+                found => Some(Arc::new(found?)),
+            }
+        } else {
+            self.matcher.nodes.all.get(&name.into())
+        };
+        Ok(holder.is_some_and(|holder| {
             let its_machine = self.matcher.machine_of(&holder).ok().flatten();
             machine.refers_to(&holder)
                 && holder.metadata.deletion_timestamp.is_none()
                 && its_machine.is_some_and(|its| its.key() == machine.key())
-        })
+        }))
     }
 }

@@ -2,11 +2,10 @@
 
 use std::net::IpAddr;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
-use prost::Message;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
 
-use kubeloop::{Identity, Object, Protobuf, controllers::addresses::parse_ip};
+use kubeloop::{Identity, Object, controllers::addresses::parse_ip};
 
 #[derive(Debug, Deserialize)]
 #[serde(from = "WirePod")]
@@ -26,8 +25,6 @@ pub(super) struct Route {
 }
 
 impl Object for Pod {
-    const PROTOBUF: Option<Protobuf<Self>> = Some(Protobuf::new(|bytes| WirePod::decode(bytes).map(Self::from)));
-
     fn identity(&self) -> Identity<'_> {
         let mut parts = self.identity.splitn(4, '/');
         let [name, namespace, uid, resource_version] = [(); 4].map(|()| parts.next().unwrap_or_default());
@@ -44,68 +41,42 @@ impl From<WirePod> for Pod {
         let route = || Some(Route { ip: parse_ip(&status.pod_ip).ok()?, host: parse_ip(&status.host_ip).ok()? });
         Self {
             identity: [metadata.name, metadata.namespace, metadata.uid, metadata.resource_version].join("/").into(),
-            created: metadata.creation_timestamp.unwrap_or_default().seconds,
+            created: metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
             route: has_own_ip.then(route).flatten(),
         }
     }
 }
 
-// What is decoded on the way, from JSON or from protobuf. The tags are those of Kubernetes' `generated.proto`.
-
-#[derive(Deserialize, Message)]
+/// What is decoded on the way.
+#[derive(Deserialize)]
 struct WirePod {
-    #[prost(message, optional, tag = "1")]
     metadata: Option<Metadata>,
-    #[prost(message, optional, tag = "2")]
     spec: Option<Spec>,
-    #[prost(message, optional, tag = "3")]
     status: Option<Status>,
 }
 
-#[derive(Deserialize, Message)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Metadata {
-    #[prost(string, tag = "1")]
     name: String,
-    #[prost(string, tag = "3")]
     namespace: String,
-    #[prost(string, tag = "5")]
     uid: String,
-    #[prost(string, tag = "6")]
     resource_version: String,
-    #[prost(message, optional, tag = "8")]
     creation_timestamp: Option<Time>,
 }
 
-#[derive(Deserialize, Message)]
-#[serde(from = "meta::Time")]
-struct Time {
-    #[prost(int64, tag = "1")]
-    seconds: i64,
-}
-
-impl From<meta::Time> for Time {
-    fn from(time: meta::Time) -> Self {
-        Self { seconds: time.0.as_second() }
-    }
-}
-
-#[derive(Deserialize, Message)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
-    #[prost(bool, tag = "11")]
     host_network: bool,
 }
 
-#[derive(Deserialize, Message)]
+#[derive(Default, Deserialize)]
 #[serde(default)]
 struct Status {
-    #[prost(string, tag = "1")]
     phase: String,
-    #[prost(string, tag = "5")]
     #[serde(rename = "hostIP")]
     host_ip: String,
-    #[prost(string, tag = "6")]
     #[serde(rename = "podIP")]
     pod_ip: String,
 }

@@ -9,6 +9,7 @@ mod indexer;
 mod lists;
 mod own_writes;
 mod packed;
+mod protobuf;
 mod resync;
 mod streams;
 mod watches;

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     client::{Body, Failure, Request, Response, Transport, TransportError},
     server::Fault,
+    shards::current_shard,
 };
 
 pub struct Link<S> {
@@ -23,7 +24,11 @@ pub struct Link<S> {
 }
 
 /// The far end of a link: the cluster, and the checks on whatever is written to it.
-struct Landing<S>(Link<S>);
+struct Landing<S> {
+    link: Link<S>,
+    /// That of the sync which makes the request.
+    shard: Option<u8>,
+}
 
 impl<S: Scenario> Transport for Link<S> {
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
@@ -48,7 +53,7 @@ impl<S: Scenario> Transport for Link<S> {
 impl<S: Scenario> Link<S> {
     async fn deliver(&self, request: Request, mishap: Option<Mishap>) -> Result<Response, TransportError> {
         let (run, process) = (&self.run, &self.process);
-        let cluster = Landing(Self { run: run.clone(), process: process.clone() });
+        let cluster = Landing { link: Self { run: run.clone(), process: process.clone() }, shard: current_shard() };
         let Some(mishap) = mishap else { return cluster.send(request).await };
         run.note(format_args!("{process} {request:?} meets {mishap:?}"));
         run.tell(format_args!("{process}: {} {}", mishap.describe(), subject_of(&request)));
@@ -67,7 +72,7 @@ impl<S: Scenario> Link<S> {
                 // It is on the wire, so it belongs to no process, and ends with the run's runtime at the latest.
                 tokio::spawn(async move {
                     // Its successor may start at once, and nothing could protect that from this write.
-                    _ = timeout(delay, cluster.0.process.ending()).await;
+                    _ = timeout(delay, cluster.link.process.ending()).await;
                     _ = cluster.land(request).await;
                 });
                 lost
@@ -108,7 +113,7 @@ impl<S: Scenario> Link<S> {
 
 impl<S: Scenario> Landing<S> {
     async fn land(&self, request: Request) -> Result<Response, TransportError> {
-        let Link { run, process } = &self.0;
+        let Link { run, process } = &self.link;
         let outcome = if !run.setting.is_old_server || request.is_write() || request.backend.is_some() {
             run.world.send(request.clone()).await
         } else if request.path.contains("sendInitialEvents=true") {
@@ -122,7 +127,7 @@ impl<S: Scenario> Landing<S> {
             // A server may always send fewer objects than it was asked for.
             run.world.send(Request { path: request.path.replace("limit=500", "limit=2"), ..request.clone() }).await
         };
-        run.landed(process, &request, outcome.as_ref().ok().map(|response| response.status));
+        run.landed(process, self.shard, &request, outcome.as_ref().ok().map(|response| response.status));
         outcome
     }
 }
@@ -130,7 +135,7 @@ impl<S: Scenario> Landing<S> {
 impl<S: Scenario> Transport for Landing<S> {
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
         // The tasks of a process that has crashed may get one more turn before they are dropped.
-        if self.0.process.has_crashed() { pending().boxed() } else { self.land(request).boxed() }
+        if self.link.process.has_crashed() { pending().boxed() } else { self.land(request).boxed() }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Deterministic fault simulation: real managers on the in-memory server and paused time, with every choice drawn
 //! from one seed.
 //!
-//! A run (`run.rs`) has one or two processes (`process.rs`, `supervisor.rs`). Each talks to the cluster over a link (`link.rs`)
+//! A run (`run.rs`) has up to three processes (`process.rs`, `supervisor.rs`). Each talks to the cluster over a link (`link.rs`)
 //! on which things go wrong (`trouble.rs`), while the user's scenario (`scenario.rs`) changes the cluster and judges it.
 //! What is done to a run is its plan (`plan.rs`). That is drawn at random or made by design (`hunt.rs`), and one that
 //! fails is shrunk (`shrink.rs`).
@@ -21,7 +21,7 @@ mod trouble;
 
 use std::{
     fmt,
-    num::NonZero,
+    num::{NonZero, NonZeroU8},
     panic::{AssertUnwindSafe, catch_unwind},
     path::{Path, PathBuf},
     sync::Arc,
@@ -49,6 +49,7 @@ const TALES: u64 = 8;
 const TALE_LENGTH: usize = 5;
 const SPOILT_RUNS: usize = 600;
 const STORMS: u64 = 20;
+const SHARDED_REPLICAS: usize = 3;
 
 /// Runs a [`Scenario`] many times, with things going wrong. `docs/testing.md` has an example, and lists the faults.
 ///
@@ -70,7 +71,7 @@ impl<S: Scenario> Simulation<S> {
 
     fn making(make: MakeScenario<S>) -> Self {
         let [trouble, settle, quiet] = [60, 240, 330].map(Duration::from_secs);
-        let settings = Settings { trouble, settle, quiet, elected: true, restart_at_rest: false };
+        let settings = Settings { trouble, settle, quiet, elected: true, shards: None, restart_at_rest: false };
         Self { settings, evidence_dir: "target/simulation".into(), make }
     }
 
@@ -97,6 +98,13 @@ impl<S: Scenario> Simulation<S> {
     /// Otherwise a third of the runs are like that, a third elect their one process, and a third have two.
     pub fn unelected(mut self) -> Self {
         self.settings.elected = false;
+        self
+    }
+
+    /// Runs three replicas in each storm, which share this many shards of the
+    /// [sharded controllers](Manager::sharded_controller). Each write must then come from the holder of its key's shard.
+    pub fn shards(mut self, count: NonZeroU8) -> Self {
+        self.settings.shards = Some(count);
         self
     }
 
@@ -167,7 +175,11 @@ impl<S: Scenario> Simulation<S> {
     }
 
     fn storm(&self, seed: u64, has_lulls: bool) -> Plan {
-        Plan::storm(seed, self.settings.trouble, self.settings.elected, has_lulls)
+        let mut plan = Plan::storm(seed, self.settings.trouble, self.settings.elected, has_lulls);
+        if self.settings.shards.is_some() {
+            plan.setting.candidates = SHARDED_REPLICAS;
+        }
+        plan
     }
 
     /// A scenario with a last change of its own can only be judged after that.

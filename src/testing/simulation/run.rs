@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     fmt,
+    num::NonZeroU8,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     time::Duration,
@@ -33,6 +34,7 @@ use crate::{
     recording::Recorder,
     runtime::{signal::Signal, tasks::panic_message},
     server::Fault,
+    shards::LeaseNames,
 };
 
 /// A run that makes more requests than this is in a loop. An ordinary one makes a few hundred.
@@ -53,13 +55,14 @@ pub struct Settings {
     pub settle: Duration,
     pub quiet: Duration,
     pub elected: bool,
+    pub shards: Option<NonZeroU8>,
     pub restart_at_rest: bool,
 }
 
 pub struct Run<S> {
     pub world: World,
     pub setting: Setting,
-    settings: Settings,
+    pub settings: Settings,
     started: Instant,
     scenario: Mutex<S>,
     state: Mutex<RunState>,
@@ -283,7 +286,7 @@ impl<S: Scenario> Run<S> {
             Upset::BlindStandby(time) => format!("a standby hears nothing for {time:?}"),
             Upset::StaleLists => "a list that accepts any version will get the present one".into(),
         });
-        let leader = self.leader();
+        let leader = self.holder(None);
         match upset {
             Upset::Compact => self.world.compact(),
             Upset::CloseWatches => self.world.close_watches(),
@@ -302,6 +305,8 @@ impl<S: Scenario> Run<S> {
             Upset::TerminateLeader => processes.iter().filter(|it| leader == it.name).for_each(|it| it.terminate()),
             Upset::Hold { time, .. } => self.troubled_until(now + time),
             Upset::BlindStandby(time) => {
+                // With shards, a standby has work of its own.
+                self.settings.shards.iter().for_each(|_| self.troubled_until(now + time));
                 let standbys = processes.iter().filter(|it| self.setting.candidates > 0 && leader != it.name);
                 standbys.for_each(|standby| _ = standby.hold(None, now + time));
             }
@@ -309,9 +314,15 @@ impl<S: Scenario> Run<S> {
         }
     }
 
-    fn leader(&self) -> Value {
-        let lease = self.world.get(&Resource::of::<Lease>(), ObjectKey::new(LEASE.0, LEASE.1)).unwrap_or_default();
-        lease["spec"]["holderIdentity"].clone()
+    /// The holder of a shard's Lease, or else the leader.
+    fn holder(&self, shard: Option<u8>) -> Value {
+        let main = ObjectKey::new(LEASE.0, LEASE.1);
+        let get = |key| self.world.get(&Resource::of::<Lease>(), key);
+        let lease = match shard {
+            Some(shard) => get(LeaseNames(&main).shard(shard)),
+            None => get(LeaseNames(&main).leader()).or_else(|| get(main.clone())),
+        };
+        lease.unwrap_or_default()["spec"]["holderIdentity"].clone()
     }
 
     pub fn stale_version(&self) -> Option<u64> {
@@ -376,8 +387,8 @@ impl<S: Scenario> Run<S> {
         (mishap, wire)
     }
 
-    /// Checks a request that has reached the cluster.
-    pub fn landed(&self, process: &Process, request: &Request, status: Option<StatusCode>) {
+    /// Checks a request that has reached the cluster. `shard` is that of the sync which made it.
+    pub fn landed(&self, process: &Process, shard: Option<u8>, request: &Request, status: Option<StatusCode>) {
         let (code, body) = (status.map_or(0, |status| status.as_u16()), String::from_utf8_lossy(&request.body));
         let is_to_a_cluster = ApiPath::parse(&request.path).is_some();
         self.note(format_args!("{process} {request:?} {body} -> {code}"));
@@ -393,7 +404,7 @@ impl<S: Scenario> Run<S> {
         }
         self.state.lock().last_write = Some((Instant::now(), request.clone()));
         if self.setting.candidates > 0 {
-            let holder = self.leader();
+            let holder = self.holder(shard);
             if holder != process.name {
                 self.fail(format_args!("an unfenced write: {process} sent {request:?} while {holder} held the lease"));
             }

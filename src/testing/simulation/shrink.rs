@@ -56,6 +56,7 @@ fn in_simpler_settings(plan: &Plan) -> Vec<Plan> {
         Setting::SIMPLEST,
         Setting { candidates: 0, ..now },
         Setting { candidates: now.candidates.min(1), ..now },
+        Setting { candidates: now.candidates.min(2), ..now },
         Setting { latency: 1, ..now },
         Setting { is_old_server: false, ..now },
     ];

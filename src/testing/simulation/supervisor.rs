@@ -55,7 +55,11 @@ async fn supervise<S: Scenario>(run: Arc<Run<S>>, replica: char) {
         let client = Client::from_transport(link).with_env(Env::simulated(run.world.now(), seed));
         let mut manager = Manager::new(run.record(&process, client));
         if run.setting.candidates > 0 {
-            manager = manager.leader_election(LeaderElection::new(LEASE.0, LEASE.1).identity(&process.name));
+            let election = LeaderElection::new(LEASE.0, LEASE.1).identity(&process.name);
+            manager = match run.settings.shards {
+                Some(shards) => manager.sharded_election(election, shards),
+                None => manager.leader_election(election),
+            };
         }
         let Some(manager) = run.ask("starting", |scenario| Ok(scenario.manager(manager))) else { return };
         _ = process.turns.set(manager.turns.clone());

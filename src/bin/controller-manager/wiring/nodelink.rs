@@ -23,5 +23,7 @@ pub fn wire(flags: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, S
     config.api = flags.nodelink.machine_api_version;
     config.namespace.clone_from(&flags.nodelink.machine_namespace);
     config.optional = chosen == Chosen::ByStar;
-    Ok(Some(Wiring::new(|manager| manager.controller(nodelink::NAME, |context| nodelink::run(context, config)))))
+    Ok(Some(Wiring::new(|manager| {
+        manager.sharded_controller(nodelink::NAME, |context| nodelink::run(context, config))
+    })))
 }

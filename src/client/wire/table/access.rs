@@ -3,7 +3,7 @@
 use serde::de::{DeserializeSeed, MapAccess, SeqAccess};
 use serde_json::Value;
 
-use super::{Error, Node, fields::Fields, records::Records, schema::Kind};
+use super::{Node, TableError, fields::Fields, records::Records, schema::Kind};
 
 pub enum Items<'a> {
     Records { kind: Kind, records: Records<'a>, left: usize },
@@ -11,15 +11,15 @@ pub enum Items<'a> {
 }
 
 impl<'a> Items<'a> {
-    pub fn of(node: Node<'a>) -> Result<Self, Error> {
+    pub fn of(node: Node<'a>) -> Result<Self, TableError> {
         match node {
             Node::List(kind, records, left) => Ok(Self::Records { kind, records, left }),
             Node::Json(Value::Array(items)) => Ok(Self::Json(items.iter())),
-            _ => Err(Error::new("expected a list")),
+            _ => Err(TableError::new("expected a list")),
         }
     }
 
-    pub fn next(&mut self) -> Result<Option<Node<'a>>, Error> {
+    pub fn next(&mut self) -> Result<Option<Node<'a>>, TableError> {
         match self {
             Self::Records { kind, records, left } => {
                 let Some((_, payload)) = records.next()? else { return Ok(None) };
@@ -30,15 +30,15 @@ impl<'a> Items<'a> {
         }
     }
 
-    pub fn expect_end(&self) -> Result<(), Error> {
-        if self.size_hint() == Some(0) { Ok(()) } else { Err(Error::new("a list is longer than its type allows")) }
+    pub fn expect_end(&self) -> Result<(), TableError> {
+        if self.size_hint() == Some(0) { Ok(()) } else { Err(TableError::new("a list is longer than its type allows")) }
     }
 }
 
 impl<'de> SeqAccess<'de> for Items<'_> {
-    type Error = Error;
+    type Error = TableError;
 
-    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, Error> {
+    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, TableError> {
         match self.next()? {
             Some(node) => seed.deserialize(node).map(Some),
             None => Ok(None),
@@ -55,12 +55,12 @@ impl<'de> SeqAccess<'de> for Items<'_> {
 }
 
 pub struct Entries<'a> {
-    source: Source<'a>,
+    source: EntrySource<'a>,
     /// That of the key which was handed over last.
     value: Node<'a>,
 }
 
-enum Source<'a> {
+enum EntrySource<'a> {
     /// The values of `apiVersion` and `kind` that are still to come, and then the fields.
     Message(&'static [&'static str], Fields<'a>),
     /// Each record is a message `{1: key, 2: value}`.
@@ -70,39 +70,39 @@ enum Source<'a> {
 
 impl<'a> Entries<'a> {
     /// `wanted` are the keys that the reader can hold, if it says.
-    pub fn of(node: Node<'a>, wanted: Option<&'static [&'static str]>) -> Result<Self, Error> {
+    pub fn of(node: Node<'a>, wanted: Option<&'static [&'static str]>) -> Result<Self, TableError> {
         let source = match node {
             Node::Message { message, bytes, with_type } => {
                 let type_meta = match &message.type_meta {
                     Some(type_meta) if with_type => &type_meta[..],
                     _ => &[],
                 };
-                Source::Message(type_meta, Fields::new(message, bytes, wanted))
+                EntrySource::Message(type_meta, Fields::new(message, bytes, wanted))
             }
-            Node::Map(kind, records) => Source::Map(kind, records),
-            Node::Json(Value::Object(entries)) => Source::Json(entries.iter()),
-            _ => return Err(Error::new("expected a map")),
+            Node::Map(kind, records) => EntrySource::Map(kind, records),
+            Node::Json(Value::Object(entries)) => EntrySource::Json(entries.iter()),
+            _ => return Err(TableError::new("expected a map")),
         };
         Ok(Self { source, value: Node::Null })
     }
 
-    pub fn next_key(&mut self) -> Result<Option<&'a str>, Error> {
+    pub fn next_key(&mut self) -> Result<Option<&'a str>, TableError> {
         let entry = match &mut self.source {
-            Source::Message([], fields) => fields.next()?.map(|(field, value)| (field.name, value)),
-            Source::Message(type_meta, _) => {
+            EntrySource::Message([], fields) => fields.next()?.map(|(field, value)| (field.name, value)),
+            EntrySource::Message(type_meta, _) => {
                 let key = if type_meta.len() == 2 { "apiVersion" } else { "kind" };
                 type_meta.split_off_first().map(|value| (key, Node::Text(value)))
             }
-            Source::Map(kind, records) => match records.next()? {
+            EntrySource::Map(kind, records) => match records.next()? {
                 Some((_, entry)) => match entry.parts()? {
                     [Some(key), Some(value)] => Some((key.text()?, Node::of(*kind, value)?)),
                     // Bytes that are nil in Go.
                     [Some(key), None] if *kind == Kind::Bytes => Some((key.text()?, Node::Null)),
-                    _ => return Err(Error::new("an entry of a map lacks its key or its value")),
+                    _ => return Err(TableError::new("an entry of a map lacks its key or its value")),
                 },
                 None => None,
             },
-            Source::Json(entries) => entries.next().map(|(key, value)| (key.as_str(), Node::of_json(value))),
+            EntrySource::Json(entries) => entries.next().map(|(key, value)| (key.as_str(), Node::of_json(value))),
         };
         let Some((key, value)) = entry else { return Ok(None) };
         self.value = value;
@@ -115,10 +115,10 @@ impl<'a> Entries<'a> {
 }
 
 impl<'de> MapAccess<'de> for Entries<'_> {
-    type Error = Error;
+    type Error = TableError;
 
     #[inline]
-    fn next_key_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, Error> {
+    fn next_key_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, TableError> {
         match Entries::next_key(self)? {
             Some(key) => seed.deserialize(Node::Text(key)).map(Some),
             None => Ok(None),
@@ -126,7 +126,7 @@ impl<'de> MapAccess<'de> for Entries<'_> {
     }
 
     #[inline]
-    fn next_value_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<T::Value, Error> {
+    fn next_value_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<T::Value, TableError> {
         seed.deserialize(self.value)
     }
 }

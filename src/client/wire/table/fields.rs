@@ -1,9 +1,9 @@
 //! Goes through a message, and gives the fields that its JSON would have.
 
 use super::{
-    Error, Message, Node,
+    Message, Node, TableError,
     records::{Payload, Records},
-    schema::{Field, Kind, Shape, WhenEmpty},
+    schema::{Field, Kind, Plurality, WhenEmpty},
 };
 
 pub struct Fields<'a> {
@@ -35,7 +35,7 @@ impl<'a> Fields<'a> {
     }
 
     #[inline]
-    pub fn next(&mut self) -> Result<Option<(&'static Field, Node<'a>)>, Error> {
+    pub fn next(&mut self) -> Result<Option<(&'static Field, Node<'a>)>, TableError> {
         loop {
             let cursor = &mut self.current;
             let mut after = cursor.records;
@@ -60,14 +60,14 @@ impl<'a> Fields<'a> {
             };
             cursor.fields = &cursor.fields[1..];
 
-            if let Shape::List | Shape::Map = field.shape {
+            if let Plurality::List | Plurality::Map = field.plurality {
                 let (run, count) = cursor.records.take_run(number)?;
-                let is_list = field.shape == Shape::List;
+                let is_list = field.plurality == Plurality::List;
                 let node = if is_list { Node::List(field.kind, run, count) } else { Node::Map(field.kind, run) };
                 return Ok(Some((field, node)));
             }
             cursor.records = after;
-            if let (Shape::Inline, Kind::Message(inner)) = (field.shape, field.kind) {
+            if let (Plurality::Inline, Kind::Message(inner)) = (field.plurality, field.kind) {
                 self.outer.push(self.current);
                 self.current = Cursor::new(inner.get(), payload.bytes()?);
             } else if !(field.when_empty == WhenEmpty::Omit && is_zero(field.kind, payload)?) {
@@ -79,25 +79,28 @@ impl<'a> Fields<'a> {
     /// A number that the table lacks comes from a newer server. We cannot know its name. But if the table has every key
     /// that the reader can hold, it is none of those, and the reader would have ignored it in JSON too.
     #[cold]
-    fn pass_over_unknown(&self, number: u64) -> Result<(), Error> {
+    fn pass_over_unknown(&self, number: u64) -> Result<(), TableError> {
         let message = self.current.message;
         if message.fields.iter().any(|field| field.number == number) {
-            return Err(Error::new(format_args!("field {number} of {} is out of order", message.name)));
+            return Err(TableError::new(format_args!("field {number} of {} is out of order", message.name)));
         }
         match self.wanted {
             Some(keys) if keys.iter().all(|key| self.whole.has(key)) => Ok(()),
-            _ => Err(Error::new(format_args!("{} has a field {number} that this program does not know", message.name))),
+            _ => Err(TableError::new(format_args!(
+                "{} has a field {number} that this program does not know",
+                message.name
+            ))),
         }
     }
 }
 
 #[inline]
-fn is_zero(kind: Kind, payload: Payload) -> Result<bool, Error> {
+fn is_zero(kind: Kind, payload: Payload) -> Result<bool, TableError> {
     match kind {
         Kind::String | Kind::Bool | Kind::Int32 | Kind::Int64 | Kind::Bytes | Kind::Time | Kind::MicroTime => {
             Ok(payload.is_zero())
         }
         // Kubernetes leaves out no other kind today. A test says when a new table does.
-        _ => Err(Error::new("a struct that is left out when it is zero")),
+        _ => Err(TableError::new("a struct that is left out when it is zero")),
     }
 }

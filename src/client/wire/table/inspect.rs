@@ -3,7 +3,7 @@
 use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::{
-    Error, Node,
+    Node, TableError,
     access::{Entries, Items},
     fields::Fields,
     node::Scratch,
@@ -42,7 +42,7 @@ pub struct SeenFields(Vec<bool>);
 
 impl SeenFields {
     /// Reads every value in `node`, so it fails where any reader could. True if it met something for the first time.
-    pub fn note(&mut self, node: Node) -> Result<bool, Error> {
+    pub fn note(&mut self, node: Node) -> Result<bool, TableError> {
         let mut is_new = false;
         match node.read(&mut Scratch::default())? {
             Node::Message { message, bytes, .. } => {
@@ -71,7 +71,7 @@ impl SeenFields {
     }
 
     /// A null within a list or a map is rare, and counts as new each time.
-    fn note_element(&mut self, node: Node) -> Result<bool, Error> {
+    fn note_element(&mut self, node: Node) -> Result<bool, TableError> {
         let mut scratch = Scratch::default();
         match node.read(&mut scratch)? {
             Node::Null => Ok(true),

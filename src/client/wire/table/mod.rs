@@ -9,6 +9,8 @@
 //! Nesting is bounded by the table, in which no message holds itself, and in embedded JSON by serde_json's 128 levels.
 
 mod access;
+mod deserializer;
+mod error;
 mod fields;
 mod inspect;
 mod node;
@@ -18,26 +20,7 @@ mod special;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
-
+use error::TableError;
 pub(crate) use inspect::{SeenFields, without_managed_fields};
 pub(crate) use node::Node;
 pub(crate) use schema::Message;
-
-/// Why an object cannot be read from its protobuf.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(Box<str>);
-
-impl Error {
-    #[cold]
-    fn new(cause: impl fmt::Display) -> Self {
-        Self(cause.to_string().into())
-    }
-}
-
-impl serde::de::Error for Error {
-    fn custom<T: fmt::Display>(cause: T) -> Self {
-        Self::new(cause)
-    }
-}

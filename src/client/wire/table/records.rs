@@ -11,24 +11,24 @@ pub enum Payload<'a> {
 
 impl<'a> Payload<'a> {
     #[inline]
-    pub fn number(self) -> Result<i64, Error> {
+    pub fn number(self) -> Result<i64, TableError> {
         match self {
             Self::Number(number) => Ok(number.cast_signed()),
-            Self::Bytes(_) => Err(Error::new("a field holds bytes where the table has a number")),
+            Self::Bytes(_) => Err(TableError::new("a field holds bytes where the table has a number")),
         }
     }
 
     #[inline]
-    pub fn bytes(self) -> Result<&'a [u8], Error> {
+    pub fn bytes(self) -> Result<&'a [u8], TableError> {
         match self {
             Self::Bytes(bytes) => Ok(bytes),
-            Self::Number(_) => Err(Error::new("a field holds a number where the table has bytes")),
+            Self::Number(_) => Err(TableError::new("a field holds a number where the table has bytes")),
         }
     }
 
     #[inline]
-    pub fn text(self) -> Result<&'a str, Error> {
-        str::from_utf8(self.bytes()?).map_err(Error::new)
+    pub fn text(self) -> Result<&'a str, TableError> {
+        str::from_utf8(self.bytes()?).map_err(TableError::new)
     }
 
     #[inline]
@@ -37,12 +37,13 @@ impl<'a> Payload<'a> {
     }
 
     /// The first `N` fields of a small message that must have no others.
-    pub fn parts<const N: usize>(self) -> Result<[Option<Payload<'a>>; N], Error> {
+    pub fn parts<const N: usize>(self) -> Result<[Option<Payload<'a>>; N], TableError> {
         let mut parts = [None; N];
         let mut records = Records(self.bytes()?);
         while let Some((number, payload)) = records.next()? {
             let part = usize::try_from(number - 1).ok().and_then(|place| parts.get_mut(place));
-            *part.ok_or_else(|| Error::new(format_args!("a value has the unknown part {number}")))? = Some(payload);
+            *part.ok_or_else(|| TableError::new(format_args!("a value has the unknown part {number}")))? =
+                Some(payload);
         }
         Ok(parts)
     }
@@ -55,7 +56,7 @@ pub struct Records<'a>(pub &'a [u8]);
 impl<'a> Records<'a> {
     /// The next record. Its number is never 0.
     #[inline]
-    pub fn next(&mut self) -> Result<Option<(u64, Payload<'a>)>, Error> {
+    pub fn next(&mut self) -> Result<Option<(u64, Payload<'a>)>, TableError> {
         const NUMBER: u64 = 0;
         const LENGTH_AND_BYTES: u64 = 2;
         if self.0.is_empty() {
@@ -67,16 +68,16 @@ impl<'a> Records<'a> {
             (1.., LENGTH_AND_BYTES) => {
                 let length = usize::try_from(self.varint()?).unwrap_or(usize::MAX);
                 let bytes = self.0.split_off(..length);
-                Payload::Bytes(bytes.ok_or_else(|| Error::new("a field runs past the end of its message"))?)
+                Payload::Bytes(bytes.ok_or_else(|| TableError::new("a field runs past the end of its message"))?)
             }
-            (number, other) => return Err(Error::new(format_args!("field {number} has the wire type {other}"))),
+            (number, other) => return Err(TableError::new(format_args!("field {number} has the wire type {other}"))),
         };
         Ok(Some((tag >> 3, payload)))
     }
 
     /// Takes all the records of field `number` that come next, as those of a list do, and counts them.
     #[inline]
-    pub fn take_run(&mut self, number: u64) -> Result<(Self, usize), Error> {
+    pub fn take_run(&mut self, number: u64) -> Result<(Self, usize), TableError> {
         let (start, mut ahead, mut count) = (self.0, *self, 0);
         while ahead.next()?.is_some_and(|(next, _)| next == number) {
             *self = ahead;
@@ -86,12 +87,12 @@ impl<'a> Records<'a> {
     }
 
     #[inline]
-    fn varint(&mut self) -> Result<u64, Error> {
+    fn varint(&mut self) -> Result<u64, TableError> {
         // Nearly every tag and length is a single byte.
         if let [byte @ ..0x80, rest @ ..] = self.0 {
             self.0 = rest;
             return Ok(u64::from(*byte));
         }
-        prost::encoding::decode_varint(&mut self.0).map_err(Error::new)
+        prost::encoding::decode_varint(&mut self.0).map_err(TableError::new)
     }
 }

@@ -1,7 +1,7 @@
 //! The table of Kubernetes' built-in types.
 //!
 //! In `schema.txt`, a line `message NAME` is followed by one for each field: its number, its name in JSON, its
-//! [`Shape`], its [`Kind`] and its [`WhenEmpty`]. A line `kind API_VERSION KIND MESSAGE` names the message of a resource.
+//! [`Plurality`], its [`Kind`] and its [`WhenEmpty`]. A line `kind API_VERSION KIND MESSAGE` names the message of a resource.
 
 use std::sync::LazyLock;
 
@@ -22,7 +22,7 @@ pub struct Message {
 pub struct Field {
     pub number: u64,
     pub name: &'static str,
-    pub shape: Shape,
+    pub plurality: Plurality,
     pub kind: Kind,
     pub when_empty: WhenEmpty,
     /// Its line in the table, which no other field has.
@@ -30,7 +30,7 @@ pub struct Field {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Shape {
+pub enum Plurality {
     One,
     List,
     /// From strings to its kind.
@@ -90,8 +90,8 @@ impl Message {
     pub(super) fn has(&self, name: &str) -> bool {
         let is_type_meta = self.type_meta.is_some() && matches!(name, "apiVersion" | "kind");
         is_type_meta
-            || self.fields.iter().any(|field| match (field.shape, field.kind) {
-                (Shape::Inline, Kind::Message(inner)) => inner.get().has(name),
+            || self.fields.iter().any(|field| match (field.plurality, field.kind) {
+                (Plurality::Inline, Kind::Message(inner)) => inner.get().has(name),
                 _ => field.name == name,
             })
     }
@@ -112,11 +112,11 @@ fn parse(table: &'static str) -> Vec<Message> {
             ["#", ..] => {}
             ["message", name] => messages.push(Message { name, type_meta: None, fields: Vec::new() }),
             ["kind", api_version, kind, message] => messages[ids[message]].type_meta = Some([api_version, kind]),
-            [number, name, shape, kind, when_empty] => {
+            [number, name, plurality, kind, when_empty] => {
                 let field = Field {
                     number: number.parse().expect("a field's line starts with its number"),
                     name,
-                    shape: parse_shape(shape),
+                    plurality: parse_plurality(plurality),
                     kind: ids.get(kind).map_or_else(|| parse_kind(kind), |&id| Kind::Message(MessageId(id))),
                     when_empty: parse_when_empty(when_empty),
                     line,
@@ -129,13 +129,13 @@ fn parse(table: &'static str) -> Vec<Message> {
     messages
 }
 
-fn parse_shape(word: &str) -> Shape {
+fn parse_plurality(word: &str) -> Plurality {
     match word {
-        "one" => Shape::One,
-        "list" => Shape::List,
-        "map" => Shape::Map,
-        "inline" => Shape::Inline,
-        _ => unreachable!("{word} is no shape"),
+        "one" => Plurality::One,
+        "list" => Plurality::List,
+        "map" => Plurality::Map,
+        "inline" => Plurality::Inline,
+        _ => unreachable!("{word} is no plurality"),
     }
 }
 

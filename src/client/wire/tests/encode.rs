@@ -2,8 +2,9 @@
 
 pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
-pub fn field(number: u8, content: impl AsRef<[u8]>) -> Vec<u8> {
-    let mut bytes = vec![number << 3 | 2];
+pub fn field(number: usize, content: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    prost::encode_length_delimiter(number << 3 | 2, &mut bytes).unwrap();
     prost::encode_length_delimiter(content.as_ref().len(), &mut bytes).unwrap();
     [&bytes, content.as_ref()].concat()
 }

@@ -1,79 +1,16 @@
 //! The operator on two real API servers, under nothing but what it generates itself.
 
 use std::{
-    fs::File,
-    io::Write,
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use kubeloop::testing::ControlPlane;
 use serde_json::{Value, json};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+use crate::harness::{PATIENCE, Replica, apply, kubectl, mirror, try_kubectl};
+
 const ACCOUNT: &str = "--service-account=default/mirror";
-
-fn mirror(arguments: &[&str]) -> String {
-    let output = Command::new(env!("CARGO_BIN_EXE_mirror")).args(arguments).output().unwrap();
-    let [printed, said] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert!(output.status.success(), "{printed}{said}");
-    printed
-}
-
-fn try_kubectl(plane: &ControlPlane, arguments: &str, input: &str) -> Result<String, String> {
-    let mut command = plane.kubectl();
-    let mut child = command
-        .args(arguments.split(' '))
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-    let output = child.wait_with_output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
-}
-
-#[track_caller]
-fn kubectl(plane: &ControlPlane, arguments: &str) -> String {
-    try_kubectl(plane, arguments, "").unwrap()
-}
-
-#[track_caller]
-fn apply(plane: &ControlPlane, manifests: &str) {
-    try_kubectl(plane, "apply --validate=strict -f -", manifests).unwrap();
-}
-
-/// One replica, which is killed when this is dropped.
-struct Replica(Child, PathBuf);
-
-impl Replica {
-    fn log(&self) -> String {
-        std::fs::read_to_string(&self.1).unwrap()
-    }
-
-    fn stop(mut self) {
-        Command::new("sh").args(["-c", r#"kill "$0""#, &self.0.id().to_string()]).status().unwrap();
-        assert!(self.0.wait().unwrap().success(), "{}", self.log());
-    }
-
-    fn get(&self, path: &str) -> String {
-        let lines = Vec::from_iter(self.log().lines().filter_map(|line| line.parse::<Value>().ok()));
-        let address = lines.iter().find_map(|line| line["address"].as_str()).unwrap();
-        let mut connection = std::net::TcpStream::connect(address).unwrap();
-        write!(connection, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-        std::io::read_to_string(connection).unwrap()
-    }
-}
-
-impl Drop for Replica {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
-}
 
 struct Clusters {
     here: ControlPlane,
@@ -95,11 +32,8 @@ impl Clusters {
     }
 
     fn replica(&self, name: &str, kubeconfigs: &[PathBuf; 2], more: &[&str]) -> Replica {
-        let log = self.here.dir().join(name);
-        let mut command = Command::new(env!("CARGO_BIN_EXE_mirror"));
-        command.arg("--kubeconfig").arg(&kubeconfigs[0]).arg("--remote-kubeconfig").arg(&kubeconfigs[1]);
-        command.args(["--namespaces=source,a,b", "--http-bind-address=127.0.0.1:0", "--logging-format=json", "-v=4"]);
-        Replica(command.args(more).stderr(File::create(&log).unwrap()).spawn().unwrap(), log)
+        let flags = ["--remote-kubeconfig", kubeconfigs[1].to_str().unwrap(), "--namespaces=source,a,b", "-v=4"];
+        Replica::start(self.here.dir().join(name), &kubeconfigs[0], &[&flags, more].concat())
     }
 
     /// Goes through all that the operator does. Fails as soon as a server forbids one of the replicas something.

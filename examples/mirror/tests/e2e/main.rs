@@ -1,0 +1,6 @@
+//! The operator on real API servers.
+
+mod audit;
+mod harness;
+mod roles;
+mod shards;

@@ -1,0 +1,369 @@
+//! Several replicas that share the keys of one controller.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU8,
+    sync::Arc,
+    time::Duration,
+};
+
+use kubeloop::{
+    client::Request,
+    k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap},
+    prelude::*,
+    testing::{Fault, Faulty, MemoryServer},
+};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use crate::harness::*;
+
+const KEYS: usize = 40;
+
+/// Signs each ConfigMap whose `data.job` is not yet done. `data.seconds` says how long that takes.
+struct Signer {
+    replica: &'static str,
+    api: Api<ConfigMap>,
+    cache: Lister<ConfigMap>,
+    syncs: Syncs,
+}
+
+/// Who began a sync of which key.
+type Syncs = Arc<Mutex<Vec<(&'static str, ObjectKey)>>>;
+
+impl Controller for Signer {
+    type Key = ObjectKey;
+
+    async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {
+        self.syncs.lock().push((self.replica, key.clone()));
+        let Some(data) = self.cache.get(key).and_then(|map| map.data.clone()) else { return Ok(()) };
+        if data.get("job") != data.get("done") {
+            sleep(Duration::from_secs(data.get("seconds").map_or(Ok(0), |text| text.parse())?)).await;
+            self.api.patch(key, &Patch::merge(json!({"data": {"done": data["job"], "by": self.replica}}))).await?;
+        }
+        Ok(())
+    }
+}
+
+struct Fleet {
+    server: MemoryServer,
+    syncs: Syncs,
+    hashed_part: fn(&ObjectKey) -> String,
+    jobs: u32,
+}
+
+fn maps() -> Resource {
+    Resource::of::<ConfigMap>()
+}
+
+fn key(number: usize) -> ObjectKey {
+    ObjectKey::new(&format!("ns-{}", number % 5), &format!("map-{number}"))
+}
+
+impl Fleet {
+    fn new() -> Self {
+        let server = MemoryServer::new();
+        for number in 0..5 {
+            let namespace = json!({"metadata": {"name": format!("ns-{number}")}});
+            server.create(&Resource::cluster("v1", "Namespace", "namespaces"), namespace);
+        }
+        for key in (0..KEYS).map(key) {
+            server.create(&maps(), json!({"metadata": {"namespace": key.namespace(), "name": key.name()}}));
+        }
+        Self { server, syncs: Syncs::default(), hashed_part: ToString::to_string, jobs: 0 }
+    }
+
+    /// With 0 shards, it is an ordinary candidate for leader.
+    fn manager(&self, client: Client, replica: &'static str, shards: u8) -> Manager {
+        let (syncs, hashed_part) = (self.syncs.clone(), self.hashed_part);
+        let election = LeaderElection::new("default", "lock").identity(replica);
+        let manager = match NonZeroU8::new(shards) {
+            Some(shards) => Manager::new(client).sharded_election(election, shards),
+            None => Manager::new(client).leader_election(election),
+        };
+        manager.sharded_controller("signer", move |context| async move {
+            let (api, queue) = (context.api(), context.queue("signer", default_controller_rate_limiter()));
+            let informer = context.informer(&api);
+            context.enqueue(&informer, &queue, |event| [event.key()])?;
+            let signer = Signer { replica, api, cache: informer.lister(), syncs };
+            context.run_sharded_by(hashed_part, signer, queue, KEYS).await
+        })
+    }
+
+    async fn start(&self, replica: &'static str, shards: u8) -> Running {
+        Running::start(self.manager(self.server.client(), replica, shards)).await
+    }
+
+    /// Gives every key a new job.
+    fn hand_out_jobs(&mut self, seconds: u64) {
+        self.jobs += 1;
+        let job = json!({"data": {"job": self.jobs.to_string(), "seconds": seconds.to_string()}});
+        (0..KEYS).for_each(|number| _ = self.server.patch(&maps(), key(number), job.clone()));
+    }
+
+    /// Who has done the latest job of each key. `-` if nobody has.
+    fn signatures(&self) -> Vec<String> {
+        let data = (0..KEYS).map(|number| self.server.get(&maps(), key(number)).unwrap()["data"].clone());
+        data.map(|data| if data["job"] == data["done"] { data["by"].as_str().unwrap() } else { "-" }.into()).collect()
+    }
+
+    fn signers(&self) -> String {
+        BTreeSet::from_iter(self.signatures()).into_iter().collect()
+    }
+
+    fn holder(&self, lease: &str) -> String {
+        let lease = self.server.get(&Resource::of::<Lease>(), ObjectKey::new("default", lease)).unwrap_or_default();
+        lease["spec"]["holderIdentity"].as_str().filter(|holder| !holder.is_empty()).unwrap_or("-").into()
+    }
+
+    /// A letter for each of 8 shards.
+    fn holders(&self) -> String {
+        (0..8).map(|shard| self.holder(&format!("lock-shard-{shard}"))).collect()
+    }
+
+    fn shares(&self) -> Vec<usize> {
+        let holders = self.holders();
+        let mut shares =
+            Vec::from_iter(BTreeSet::from_iter(holders.chars()).iter().map(|it| holders.matches(*it).count()));
+        shares.sort_unstable();
+        shares
+    }
+
+    /// The keys that more than one replica has synced since the last look.
+    fn contested_keys(&self) -> usize {
+        let mut replicas = BTreeMap::<_, BTreeSet<_>>::new();
+        for (replica, key) in std::mem::take(&mut *self.syncs.lock()) {
+            replicas.entry(key).or_default().insert(replica);
+        }
+        replicas.values().filter(|replicas| replicas.len() > 1).count()
+    }
+}
+
+fn moved(before: &str, after: &str) -> usize {
+    before.chars().zip(after.chars()).filter(|(before, after)| before != after).count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn replicas_share_evenly_move_the_fewest_shards_and_each_key_has_one() {
+    let (mut fleet, mut running) = (Fleet::new(), Vec::new());
+    let expected: [(_, &[usize], _); 5] =
+        [("a", &[8], 8), ("b", &[4, 4], 4), ("c", &[2, 3, 3], 2), ("d", &[2, 2, 2, 2], 2), ("e", &[1, 1, 2, 2, 2], 1)];
+    for (replica, shares, moves) in expected {
+        let before = fleet.holders();
+        running.push(fleet.start(replica, 8).await);
+        pass(10).await;
+        assert_eq!((&*fleet.shares(), moved(&before, &fleet.holders())), (shares, moves), "{}", fleet.holders());
+    }
+    fleet.contested_keys();
+    fleet.hand_out_jobs(0);
+    settle().await;
+    assert_eq!((&*fleet.signers(), fleet.contested_keys()), ("abcde", 0));
+
+    let before = fleet.holders();
+    running.remove(0).stop().await.unwrap();
+    fleet.hand_out_jobs(0);
+    sleep(Duration::from_millis(1200)).await;
+    assert_eq!((&*fleet.signers(), fleet.shares()), ("bcde", vec![2; 4]));
+    assert_eq!(moved(&before, &fleet.holders()), before.matches('a').count());
+
+    // A crash leaves the others at work, and its own keys waiting for its Leases to run out.
+    drop(running.remove(0));
+    fleet.hand_out_jobs(0);
+    pass(12).await;
+    assert_eq!(fleet.signers(), "-cde");
+    pass(6).await;
+    assert_eq!((&*fleet.signers(), fleet.shares()), ("cde", vec![2, 3, 3]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shard_is_handed_over_only_after_its_syncs_however_long_they_take() {
+    for seconds in [10, 100] {
+        let mut fleet = Fleet::new();
+        let _a = fleet.start("a", 8).await;
+        pass(5).await;
+        fleet.hand_out_jobs(seconds);
+        let _b = fleet.start("b", 8).await;
+        pass(seconds - 1).await;
+        assert_eq!(fleet.holders(), "aaaaaaaa");
+        pass(5).await;
+        assert_eq!((&*fleet.holders(), &*fleet.signers()), ("aaaabbbb", "a"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sync_that_never_ends_does_not_starve_the_rest_of_its_shard() {
+    let mut fleet = Fleet::new();
+    fleet.hashed_part = |_| "web".into();
+    let _a = fleet.start("a", 8).await;
+    pass(5).await;
+    fleet.server.patch(&maps(), key(0), json!({"data": {"job": "endless", "seconds": "100000"}}));
+    let _others = [fleet.start("b", 8).await, fleet.start("c", 8).await];
+    pass(10).await;
+    fleet.hand_out_jobs(0);
+    pass(5).await;
+    assert_eq!(fleet.signers(), "-", "{}", fleet.holders());
+    pass(10).await;
+    assert_eq!(fleet.signatures().concat(), format!("-{}", "a".repeat(KEYS - 1)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn losing_one_shard_stops_its_syncs_and_the_others_go_on() {
+    let mut fleet = Fleet::new();
+    let a = fleet.start("a", 8).await;
+    pass(5).await;
+    fleet.server.inject(|request| request.path.contains("lock-shard-3").then_some(Fault::Status(500)));
+    fleet.hand_out_jobs(12);
+    pass(30).await;
+    let undone = fleet.signatures().iter().filter(|signature| *signature == "-").count();
+    assert!((1..KEYS / 3).contains(&undone) && !a.has_ended(), "{undone}");
+
+    fleet.server.inject(|_| None);
+    pass(20).await;
+    assert_eq!(fleet.signers(), "a");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shard_is_not_handed_over_while_a_write_may_still_land() {
+    let mut fleet = Fleet::new();
+    let a = fleet.start("a", 1).await;
+    pass(5).await;
+    fleet.server.inject(|request| request.path.contains("/configmaps/").then_some(Fault::LoseRequest));
+    fleet.hand_out_jobs(0);
+    settle().await;
+    let stopping = Instant::now();
+    a.stop().await.unwrap();
+    assert_eq!((stopping.elapsed().as_secs_f64().round(), &*fleet.holder("lock-shard-0")), (5.0, "-"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_is_cut_off_stops_and_comes_back_without_a_restart() {
+    let mut fleet = Fleet::new();
+    let wire = Arc::new(Faulty::new(fleet.server.clone()));
+    let a = Running::start(fleet.manager(Client::from_transport(wire.clone()), "a", 8)).await;
+    let _b = fleet.start("b", 8).await;
+    pass(10).await;
+    wire.inject(|request: &Request| request.path.contains("/leases").then_some(Fault::Hang));
+    pass(11).await;
+    fleet.hand_out_jobs(0);
+    pass(1).await;
+    assert_eq!(fleet.signers(), "-b");
+    pass(10).await;
+    assert_eq!(fleet.signers(), "b");
+
+    wire.inject(|_| None);
+    pass(30).await;
+    fleet.hand_out_jobs(0);
+    settle().await;
+    assert_eq!((&*fleet.signers(), a.has_ended()), ("ab", false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn replicas_that_disagree_about_the_shards_take_turns() {
+    for (old, new) in [(0, 8), (8, 0), (8, 4)] {
+        let mut fleet = Fleet::new();
+        let old_ones = [fleet.start("a", old).await, fleet.start("b", old).await];
+        pass(10).await;
+        let client = fleet.server.client();
+        let _new_one = Running::start(fleet.manager(client.clone(), "n", new)).await;
+        for replica in old_ones {
+            pass(60).await;
+            fleet.hand_out_jobs(0);
+            settle().await;
+            assert!(!fleet.signers().contains(['n', '-']) && fleet.syncs.lock().iter().all(|(by, _)| *by != "n"));
+            assert_eq!(client.env().render_metrics().contains("kubeloop_shards_waiting 1"), new > 0);
+            replica.stop().await.unwrap();
+        }
+        fleet.hand_out_jobs(0);
+        pass(25).await;
+        assert_eq!(fleet.signers(), "n", "from {old} to {new}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn keys_with_the_same_hashed_part_stay_together() {
+    let mut fleet = Fleet::new();
+    fleet.hashed_part = |key| key.namespace().unwrap_or_default().into();
+    let _running = [fleet.start("a", 8).await, fleet.start("b", 8).await, fleet.start("c", 8).await];
+    pass(15).await;
+    fleet.hand_out_jobs(0);
+    settle().await;
+    let signatures = fleet.signatures();
+    assert!(signatures.chunks(5).all(|one_of_each_namespace| *one_of_each_namespace == signatures[..5]));
+    assert!(fleet.signers().len() > 1 && !fleet.signers().contains('-'), "{signatures:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_controller_that_is_not_sharded_acts_in_one_replica() {
+    let (fleet, leaders, mut running) = (Fleet::new(), Arc::new(Mutex::new(Vec::new())), Vec::new());
+    for replica in ["a", "b"] {
+        let leaders = leaders.clone();
+        let manager = fleet.manager(fleet.server.client(), replica, 8).controller("whole", move |context| async move {
+            context.ready().await;
+            context.api::<ConfigMap>().patch(key(0), &Patch::merge(json!({"data": {"leader": replica}}))).await?;
+            leaders.lock().push(replica);
+            std::future::pending().await
+        });
+        running.push(Running::start(manager).await);
+    }
+    pass(60).await;
+    assert_eq!((leaders.lock().concat(), fleet.shares(), &*fleet.holder("lock-leader")), ("a".into(), vec![4, 4], "a"));
+    running.remove(0).stop().await.unwrap();
+    pass(5).await;
+    assert_eq!(leaders.lock().concat(), "ab");
+
+    // Without the election's own Lease, a replica that is not sharded could take over.
+    fleet.server.inject(|request| request.path.contains("/leases/lock?").then_some(Fault::Status(500)));
+    pass(11).await;
+    assert!(running.remove(0).failure().await.to_string().contains("lost the lease default/lock"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sharded_controller_cannot_write_outside_a_sync() {
+    let (fleet, election) = (Fleet::new(), LeaderElection::new("default", "lock"));
+    let manager = Manager::new(fleet.server.client()).sharded_election(election, NonZeroU8::MIN);
+    let running = Running::start(manager.sharded_controller("eager", |context| async move {
+        Ok(context.api::<ConfigMap>().patch(key(0), &Patch::merge(json!({}))).await.map(drop)?)
+    }))
+    .await;
+    settle().await;
+    let failure = running.failure().await.to_string();
+    assert!(failure.ends_with("a sharded controller may write only in the task of a sync"), "{failure}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_key_of_an_object_that_is_long_gone_is_not_kept() {
+    let fleet = Fleet::new();
+    let a = fleet.start("a", 1).await;
+    pass(5).await;
+    let _b = fleet.start("b", 1).await;
+    fleet.server.delete(&maps(), key(0));
+    pass(1900).await;
+    fleet.server.delete(&maps(), key(1));
+    a.stop().await.unwrap();
+    pass(5).await;
+    let synced = BTreeSet::from_iter(fleet.syncs.lock().drain(..).filter(|(by, _)| *by == "b").map(|(_, key)| key));
+    assert_eq!(synced, (1..KEYS).map(key).collect());
+}
+
+#[tokio::test(start_paused = true)]
+async fn lease_traffic_is_as_the_manual_says() {
+    let fleet = Fleet::new();
+    let _running = [fleet.start("a", 8).await, fleet.start("b", 8).await, fleet.start("c", 8).await];
+    pass(20).await;
+    let before = fleet.server.requests().len();
+    pass(100).await;
+    let requests = fleet.server.requests().split_off(before);
+    let count = |method| requests.iter().filter(|it| it.path.contains("/leases") && it.method == method).count();
+    // In each 2 s: a write for each shard, and two writes and two lists for each replica.
+    assert_eq!([count("PATCH"), count("GET")], [50 * (8 + 2 * 3), 50 * 2 * 3]);
+}
+
+#[test]
+fn the_flag_is_refused_where_it_would_do_nothing() {
+    assert_refused(&["--shards=0"], "from 1 to 255");
+    assert_refused(&["--shards=256"], "from 1 to 255");
+    assert_refused(&["--shards=4", "--leader-elect=false"], "--shards: it needs --leader-elect");
+    let unsharded = ["--shards=4", "--controllers=service-cidr", "--service-cluster-ip-range=10.0.0.0/24"];
+    assert_refused(&unsharded, "none of the controllers can be sharded: service-cidr");
+}
