@@ -35,11 +35,18 @@ var subjects = map[string]func() subject{
 	"informer": newInformer,
 	"queue":    newQueue,
 	"selector": newSelector,
+
+	// These judge the exercises of the course.
+	"delta_fifo": newDeltaFIFO,
+	"indexer":    newIndexer,
+	"limiter":    newLimiter,
+	"reflector":  newReflector,
+	"worker":     newWorker,
 }
 
 func main() {
 	if len(os.Args) != 4 || subjects[os.Args[1]] == nil {
-		log.Fatal("usage: conformance events|informer|queue|selector IN OUT")
+		log.Fatal("usage: conformance KIND IN OUT")
 	}
 	start, in, out := subjects[os.Args[1]], string(must(os.ReadFile(os.Args[2]))), os.Args[3]
 	// One of the default handlers sleeps by a clock that all bubbles would share.

@@ -20,6 +20,10 @@ type queue struct {
 func newQueue() subject { return &queue{plain: workqueue.NewTyped[string]()} }
 
 func (q *queue) step(verb, rest string) []string {
+	// A script that never retries need not name a limiter.
+	if q.TypedRateLimitingInterface == nil && verb != "limiter" {
+		q.step("limiter", "item")
+	}
 	words := strings.Fields(rest)
 	switch verb {
 	case "limiter":

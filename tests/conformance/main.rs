@@ -3,6 +3,7 @@
 //! `cargo test` compares with client-go's stored answers. `make conformance` also runs client-go itself.
 
 mod client_go;
+mod course;
 mod events;
 mod informer;
 mod queue;
@@ -17,8 +18,12 @@ use script::{Script, Subject};
 const STORED: Range<u64> = 0..8;
 const LIVE: Range<u64> = 1000..1500;
 
-fn stored_path<S: Subject>() -> String {
-    format!("{}/testdata/conformance/{}.txt", env!("CARGO_MANIFEST_DIR"), S::KIND)
+fn stored_path(file: &str) -> String {
+    format!("{}/testdata/conformance/{file}.txt", env!("CARGO_MANIFEST_DIR"))
+}
+
+fn stored(file: &str) -> String {
+    fs::read_to_string(stored_path(file)).unwrap()
 }
 
 /// Runs each script of `text` on kubeloop, and fails if any of them is answered otherwise.
@@ -37,19 +42,23 @@ fn generate<S: Subject>(seeds: Range<u64>) -> String {
 }
 
 fn stored_answers_are_kubeloops<S: Subject>() {
-    compare::<S>(&fs::read_to_string(stored_path::<S>()).unwrap());
+    compare::<S>(&stored(S::KIND));
 }
 
 fn stored_answers_are_client_gos<S: Subject>() {
-    let stored = fs::read_to_string(stored_path::<S>()).unwrap();
+    client_go_gives(S::KIND, S::KIND, &format!("\n{}", generate::<S>(STORED)));
+}
+
+/// Fails unless client-go gives the answers in `file`. An update stores them anew, with `generated` at the end.
+fn client_go_gives(file: &str, kind: &str, generated: &str) {
+    let stored = stored(file);
     if std::env::var_os("UPDATE_CONFORMANCE").is_some() {
         let written = stored.split(script::GENERATED).next().unwrap().trim_end();
-        let scripts = format!("{written}\n\n{}", generate::<S>(STORED));
-        return fs::write(stored_path::<S>(), client_go::answer(S::KIND, &scripts)).unwrap();
+        return fs::write(stored_path(file), client_go::answer(kind, &format!("{written}\n{generated}"))).unwrap();
     }
-    let answered = client_go::answer(S::KIND, &stored);
+    let answered = client_go::answer(kind, &stored);
     let first = answered.lines().zip(stored.lines()).enumerate().find(|(_, (new, old))| new != old);
-    assert!(answered == stored, "client-go no longer gives {}: {first:?}", stored_path::<S>());
+    assert!(answered == stored, "client-go no longer gives {}: {first:?}", stored_path(file));
 }
 
 macro_rules! subjects {

@@ -23,6 +23,13 @@ pub struct Queue {
     deadline: Option<Instant>,
 }
 
+impl Queue {
+    /// The keys that workers have.
+    pub fn held_keys(&self) -> Vec<String> {
+        self.held.lock().unwrap().keys().cloned().collect()
+    }
+}
+
 impl Subject for Queue {
     const KIND: &str = "queue";
 
@@ -77,7 +84,7 @@ impl Subject for Queue {
         let (mut deadlines, mut may_shut_down, mut may_drain) = (BTreeMap::new(), true, true);
         for step in 0..80 {
             let key = pick(rng, &["a", "b", "c", "d"]);
-            let held = rng.choice(run.subject.held.lock().unwrap().keys().cloned().collect::<Vec<_>>());
+            let held = rng.choice(run.subject.held_keys());
             let line = match (rng.u8(..40), held) {
                 (0..5, _) => format!("add {key}"),
                 (5..8, _) => format!("after {key} {}", rng.u64(..300) * rng.u64(..3)),

@@ -37,7 +37,7 @@ impl<S: Subject> Run<S> {
     }
 }
 
-fn on_paused_time<S: Subject, T>(body: impl AsyncFnOnce(&mut Run<S>) -> T) -> T {
+pub fn on_paused_time<S: Subject, T>(body: impl AsyncFnOnce(&mut Run<S>) -> T) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async { body(&mut Run { subject: S::new(), steps: Vec::new() }).await })
 }
