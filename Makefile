@@ -4,6 +4,16 @@
 demo:
 	cargo run --locked --quiet -- demo
 
+# The course in docs/guide. `make learn STEP=indexer` judges one exercise.
+.PHONY: learn guide
+learn:
+	@cargo run --locked --quiet --package exercises -- $(STEP)
+
+# Writes the output and the source excerpts in docs/guide anew. `make test` checks them.
+guide:
+	cargo build --locked --workspace --example guide
+	UPDATE_GUIDE=1 cargo test --locked --workspace --test guide
+
 test:
 	cargo test --locked --workspace
 

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 )
 
@@ -19,13 +18,13 @@ func newIndexer() subject {
 func (i indexer) step(verb, rest string) []string {
 	switch verb {
 	case "insert":
-		must(0, i.Update(colored(rest)))
+		must(0, i.Update(versioned(rest)))
 	case "delete":
-		must(0, i.Delete(colored(rest)))
+		must(0, i.Delete(versioned(rest)))
 	case "replace":
 		var objects []any
 		for _, word := range strings.Fields(rest) {
-			objects = append(objects, colored(word))
+			objects = append(objects, versioned(word))
 		}
 		must(0, i.Replace(objects, ""))
 	default:
@@ -43,9 +42,3 @@ func (i indexer) step(verb, rest string) []string {
 }
 
 func (indexer) stop() {}
-
-// colored reads NAME=COLORS.
-func colored(word string) *corev1.ConfigMap {
-	name, colors, _ := strings.Cut(word, "=")
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string]string{"colors": colors}}
-}

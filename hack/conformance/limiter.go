@@ -16,7 +16,14 @@ func (l *bareLimiter) step(verb, rest string) []string {
 		words := append([]string{verb}, strings.Fields(rest)...)
 		l.limiter = parseLimiter(&words)
 	case "when":
-		return []string{fmt.Sprintf("wait %d ms", l.When(rest).Milliseconds())}
+		// "when a 70 times" is answered with the last delay.
+		words := strings.Fields(rest)
+		if len(words) > 1 {
+			for range number(words[1]) - 1 {
+				l.When(words[0])
+			}
+		}
+		return []string{fmt.Sprintf("wait %d ms", l.When(words[0]).Milliseconds())}
 	case "forget":
 		l.Forget(rest)
 	case "num_requeues":

@@ -37,6 +37,7 @@ var subjects = map[string]func() subject{
 	"selector": newSelector,
 
 	// These judge the exercises of the course.
+	"controller": newController,
 	"delta_fifo": newDeltaFIFO,
 	"indexer":    newIndexer,
 	"limiter":    newLimiter,

@@ -20,6 +20,8 @@ type reflector struct {
 	requests chan string
 	replies  chan listOrWatch
 	stopped  chan struct{}
+	// What the step "start" starts.
+	run func(stop <-chan struct{})
 	// The open watch, if any.
 	watch *watch.RaceFreeFakeWatcher
 }
@@ -31,6 +33,12 @@ type listOrWatch struct {
 }
 
 func newReflector() subject {
+	r := newListerWatcher()
+	r.run = cache.NewReflector(r, &corev1.ConfigMap{}, r.store, 0).Run
+	return r
+}
+
+func newListerWatcher() *reflector {
 	neverExitWatch = nil
 	return &reflector{
 		store:    cache.NewStore(cache.MetaNamespaceKeyFunc),
@@ -83,7 +91,7 @@ func (r *reflector) step(verb, rest string) (lines []string) {
 func (r *reflector) serve(verb, rest string) {
 	switch verb {
 	case "start":
-		go cache.NewReflector(r, &corev1.ConfigMap{}, r.store, 0).Run(r.stopped)
+		go r.run(r.stopped)
 	case "listed":
 		words := strings.Fields(rest)
 		list := &corev1.ConfigMapList{ListMeta: metav1.ListMeta{ResourceVersion: words[0]}}

@@ -8,10 +8,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// versioned reads NAME@VERSION, which is how the scripts of the course write an object.
+// versioned reads NAME@VERSION=COLORS, which is how the scripts of the course write an object. Any part may be missing.
 func versioned(word string) *corev1.ConfigMap {
+	word, colors, _ := strings.Cut(word, "=")
 	name, version, _ := strings.Cut(word, "@")
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: version}}
+	metadata := metav1.ObjectMeta{Name: name, ResourceVersion: version}
+	return &corev1.ConfigMap{ObjectMeta: metadata, Data: map[string]string{"colors": colors}}
 }
 
 func nameAndVersion(object any) string {

@@ -16,7 +16,7 @@ const STEPS: usize = 30;
 type Generator = fn(&mut Rng) -> Vec<String>;
 
 /// Each file, the kind of its scripts, and what makes up more of them.
-const FILES: [(&str, &str, Option<Generator>); 7] = [
+const FILES: [(&str, &str, Option<Generator>); 8] = [
     ("queue", "queue", Some(queue)),
     ("limiter", "limiter", Some(limiter)),
     ("delaying", "queue", Some(delaying)),
@@ -24,6 +24,7 @@ const FILES: [(&str, &str, Option<Generator>); 7] = [
     ("delta_fifo", "delta_fifo", Some(delta_fifo)),
     ("reflector", "reflector", None),
     ("worker", "worker", None),
+    ("controller", "controller", None),
 ];
 
 #[test]

@@ -1,0 +1,64 @@
+//! A whole controller, made of the parts that you have written. Chapter 7 introduces it.
+//!
+//! Its job is to keep a board up to date, which shows how many objects have each color. So its keys are colors.
+//!
+//! ```text
+//! server → your Reflector → your DeltaFifo → handle_deltas → your queue → your worker → sync → board
+//!                                                  ↓                                      ↑
+//!                                                  └──────────── your Indexer ────────────┘
+//! ```
+//!
+//! `src/judge/controller.rs` connects the parts. The board's methods are in `src/given/board.rs`.
+
+use std::cell::RefCell;
+
+use super::{
+    delta_fifo::Delta,
+    indexer::Indexer,
+    worker::{Controller, SyncError},
+};
+use crate::given::{board::Board, rate_limiting::RateLimitingQueue};
+
+#[derive(Default)]
+pub struct ColorCounter {
+    /// Read it with `self.store.borrow()`, and change it with `self.store.borrow_mut()`.
+    pub store: RefCell<Indexer>,
+    pub queue: RateLimitingQueue,
+    pub board: Board,
+}
+
+impl ColorCounter {
+    /// Applies each delta to the store, and adds to the queue each color whose count may have changed.
+    pub fn handle_deltas(&self, deltas: Vec<Delta>) {
+        let mut store = self.store.borrow_mut();
+        for Delta { kind, object } in deltas {
+            let mut colors = object.colors.clone();
+            let old = if kind.is_deletion() { store.delete(&object.name) } else { store.insert(object) };
+            // The colors that the object has lost need a new count too.
+            if let Some(old) = old {
+                colors.extend(old.colors);
+            }
+            for color in colors {
+                self.queue.add(&color);
+            }
+        }
+    }
+}
+
+impl Controller for ColorCounter {
+    /// Makes the board show how many objects have this color. It writes only if the board is wrong.
+    async fn sync(&self, color: &str) -> Result<(), SyncError> {
+        let count = match self.store.borrow().by_color.get(color) {
+            Some(names) => names.len(),
+            None => 0,
+        };
+        if self.board.read(color) != count {
+            self.board.write(color, count)?;
+        }
+        Ok(())
+    }
+
+    fn report_giving_up(&self, color: &str) {
+        eprintln!("gave up on {color}");
+    }
+}
