@@ -4,14 +4,20 @@
 demo:
 	cargo run --locked --quiet -- demo
 
-# The course in docs/guide. `make learn STEP=indexer` judges one exercise.
-.PHONY: learn guide
+# The course in docs/guide. `make show SCENE=one-event` plays a scene, and `make learn STEP=indexer` judges an exercise.
+.PHONY: show learn guide
+show:
+	@test -x $(GUIDE) || echo "The first build takes a few minutes." >&2
+	@cargo build --locked --quiet --workspace --example guide
+	@$(GUIDE) $(SCENE)
+GUIDE = $(or $(CARGO_TARGET_DIR),target)/debug/examples/guide
+
 learn:
 	@cargo run --locked --quiet --package exercises -- $(STEP)
 
 # Writes the output and the source excerpts in docs/guide anew. `make test` checks them.
 guide:
-	cargo build --locked --workspace --example guide
+	cargo build --locked --workspace --example guide --bin learn
 	UPDATE_GUIDE=1 cargo test --locked --workspace --test guide
 
 test:

@@ -2,6 +2,10 @@
 //!
 //! client-go's election only cancels a context, some time after the loss. A leader that was frozen wakes up with
 //! workers that are free to write first. So here each write asks the clock itself.
+//!
+//! That clock is the system's monotonic one. It runs on while a process is stopped or swapped out, but it may stand
+//! still while the whole machine is suspended or its VM is paused. The fence then stays open when the machine wakes,
+//! until a renewal finds the new holder or the deadline passes. Nor can it call back a write that has passed it.
 
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 

@@ -9,8 +9,10 @@ use super::{FirstInFirstOut, Hint, Key, NO_HINT, Order, QueueObserver, QueueStat
 
 /// A queue of keys that need work.
 ///
-/// - Keys are handed out in the order they were added, unless the queue was built with another order.
-/// - A key that is added again before its turn keeps its place, and runs once.
+/// - A plain queue hands keys out in the order in which they became ready. A queue from a
+///   [`Manager`](crate::manager::Manager) does not: by default, a key with a live change goes ahead of keys from the
+///   first list or a resync. See [`QueueBuilder::fresh_first`](super::QueueBuilder::fresh_first).
+/// - A key that is added again before its turn runs once, and never moves back.
 /// - A key that is added while a worker has it runs once more afterwards, never at the same time.
 /// - There is no capacity limit: the queue cannot hold more than there are keys.
 pub struct WorkQueue<K>(pub(crate) Arc<SharedQueue<K>>);

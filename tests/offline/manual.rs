@@ -30,10 +30,11 @@ fn run(command: &str) -> String {
 }
 
 /// In a `console` block, each line is part of a line of the output, and `…` stands for any number of lines.
+/// `tests/guide` checks the course, which shows each output whole.
 #[test]
 fn the_output_that_is_shown_is_real() {
     let mut checked = 0;
-    for (path, text) in pages() {
+    for (path, text) in pages().into_iter().filter(|(path, _)| !path.starts_with("docs/guide")) {
         for block in text.split("```console\n").skip(1) {
             let (command, shown) = block.split("```").next().unwrap().split_once('\n').unwrap();
             let output = run(command);
