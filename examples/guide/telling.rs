@@ -83,8 +83,11 @@ fn on_the_wire(process: &Process) -> Result<Vec<Line>, Box<dyn Error>> {
     for entry in process.recording.lines().skip(1) {
         let entry: Value = serde_json::from_str(entry)?;
         let at = process.started + Duration::from_secs_f64(entry["at"].as_f64().unwrap_or_default());
-        if entry["method"] == "GET" {
-            lines.push(Line::new(at, "request", &describe_read(entry["path"].as_str().unwrap_or_default())));
+        let path = entry["path"].as_str().unwrap_or_default();
+        // A request for one object is kubeloop's check for a cluster that was restored from a backup. No scene has one.
+        let is_restore_check = path.split(['?', '&']).any(|parameter| parameter == "limit=1");
+        if entry["method"] == "GET" && !is_restore_check {
+            lines.push(Line::new(at, "request", &describe_read(path)));
         }
         if entry["event"]["object"]["code"] == 410 {
             lines.push(Line::new(at, "server", "410 Gone: that version is too old"));
