@@ -135,8 +135,9 @@ impl Stage {
 
     /// From now on, the server answers these requests with 500, and all others as usual.
     pub fn refuse(&self, is_refused: fn(&Request) -> bool) {
-        self.server
-            .inject(move |request| Some(if is_refused(request) { Fault::Status(500) } else { Fault::Delay(REQUEST_TIME) }));
+        self.server.inject(move |request| {
+            Some(if is_refused(request) { Fault::Status(500) } else { Fault::Delay(REQUEST_TIME) })
+        });
     }
 
     /// Says what the server holds now.

@@ -39,7 +39,10 @@ fn outputs_and_excerpts_are_real() {
             continue;
         }
         let first = stored.lines().zip(real.lines()).find(|(stored, real)| stored != real);
-        assert!(stored == real, "{path} is out of date, first at {first:#?}\nRun `make guide`, and read the prose again.");
+        assert!(
+            stored == real,
+            "{path} is out of date, first at {first:#?}\nRun `make guide`, and read the prose again."
+        );
     }
 }
 
