@@ -6,14 +6,16 @@ demo:
 
 # The course in docs/guide. `make show SCENE=one-event` plays a scene, and `make learn STEP=indexer` judges an exercise.
 .PHONY: show learn guide
+BUILT = $(or $(CARGO_TARGET_DIR),target)/debug
 show:
-	@test -x $(GUIDE) || echo "The first build takes a few minutes." >&2
+	@test -x $(BUILT)/examples/guide || echo "The first build takes a few minutes." >&2
 	@cargo build --locked --quiet --workspace --example guide
-	@$(GUIDE) $(SCENE)
-GUIDE = $(or $(CARGO_TARGET_DIR),target)/debug/examples/guide
+	@$(BUILT)/examples/guide $(SCENE)
 
+# Not `cargo run`: the last exercise starts cargo, which would see that one's variables and build some crates again.
 learn:
-	@cargo run --locked --quiet --package exercises -- $(STEP)
+	@cargo build --locked --quiet --package exercises
+	@$(BUILT)/learn $(STEP)
 
 # Writes the output and the source excerpts in docs/guide anew. `make test` checks them.
 guide:

@@ -14,7 +14,7 @@ pub async fn retries(stage: &mut Stage) {
 }
 
 pub async fn retry_in_sync(stage: &mut Stage) {
-    stage.show(&["queue", "sync"]);
+    stage.show(&["sync"]);
     stage.start("labeler", |context| labeler(context, Retry::InTheSync));
     fail_for_a_while(stage).await;
 }

@@ -32,7 +32,7 @@ impl Line {
     fn place(&self) -> (u128, u8) {
         let rank = match self.kind.as_str() {
             "SCENE" => 0,
-            "server" => 1,
+            "server" | "lease" => 1,
             "request" => 3,
             _ => 2,
         };
@@ -48,7 +48,7 @@ pub fn tell(run: &Run) -> Result<Told, Box<dyn Error>> {
         let report = Replay::new(recording).traced().run(|client| (process.program)(new_manager(client)));
         report.assert_same();
         pages.push(report.html(process.name));
-        lines.extend(on_the_wire(process)?);
+        lines.extend(from_the_recording(process)?);
         for step in report.explain().lines() {
             lines.push(machinery(process, step).ok_or_else(|| format!("cannot read this step: {step}"))?);
         }
@@ -71,14 +71,14 @@ fn machinery(process: &Process, step: &str) -> Option<Line> {
     let (kind, sentence) = rest.split_once(' ')?;
     let at = process.started + Duration::from_secs_f64(seconds.parse().ok()?);
     let sentence = sentence.trim().replace("/api/v1/", "");
-    if kind == "lease" || kind == "stop" {
+    if kind == "stop" {
         return Some(Line::new(at, kind, &format!("{}: {sentence}", process.name)));
     }
     Some(Line::new(at, kind, &sentence))
 }
 
-/// The lists and watches that the process asked for, and each 410 that it got.
-fn on_the_wire(process: &Process) -> Result<Vec<Line>, Box<dyn Error>> {
+/// What only the recording has: the lists and watches that the process asked for, each 410, and how the election stood.
+fn from_the_recording(process: &Process) -> Result<Vec<Line>, Box<dyn Error>> {
     let mut lines = Vec::new();
     for entry in process.recording.lines().skip(1) {
         let entry: Value = serde_json::from_str(entry)?;
@@ -91,6 +91,12 @@ fn on_the_wire(process: &Process) -> Result<Vec<Line>, Box<dyn Error>> {
         }
         if entry["event"]["object"]["code"] == 410 {
             lines.push(Line::new(at, "server", "410 Gone: that version is too old"));
+        }
+        if entry["is"] == "leading" {
+            lines.push(Line::new(at, "lease", &format!("{}: becomes the leader", process.name)));
+        }
+        if entry["is"] == "standby" {
+            lines.push(Line::new(at, "lease", &format!("{}: stands by", process.name)));
         }
     }
     Ok(lines)

@@ -11,10 +11,7 @@ fn main() -> ExitCode {
     // The simulation tells its story in a panic. It is printed below, without the noise of a backtrace.
     panic::set_hook(Box::new(|_| {}));
     match hunt::judge() {
-        Ok(()) => {
-            println!("ok    hunt: the controller does its job in every run");
-            ExitCode::SUCCESS
-        }
+        Ok(()) => ExitCode::SUCCESS,
         Err(story) => {
             println!("{story}");
             ExitCode::FAILURE

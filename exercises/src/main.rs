@@ -8,13 +8,15 @@ mod judge;
 
 use std::{
     env, io,
-    process::{Command, ExitCode},
+    process::{Command, ExitCode, Output},
 };
 
 use judge::{EXERCISES, Exercise};
 
 /// The last exercise. The simulation judges it, in `examples/hunt.rs`.
 const HUNT: &str = "hunt";
+const HUNT_LEGEND: &str = "`a1` is the controller's first process, and `a2` the one that is started after it.\n\
+                           `others` are people and other programs. \"Not converged\" means that the job was never done.";
 const COUNT: usize = EXERCISES.len() + 1;
 
 fn main() -> ExitCode {
@@ -63,20 +65,31 @@ fn compare_with_client_go(number: usize, exercise: &Exercise) -> bool {
 }
 
 fn hunt() -> bool {
-    introduce(COUNT, HUNT, "find the bug with the simulation", "8-leadership.md");
-    println!("This one runs on kubeloop itself. If that has not been built yet, it takes a few minutes.\n");
-    run_hunt().unwrap_or_else(|error| {
-        eprintln!("Cannot run the hunt: {error}");
-        false
-    })
+    println!(
+        "      The last exercise runs on kubeloop itself. If that has not been built yet, it takes a few minutes."
+    );
+    match run_hunt() {
+        Ok(outcome) if outcome.status.success() => {
+            println!("ok    {COUNT} {HUNT}: the controller does its job in every run");
+            return true;
+        }
+        Ok(outcome) => {
+            introduce(COUNT, HUNT, "find the bug with the simulation", "8-leadership.md");
+            let story = [outcome.stdout, outcome.stderr].concat();
+            println!("The simulation found a run that fails:\n\n{}\n{HUNT_LEGEND}", String::from_utf8_lossy(&story));
+        }
+        Err(error) => eprintln!("Cannot run the hunt: {error}"),
+    }
+    false
 }
 
-fn run_hunt() -> io::Result<bool> {
-    // With `--workspace`, kubeloop gets the same features as in the chapters' examples, and is not built again.
+fn run_hunt() -> io::Result<Output> {
+    // With `--workspace`, kubeloop gets the same features as in the chapters' scenes, and is not built again.
     let mut build = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    build.args(["build", "--locked", "--quiet", "--workspace", "--example", HUNT]);
-    let program = env::current_exe()?.with_file_name("examples").join(HUNT);
-    Ok(build.status()?.success() && Command::new(program).status()?.success())
+    if !build.args(["build", "--locked", "--quiet", "--workspace", "--example", HUNT]).status()?.success() {
+        return Err(io::Error::other("it does not compile"));
+    }
+    Command::new(env::current_exe()?.with_file_name("examples").join(HUNT)).output()
 }
 
 fn introduce(number: usize, name: &str, title: &str, chapter: &str) {
