@@ -19,7 +19,7 @@ learn:
 
 # Writes the output and the source excerpts in docs/guide anew. `make test` checks them.
 guide:
-	cargo build --locked --workspace --example guide --bin learn
+	cargo build --locked --workspace --example guide --example queue --bin learn
 	UPDATE_GUIDE=1 cargo test --locked --workspace --test guide
 
 test:

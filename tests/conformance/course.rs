@@ -4,6 +4,7 @@
 use std::fmt::Write;
 
 use fastrand::Rng;
+use serde_json::Value;
 
 use crate::{
     queue::Queue,
@@ -45,6 +46,30 @@ fn kubeloops_queue_gives_the_stored_answers() {
     for file in ["course/queue", "course/delaying"] {
         crate::compare::<Queue>(&crate::stored(file));
     }
+}
+
+#[test]
+fn the_controllers_recorded_script_is_that_watch() {
+    let mut steps = Vec::new();
+    for line in include_str!("../../testdata/format-1-five-controllers.jsonl").lines() {
+        let entry: Value = serde_json::from_str(line).unwrap();
+        if entry["is"] != "frame" || entry["id"] != 2 {
+            continue;
+        }
+        let verb = entry["event"]["type"].as_str().unwrap().to_lowercase();
+        let metadata = &entry["event"]["object"]["metadata"];
+        let version = metadata["resourceVersion"].as_str().unwrap();
+        let color = metadata["labels"]["zone"].as_str().map(|zone| format!("zone-{zone}")).unwrap_or_default();
+        match metadata["name"].as_str() {
+            Some(name) => steps.push(format!("{verb} {name}@{version}={color}")),
+            // The first bookmark ends a streaming list, which was empty.
+            None if steps.is_empty() => steps.extend(["start".into(), format!("listed {version}"), "opened".into()]),
+            None => steps.push(format!("{verb} {version}")),
+        }
+    }
+    let stored = crate::stored("course/controller");
+    let (_, script) = stored.split_once("# Recorded from").unwrap();
+    assert_eq!(Vec::from_iter(script.lines().skip(1).filter(|line| !line.starts_with(['#', ' ']))), steps);
 }
 
 fn queue(rng: &mut Rng) -> Vec<String> {

@@ -16,13 +16,14 @@ fn pages() -> Vec<(String, String)> {
 fn run(command: &str) -> String {
     let built = Path::new(env!("CARGO_BIN_EXE_controller-manager")).parent().unwrap();
     let (program, argument) = match command.split_once('=') {
-        Some(("make show SCENE", scene)) => ("examples/guide", scene),
-        Some(("make learn STEP", step)) => ("learn", step),
+        Some(("make show SCENE", scene)) => ("examples/guide", Some(scene)),
+        Some(("make learn STEP", step)) => ("learn", Some(step)),
+        None if command == "cargo run --example queue" => ("examples/queue", None),
         _ => panic!("cannot check `{command}`"),
     };
     // A scene saves its recording under the folder that it runs in.
     let folder = tempfile::tempdir().unwrap();
-    let output = Command::new(built.join(program)).arg(argument).current_dir(&folder).output();
+    let output = Command::new(built.join(program)).args(argument).current_dir(&folder).output();
     let output = output.expect("`cargo test --workspace` builds the programs of the course");
     assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
