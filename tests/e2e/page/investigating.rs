@@ -85,7 +85,7 @@ fn a_write_that_differs_is_marked_and_has_expected_beside_got() {
 }
 
 #[test]
-fn a_write_that_is_missing_is_marked_on_the_lane_of_its_object() {
+fn a_write_that_is_missing_is_marked_in_a_row_of_its_own() {
     // Node `a` now comes with a range, so the replay has no reason to write one.
     let with_range = |line: &str| {
         let is_node_a = line.contains(r#""resourceVersion":"207","uid""#);
@@ -95,7 +95,7 @@ fn a_write_that_is_missing_is_marked_on_the_lane_of_its_object() {
     let mut browser = Browser::showing(&page_of_edited("testdata/node-ipam.jsonl", with_range), "");
     browser.click("header.bad button", "first: PATCH /api/v1/nodes/a");
     browser.wait_for("#sync", "The recorded process did this, and the replay did not.");
-    assert_eq!(browser.texts(".lane.current:has(.is-differs) .name"), ["a"]);
+    assert_eq!(browser.texts("#lanes > :has(.mark.is-differs) .name"), ["not as recorded"]);
 }
 
 #[test]
@@ -108,4 +108,5 @@ fn a_read_that_failed_is_among_the_failures() {
     let mut browser = Browser::showing(&page_of_edited("testdata/demo.jsonl", refused), "");
     browser.click("#failures button", "403 Forbidden");
     browser.wait_for("#sync", "you may not look");
+    assert_eq!(browser.texts("#lanes > :has(.mark.is-failed) .name"), ["failed reads"]);
 }

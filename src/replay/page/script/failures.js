@@ -8,8 +8,12 @@ function drawFailures() {
 
 /** Failed reads and missing writes that came at this step, or before the next. */
 function steplessFailuresAt(index) {
-  const isStepless = ({ read, difference }) => read || (difference && difference !== run.writeOfStep.get(index)?.difference);
-  const failures = (run.failuresOfStep.get(index) ?? []).filter(isStepless);
+  const ownDifference = run.writeOfStep.get(index)?.difference;
+  const isStepless = ({ read, difference }) => read || (difference && difference !== ownDifference);
+  return (run.failuresOfStep.get(index) ?? []).filter(isStepless);
+}
+
+function describeSteplessFailures(failures) {
   const shown = failures.slice(0, STEPLESS_FAILURES_SHOWN).map(({ word, text, read, difference }) => {
     const when = read ? ` at ${timeInWords(read.answer.at)}` : ` at line ${difference.line}`;
     const title = element("p.request", wordTag(word), " ", text, element("span.dim", when));

@@ -3,15 +3,14 @@
 const WRITES_SHOWN = 50;
 
 function drawSync() {
-  const index = view.position;
-  const [title, sync] = syncToShow(index);
-  const write = run.writeOfStep.get(index);
-  if (write && !syncAround(index)) {
-    show("#sync-title", "A write outside any sync");
-    show("#sync", steplessFailuresAt(index), describeWrite(write));
+  const [title, content] = syncOrWriteAt(view.position);
+  const failures = steplessFailuresAt(view.position);
+  if (failures.length > 0) {
+    show("#sync-title", "What went wrong just after this step");
+    show("#sync", describeSteplessFailures(failures), part(title, content));
   } else {
     show("#sync-title", title);
-    show("#sync", steplessFailuresAt(index), sync ? describeSync(sync) : element("p.dim", "There is no sync to show."));
+    show("#sync", content);
   }
   $("#sync").scrollTop = 0;
   scrollWithin($("#sync"), $("#sync .write.current"));
@@ -20,6 +19,14 @@ function drawSync() {
 /** On a phone, the lists of writes and failures are far below the sync. */
 function scrollToSync() {
   if ($("#sync-title").getBoundingClientRect().top < 0) scrollTo(0, $("#now").offsetTop - $("nav").offsetHeight);
+}
+
+/** A title, and what goes under it. */
+function syncOrWriteAt(index) {
+  const write = run.writeOfStep.get(index);
+  if (write && !syncAround(index)) return ["A write outside any sync", describeWrite(write)];
+  const [title, sync] = syncToShow(index);
+  return [title, sync ? describeSync(sync) : element("p.dim", "There is no sync to show.")];
 }
 
 /** The sync that the step is a part of, or else the one that it is most likely to lead to. */
@@ -88,14 +95,16 @@ function describeFailedSync(sync) {
   return [element("p.bad", error), element("p", `Retry ${retry} was set for ${delay} later. `, whatFollowed(sync))];
 }
 
-/** A retry seldom comes after exactly its delay: an event can queue the key sooner, and a busy process runs it later. */
+/** A retry seldom comes after exactly its delay. An event can bring it forward, and a busy process holds it up. */
 function whatFollowed({ lane, failure }) {
   const next = nearestSync(lane.steps, failure.index, 1);
   if (!next) return "The recording ends before that.";
-  const again = action(`ran again after ${durationInWords(next.first.at - failure.at)}`, () => reveal(next.first.index));
+  const pause = durationInWords(next.first.at - failure.at);
+  const again = action(`ran again after ${pause}`, () => reveal(next.first.index));
   if (queueStateAt(lane, failure.index) & WAITING) {
     return ["But the key had been queued again during this sync, so it did not wait for the retry. It ", again, "."];
   }
-  if (next.first.detail === "its delay ran out") return ["The key waited for that and then for a worker, and ", again, "."];
-  return ["The key ", again, ` because: ${next.first.detail}.`];
+  const causes = next.first.detail;
+  if (causes === "its delay ran out") return ["The key waited for that, then for a worker, and ", again, "."];
+  return ["The key ", again, ` because: ${causes}.`];
 }

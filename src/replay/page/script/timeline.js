@@ -34,7 +34,13 @@ function drawTimeline() {
       lanes.map((lane) => row("lane", laneName(lane), lane, stepsOfLane.get(lane), stretch)),
     ];
   });
-  show("#lanes", rows, stretch.steps.length === 0 && element("p.dim", "Nothing matches the filter."));
+  show(
+    "#lanes",
+    steplessRow("not as recorded", "differs", stretch),
+    steplessRow("failed reads", "failed", stretch),
+    rows,
+    stretch.steps.length === 0 && element("p.dim", "Nothing matches the filter."),
+  );
   $("#lanes").style.setProperty("--cursor", percent(stretch.placeOf(view.position)));
   scrollWithin($("#lanes"), $("#lanes .current"));
   drawStretchLinks(stretch);
@@ -88,6 +94,20 @@ function row(kind, name, lane, steps, stretch) {
   return made;
 }
 
+/** A missing write or a failed read has no step, and the step next to it may be about something else altogether. */
+function steplessRow(title, word, stretch) {
+  const marks = [];
+  for (const index of stretch.steps) {
+    const failure = steplessFailuresAt(index).find((other) => other.word === word);
+    if (!failure) continue;
+    const made = shape(`span.mark.is-${word}`, index, stretch.placeOf(index));
+    made.append(WORDS[word].symbol);
+    made.title = failure.text;
+    marks.push(made);
+  }
+  return marks.length > 0 && element("div.source", element(`span.name.is-${word}`, title), element("div.track", marks));
+}
+
 /** A bar for each time that the lane's key spent delayed, in a sync, or waiting. */
 function bars(lane, stretch) {
   const [first, last] = [stretch.steps[0], stretch.steps.at(-1)];
@@ -125,10 +145,10 @@ function mark(index, stretch) {
 }
 
 function wordOfMark(index) {
-  if (run.writeOfStep.get(index)?.difference) return "differs";
-  // A read that failed belongs to no lane, so it must not mark the lane of the step that happens to be next to it.
-  const failure = run.failuresOfStep.get(index)?.find(({ read }) => !read);
-  return failure?.word ?? run.phraseOfStep[index].label;
+  const write = run.writeOfStep.get(index);
+  if (write?.difference) return "differs";
+  if (write && hasFailed(write)) return "failed";
+  return run.phraseOfStep[index].label;
 }
 
 /** Something on a track that stands for the step `index`. */

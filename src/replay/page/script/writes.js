@@ -20,7 +20,8 @@ function drawStepList(selector, items, total, describe) {
   const from = Math.max(0, nearest - NEIGHBOURS_SHOWN);
   const to = Math.min(items.length, from + 2 * NEIGHBOURS_SHOWN);
   const rows = items.slice(from, to).map((item) => {
-    const time = element("span.dim", timeInWords(stepAt(item.step).at), " ");
+    const at = item.read ? item.read.answer.at : stepAt(item.step).at;
+    const time = element("span.dim", timeInWords(at), " ");
     const link = action([time, describe(item)], () => {
       select(item.step);
       scrollToSync();
