@@ -4,7 +4,7 @@
 
 const $ = (selector) => document.querySelector(selector);
 
-/** `element("p.dim", "text", child)` is a `p` of the class `dim`. Lists are flattened, and `null` and `false` skipped. */
+/** `element("p.dim", "text", child)` is a `p` of the class `dim`. It flattens lists, and skips `null` and `false`. */
 function element(tagAndClasses, ...content) {
   const [tag, ...classes] = tagAndClasses.split(".");
   const made = document.createElement(tag);

@@ -19,7 +19,10 @@ function endingVerdict() {
 
 function replayVerdict() {
   const [first] = run.differences;
-  if (!first) return element("li", `${count(run.sameWrites, "write")}, ${run.sameWrites > 1 ? "all " : ""}as recorded.`);
+  if (!first) {
+    const verdict = run.sameWrites > 1 ? "all as recorded" : "as recorded";
+    return element("li", `${count(run.sameWrites, "write")}, ${verdict}.`);
+  }
   const text = `${count(run.differences.length, "difference")} from the recording, first: ${first.subject}`;
   return element("li.bad", action(text, () => jumpTo(first.step)));
 }

@@ -17,7 +17,9 @@ const WORDS = {
   event: {
     symbol: "●",
     chapter: 2,
-    meaning: "The API server reports that an object, such as a Node, was added, changed or deleted. Each change gives the object a new version number.",
+    meaning:
+      "The API server reports that an object, such as a Node, was added, changed or deleted. " +
+      "Each change gives the object a new version number.",
   },
   fifo: {
     symbol: "·",
@@ -27,7 +29,9 @@ const WORDS = {
   store: {
     symbol: "■",
     chapter: 3,
-    meaning: "The process keeps its own copy of the objects, and reads that instead of asking the server. An informer keeps the copy up to date.",
+    meaning:
+      "The process keeps its own copy of the objects, and reads that instead of asking the server. " +
+      "An informer keeps the copy up to date.",
   },
   handler: {
     symbol: "›",
@@ -37,34 +41,45 @@ const WORDS = {
   queue: {
     symbol: "▬",
     chapter: 5,
-    meaning: "A key, usually the name of an object, waits for a worker. A key that is added twice while it waits runs only once.",
+    meaning:
+      "A key, usually the name of an object, waits for a worker. " +
+      "A key that is added twice while it waits runs only once.",
   },
   delay: {
     symbol: "┄",
     chapter: 6,
-    meaning: "A timer queues the key after a delay. If an event queues the key sooner, it runs then, and again when the delay is over.",
+    meaning:
+      "A timer queues the key after a delay. " +
+      "If an event queues the key sooner, it runs then, and again when the delay is over.",
   },
   sync: {
     symbol: "█",
     chapter: 1,
-    meaning: "A worker takes the key, reads the object from the store, and works out what has to change. It is told only the key, not the event.",
+    meaning:
+      "A worker takes the key, reads the object from the store, and works out what has to change. " +
+      "It is told only the key, not the event.",
   },
   write: {
     symbol: "◆",
     chapter: 7,
-    meaning: "The controller asks the server to change something. If the server does, the change comes back as a new event.",
+    meaning:
+      "The controller asks the server to change something. If the server does, the change comes back as a new event.",
   },
   note: { symbol: "✎", chapter: 1, meaning: "The controller logged what it did." },
   done: { symbol: "▏", chapter: 5, meaning: "The worker gives the key back. Only now can the key run again." },
   backoff: {
     symbol: "↻",
     chapter: 6,
-    meaning: "The sync failed, so a retry is set. The delay doubles with each failure in a row. An event can make the key run sooner.",
+    meaning:
+      "The sync failed, so a retry is set. The delay doubles with each failure in a row. " +
+      "An event can make the key run sooner.",
   },
   drop: {
     symbol: "⊘",
     chapter: 6,
-    meaning: "The sync failed, and will not be retried. A new event can still queue the key, unless the error is fatal: that stops the process.",
+    meaning:
+      "The sync failed, and will not be retried. " +
+      "A new event can still queue the key, unless the error is fatal: that stops the process.",
   },
   lease: {
     symbol: "⚑",
@@ -86,19 +101,24 @@ const SPECIAL_CASES = [
     stages: ["frame"],
     pattern: /^BOOKMARK/,
     chapter: 2,
-    meaning: "Nothing changed. The server only says which version it has reached, so that a broken watch can go on from there.",
+    meaning:
+      "Nothing changed. " +
+      "The server only says which version it has reached, so that a broken watch can go on from there.",
   },
   {
     stages: ["frame"],
     pattern: /^a list/,
     chapter: 2,
-    meaning: "An informer first gets a list of all the objects of one kind. After that it watches: the server sends it each change as an event.",
+    meaning:
+      "An informer first gets a list of all the objects of one kind. " +
+      "After that it watches: the server sends it each change as an event.",
   },
   {
     stages: ["fifo", "handler"],
     pattern: /^resync/,
     chapter: 4,
-    meaning: "Nothing changed. In a resync, the handlers are shown each stored object again, in case a sync missed something.",
+    meaning:
+      "Nothing changed. In a resync, the handlers are shown each stored object again, in case a sync missed something.",
   },
   {
     stages: ["handler"],
@@ -109,13 +129,17 @@ const SPECIAL_CASES = [
   {
     stages: ["write"],
     pattern: /^\S+ \S+\/namespaces\/[^/]+\/events\b/,
-    meaning: "The controller leaves a message for people, which kubectl describe shows. Kubernetes calls it an Event, but it is not one of the events of a watch.",
+    meaning:
+      "The controller leaves a message for people, which kubectl describe shows. " +
+      "Kubernetes calls it an Event, but it is not one of the events of a watch.",
   },
   {
     stages: ["held"],
     pattern: /^/,
     chapter: 5,
-    meaning: "Two workers never have the same key at once. The queue remembers the key, and hands it out again when this sync is done.",
+    meaning:
+      "Two workers never have the same key at once. " +
+      "The queue remembers the key, and hands it out again when this sync is done.",
   },
 ];
 
@@ -124,7 +148,9 @@ const STATUS_MEANINGS = {
   404: { meaning: "The server has no such object, or does not know this kind of object." },
   409: {
     chapter: 7,
-    meaning: "A conflict: the object on the server is not as the controller thought, usually because someone else wrote first and the store was behind.",
+    meaning:
+      "A conflict: the object on the server is not as the controller thought, " +
+      "usually because someone else wrote first and the store was behind.",
   },
   410: { chapter: 2, meaning: "The server no longer has the changes since that version, so the informer lists again." },
   429: { chapter: 6, meaning: "The server is busy, and asks the client to wait." },

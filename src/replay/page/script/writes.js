@@ -76,7 +76,7 @@ function describeError(answer) {
 }
 
 function describeDifference({ kind, recorded, replayed, mayBeDueToMasks }) {
-  const masks = "This may be due to masking: a recording hides the values of Secrets, so code that reads them acts differently.";
+  const masks = "A recording masks the values of Secrets, so code that reads them may act differently in a replay.";
   return [
     element("p.meaning", DIFFERENCE_MEANINGS[kind]),
     comparisonTable("expected (recorded)", fieldsOfText(recorded), "got (replayed)", fieldsOfText(replayed)),
