@@ -4,6 +4,24 @@
 demo:
 	cargo run --locked --quiet -- demo
 
+# The course in docs/guide. `make show SCENE=one-event` plays a scene, and `make learn STEP=indexer` judges an exercise.
+.PHONY: show learn guide
+BUILT = $(or $(CARGO_TARGET_DIR),target)/debug
+show:
+	@test -x $(BUILT)/examples/guide || echo "The first build takes a few minutes." >&2
+	@cargo build --locked --quiet --workspace --example guide
+	@$(BUILT)/examples/guide $(SCENE)
+
+# Not `cargo run`: the last exercise starts cargo, which would see that one's variables and build some crates again.
+learn:
+	@cargo build --locked --quiet --package exercises
+	@$(BUILT)/learn $(STEP)
+
+# Writes the output and the source excerpts in docs/guide anew. `make test` checks them.
+guide:
+	cargo build --locked --workspace --example guide --example queue --bin learn
+	UPDATE_GUIDE=1 cargo test --locked --workspace --test guide
+
 test:
 	cargo test --locked --workspace
 

@@ -20,7 +20,8 @@ function drawStepList(selector, items, total, describe) {
   const from = Math.max(0, nearest - NEIGHBOURS_SHOWN);
   const to = Math.min(items.length, from + 2 * NEIGHBOURS_SHOWN);
   const rows = items.slice(from, to).map((item) => {
-    const time = element("span.dim", timeInWords(stepAt(item.step).at), " ");
+    const at = item.read ? item.read.answer.at : stepAt(item.step).at;
+    const time = element("span.dim", timeInWords(at), " ");
     const link = action([time, describe(item)], () => {
       select(item.step);
       scrollToSync();
@@ -75,7 +76,7 @@ function describeError(answer) {
 }
 
 function describeDifference({ kind, recorded, replayed, mayBeDueToMasks }) {
-  const masks = "This may be due to masking: a recording hides the values of Secrets, so code that reads them acts differently.";
+  const masks = "A recording masks the values of Secrets, so code that reads them may act differently in a replay.";
   return [
     element("p.meaning", DIFFERENCE_MEANINGS[kind]),
     comparisonTable("expected (recorded)", fieldsOfText(recorded), "got (replayed)", fieldsOfText(replayed)),
