@@ -33,6 +33,7 @@ lint:
 	cargo clippy --locked --lib --examples --no-default-features --features k8s-openapi/earliest -- -D warnings
 	cargo clippy --locked --package mirror --no-default-features --features oldest -- -D warnings
 	cargo clippy --locked --no-default-features --features binary,k8s-latest -- -D warnings
+	cd benches && cargo fmt --check && cargo clippy --locked --workspace --all-targets -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --lib
 	hack/check-compatibility
 
@@ -102,5 +103,6 @@ soak:
 # Needs Linux, what `e2e` needs, and Go with client-go, fetched on first use. See docs/performance.md.
 bench:
 	cd benches && cargo build --release --target-dir ../target -p bench -p contender-kubeloop -p contender-kube-rs -p kubeloop
+	cd benches/client-go && ../../hack/with-client-go go vet && ! ../../hack/with-client-go gofmt -l . | grep .
 	cd benches/client-go && ../../hack/with-client-go go build -o ../../target/release/contender-client-go .
 	target/release/bench $(BENCH)

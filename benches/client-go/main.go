@@ -13,6 +13,8 @@ func main() {
 	switch {
 	case chosen("queue"):
 		runQueue()
+	case chosen("controller"):
+		runController()
 	case chosen("whole"), chosen("slim"):
 		runInformer()
 	default:

@@ -30,8 +30,22 @@ func runQueue() {
 	})
 }
 
+// newQueue makes the bare queue, or the one that a controller has. The function is what a worker calls after a success.
+func newQueue() (workqueue.TypedInterface[string], func(string)) {
+	if chosen("bare") {
+		return workqueue.NewTyped[string](), func(string) {}
+	}
+	queue := newControllerQueue()
+	return queue, queue.Forget
+}
+
+func newControllerQueue() workqueue.TypedRateLimitingInterface[string] {
+	config := workqueue.TypedRateLimitingQueueConfig[string]{Name: "bench", MetricsProvider: provider{}}
+	return workqueue.NewTypedRateLimitingQueueWithConfig(workqueue.DefaultTypedControllerRateLimiter[string](), config)
+}
+
 func drain(keys []string) int64 {
-	queue := workqueue.NewTyped[string]()
+	queue, forget := newQueue()
 	var running sync.WaitGroup
 	var handled atomic.Int64
 	for n := 0; n < workers; n++ {
@@ -44,6 +58,7 @@ func drain(keys []string) int64 {
 					handled.Add(mine)
 					return
 				}
+				forget(key)
 				queue.Done(key)
 			}
 		}()

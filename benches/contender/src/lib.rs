@@ -11,11 +11,15 @@
 //! | | `relist N` (kubeloop only) | the same, after its watch has been broken, so that it lists again |
 //! | a queue | `keys N` | `ready`, when it has made N keys |
 //! | | `run` | how many keys its workers handled |
+//! | a controller | none | none: it sets `data.done` to `data.job` in each ConfigMap of the namespace `default` |
 
 use std::{fmt, io, thread};
 
 use k8s_openapi::api::core::v1::Pod;
 use tokio::{runtime, sync::mpsc};
+
+/// How many workers a queue or a controller has.
+pub const WORKERS: u16 = 4;
 
 pub fn chosen(word: &str) -> bool {
     std::env::args().skip(1).any(|argument| argument == word)

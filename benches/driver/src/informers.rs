@@ -14,9 +14,9 @@ use crate::{
 /// A row's name, and the contender with its words.
 type Row = (&'static str, &'static str);
 
-const PROJECTION: &str = "kubeloop slim protobuf one-thread";
+const PROJECTION: &str = "kubeloop slim one-thread";
 const DECODED: &str = "kubeloop whole one-thread";
-const PACKED: &str = "kubeloop whole packed one-thread";
+const PACKED: &str = "kubeloop whole packed field-index one-thread";
 
 const SYNC: &[Row] = &[
     ("download/json", "kubeloop download one-thread"),
@@ -28,15 +28,16 @@ const SYNC: &[Row] = &[
     ("whole/kube-rs-paged", "kube-rs whole trim one-thread"),
     ("whole/kube-rs-streaming", "kube-rs whole streaming trim one-thread"),
     ("whole/kubeloop-defaults", "kubeloop whole streaming"),
-    ("whole/kubeloop-decoded", DECODED),
+    ("whole/kubeloop-list", DECODED),
     ("whole/kubeloop-packed", PACKED),
+    ("whole/kubeloop-packed-json", "kubeloop whole packed json one-thread"),
     ("projection/client-go-transform", "client-go slim protobuf trim"),
     ("projection/client-go-streaming", "client-go slim protobuf streaming trim"),
     ("projection/kube-rs-paged", "kube-rs slim one-thread"),
     ("projection/kube-rs-streaming", "kube-rs slim streaming one-thread"),
-    ("projection/kubeloop-json", "kubeloop slim one-thread"),
-    ("projection/kubeloop-streaming", "kubeloop slim protobuf streaming one-thread"),
+    ("projection/kubeloop-defaults", "kubeloop slim streaming"),
     ("projection/kubeloop-list", PROJECTION),
+    ("projection/kubeloop-field-numbers", "kubeloop slim field-numbers one-thread"),
 ];
 /// Each goes on with the process of the row above that has the same set-up.
 const RELIST: &[Row] = &[("relist/projection", PROJECTION), ("relist/decoded", DECODED), ("relist/packed", PACKED)];
@@ -126,7 +127,8 @@ pub async fn growth(options: &Options, samples: &Arc<Samples>, results: &mut Res
             let (mut process, [_, (_, cpu), (_, peak)]) = synced(setup, kubeconfig.path()).await?;
             checksums.verify(row, setup, &mut process).await?;
             let per_pod = [(POD_CPU, (cpu - base_cpu) * 1e6), (POD_MEMORY, (peak - base_peak) * 1e3)];
-            results.record(row, &per_pod.map(|(measure, total)| (measure, total / count as f64)));
+            let per_pod = per_pod.map(|(measure, total)| (measure, total / count as f64));
+            results.record(row, &[&per_pod[..], &[(PEAK, peak)]].concat());
             process.stop().await?;
         }
     }

@@ -1,5 +1,7 @@
 //! Measures kubeloop and its peers side by side. docs/performance.md describes the method.
 
+mod chart;
+mod controllers;
 mod informers;
 mod node_ipam;
 mod plane;
@@ -42,6 +44,9 @@ struct Options {
     /// Keep the loaded workloads in this folder, and use those that are there already
     #[arg(long, value_name = "DIR")]
     keep: Option<PathBuf>,
+    /// Draw the main rows into this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
 }
 
 fn at_least(least: u64) -> clap::builder::RangedU64ValueParser<usize> {
@@ -64,12 +69,18 @@ async fn main() -> ExitCode {
     };
     results.print();
     targets::print(&results);
-    match outcome {
+    match outcome.and_then(|()| save_chart(&options, &results)) {
         Ok(()) if results.is_empty() => eprintln!("bench: no row's name holds {}", options.rows.join(" or ")),
         Ok(()) => return ExitCode::SUCCESS,
         Err(error) => eprintln!("bench: {error}"),
     }
     ExitCode::FAILURE
+}
+
+fn save_chart(options: &Options, results: &Results) -> Result {
+    let Some(path) = &options.chart else { return Ok(()) };
+    let chart = chart::draw(results, options.pods).ok_or("the chart needs the rows `whole/` and `projection/`")?;
+    Ok(std::fs::write(path, chart)?)
 }
 
 async fn measure(options: &Options, results: &mut Results) -> Result {
@@ -86,5 +97,7 @@ async fn measure(options: &Options, results: &mut Results) -> Result {
         informers::growth(options, &samples, results).await?;
     }
     informers::distinct(options, &planes, results).await?;
+    controllers::event_to_write(options, &planes, results).await?;
+    controllers::shards(options, &planes, results).await?;
     node_ipam::measure(options, &planes, results).await
 }

@@ -1,4 +1,4 @@
-//! The work queue alone.
+//! The work queue alone: as a controller has it, with a name, metrics and a rate limiter, and bare.
 
 use std::time::Instant;
 
@@ -8,11 +8,15 @@ use crate::{
     results::{Results, THROUGHPUT},
 };
 
-const ROWS: [(&str, &str); 4] = [
-    ("queue/client-go", "client-go queue"),
+const ROWS: [(&str, &str); 8] = [
+    ("queue/client-go-all-cores", "client-go queue"),
     ("queue/client-go-one-thread", "client-go queue one-thread"),
     ("queue/kubeloop-all-cores", "kubeloop queue"),
     ("queue/kubeloop-one-thread", "kubeloop queue one-thread"),
+    ("queue/bare-client-go-all-cores", "client-go queue bare"),
+    ("queue/bare-client-go-one-thread", "client-go queue bare one-thread"),
+    ("queue/bare-kubeloop-all-cores", "kubeloop queue bare"),
+    ("queue/bare-kubeloop-one-thread", "kubeloop queue bare one-thread"),
 ];
 
 pub async fn measure(options: &Options, results: &mut Results) -> Result {

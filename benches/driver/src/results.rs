@@ -14,6 +14,10 @@ pub const EVENT_CPU: Measure = "CPU µs/event";
 pub const THROUGHPUT: Measure = "Million keys/s";
 pub const POD_CPU: Measure = "CPU µs/Pod";
 pub const POD_MEMORY: Measure = "KB/Pod";
+pub const CHANGE_CPU: Measure = "CPU µs/change";
+pub const MEDIAN: Measure = "Median ms";
+pub const TAIL: Measure = "99th percentile ms";
+pub const SYNCS: Measure = "Syncs/s";
 pub const AFTER_SYNC: Measure = "After sync s";
 
 pub struct Results {

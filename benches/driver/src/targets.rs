@@ -1,17 +1,14 @@
 //! What kubeloop aims for, as ratios of medians within one run.
 
 use crate::results::{
-    AFTER_SYNC, CPU, EVENT_CPU, Measure, PEAK, POD_CPU, POD_MEMORY, Results, STEADY, THROUGHPUT, WALL, rounded,
+    AFTER_SYNC, CHANGE_CPU, CPU, EVENT_CPU, MEDIAN, Measure, PEAK, READ, Results, STEADY, SYNCS, TAIL, THROUGHPUT,
+    WALL, rounded,
 };
 
 #[derive(Clone, Copy)]
 enum Goal {
     AtMost(f64),
     AtLeast(f64),
-    /// This far from 1, either way.
-    Within(f64),
-    /// Shown for comparison only.
-    None,
 }
 
 const SLIM_PEERS: &[&str] = &[
@@ -20,33 +17,33 @@ const SLIM_PEERS: &[&str] = &[
     "projection/kube-rs-streaming",
     "projection/kube-rs-paged",
 ];
+const CLIENT_GO: &[&str] = &["whole/client-go-defaults", "whole/client-go-protobuf", "whole/client-go-streaming"];
+const LOOP_PEERS: &[&str] = &["loop/client-go", "loop/kube-rs"];
 const TUNED_KUBE_RS: &[&str] = &["whole/kube-rs-streaming", "whole/kube-rs-paged"];
 
 /// Our row, the measure, the rows of which the best on that measure is the yardstick, and the goal.
 const RATIOS: &[(&str, Measure, &[&str], Goal)] = &[
-    ("projection/kubeloop-list", CPU, SLIM_PEERS, Goal::AtMost(0.5)),
-    ("projection/kubeloop-list", PEAK, SLIM_PEERS, Goal::AtMost(0.75)),
-    ("projection/kubeloop-list", WALL, SLIM_PEERS, Goal::AtMost(0.85)),
-    ("whole/kubeloop-decoded", CPU, TUNED_KUBE_RS, Goal::AtMost(0.75)),
-    ("whole/kubeloop-decoded", PEAK, TUNED_KUBE_RS, Goal::AtMost(0.75)),
-    ("whole/kubeloop-packed", PEAK, &["whole/client-go-protobuf"], Goal::AtMost(0.15)),
-    ("whole/kubeloop-packed", CPU, TUNED_KUBE_RS, Goal::AtMost(1.0)),
-    ("events/kubeloop", EVENT_CPU, &["events/client-go"], Goal::AtMost(0.5)),
-    ("events/kubeloop", EVENT_CPU, &["events/kube-rs"], Goal::AtMost(1.0)),
-    ("queue/kubeloop-one-thread", THROUGHPUT, &["queue/client-go", "queue/client-go-one-thread"], Goal::AtLeast(2.0)),
-    ("queue/kubeloop-all-cores", THROUGHPUT, &["queue/client-go"], Goal::AtLeast(2.0)),
-    ("node-ipam/kubeloop", CPU, &["node-ipam/kube-controller-manager"], Goal::AtMost(0.5)),
-    ("node-ipam/kubeloop", PEAK, &["node-ipam/kube-controller-manager"], Goal::AtMost(0.33)),
-    ("node-ipam/kubeloop", WALL, &["node-ipam/kube-controller-manager"], Goal::AtMost(1.0)),
+    ("whole/kubeloop-defaults", CPU, CLIENT_GO, Goal::AtMost(0.6)),
+    ("whole/kubeloop-defaults", WALL, CLIENT_GO, Goal::AtMost(0.75)),
+    ("whole/kubeloop-defaults", CPU, TUNED_KUBE_RS, Goal::AtMost(0.4)),
+    ("projection/kubeloop-defaults", CPU, SLIM_PEERS, Goal::AtMost(0.4)),
+    ("projection/kubeloop-list", WALL, &["download/protobuf"], Goal::AtMost(1.15)),
+    ("whole/kubeloop-packed", CPU, &["whole/client-go-protobuf"], Goal::AtMost(0.45)),
+    ("whole/kubeloop-packed", PEAK, &["whole/client-go-protobuf"], Goal::AtMost(0.06)),
+    ("whole/kubeloop-packed", READ, &["whole/kubeloop-packed-json"], Goal::AtMost(0.6)),
+    ("relist/packed", CPU, &["whole/kubeloop-packed"], Goal::AtMost(0.5)),
+    ("events/kubeloop", EVENT_CPU, &["events/kube-rs"], Goal::AtMost(0.7)),
+    ("queue/kubeloop-one-thread", THROUGHPUT, &["queue/client-go-one-thread"], Goal::AtLeast(1.5)),
+    ("queue/kubeloop-all-cores", THROUGHPUT, &["queue/client-go-all-cores"], Goal::AtLeast(1.5)),
+    ("loop/kubeloop", CHANGE_CPU, &["loop/client-go"], Goal::AtMost(0.5)),
+    ("loop/kubeloop", CHANGE_CPU, &["loop/kube-rs"], Goal::AtMost(0.8)),
+    ("loop/kubeloop", MEDIAN, LOOP_PEERS, Goal::AtMost(1.0)),
+    ("loop/kubeloop", TAIL, LOOP_PEERS, Goal::AtMost(1.0)),
+    ("shards/4-replicas", SYNCS, &["shards/1-replica"], Goal::AtLeast(3.4)),
+    ("node-ipam/kubeloop", CPU, &["node-ipam/kube-controller-manager"], Goal::AtMost(0.4)),
+    ("node-ipam/kubeloop", PEAK, &["node-ipam/kube-controller-manager"], Goal::AtMost(0.2)),
     ("pod-route/log", CPU, &["projection/client-go-transform"], Goal::AtMost(0.6)),
     ("pod-route/log", PEAK, &["projection/client-go-transform"], Goal::AtMost(0.1)),
-    ("pod-route/log", PEAK, &["projection/client-go-streaming"], Goal::None),
-    ("growth/projection-large", POD_CPU, &["growth/projection-small"], Goal::Within(0.2)),
-    ("growth/projection-large", POD_MEMORY, &["growth/projection-small"], Goal::Within(0.2)),
-    ("growth/decoded-large", POD_CPU, &["growth/decoded-small"], Goal::Within(0.2)),
-    ("growth/decoded-large", POD_MEMORY, &["growth/decoded-small"], Goal::Within(0.2)),
-    ("growth/packed-large", POD_CPU, &["growth/packed-small"], Goal::Within(0.2)),
-    ("growth/packed-large", POD_MEMORY, &["growth/packed-small"], Goal::Within(0.2)),
 ];
 
 /// Prints each target whose rows were all measured.
@@ -55,7 +52,7 @@ pub fn print(results: &Results) {
     for &(row, measure, yardsticks, goal) in RATIOS {
         let medians: Option<Vec<_>> =
             yardsticks.iter().map(|&row| Some((results.median(row, measure)?, row))).collect();
-        let sign = if measure == THROUGHPUT { -1.0 } else { 1.0 };
+        let sign = if matches!(measure, THROUGHPUT | SYNCS) { -1.0 } else { 1.0 };
         let best = medians.into_iter().flatten().min_by(|a, b| (sign * a.0).total_cmp(&(sign * b.0)));
         if let Some((ours, (theirs, peer))) = results.median(row, measure).zip(best) {
             lines.push(line(row, measure, ours, (&format!("`{peer}`"), theirs), goal));
@@ -69,6 +66,9 @@ pub fn print(results: &Results) {
     if let Some(seconds) = results.median("pod-route/ovs", AFTER_SYNC) {
         lines.push(line("pod-route/ovs", AFTER_SYNC, seconds, ("the limit", 5.0), Goal::AtMost(1.0)));
     }
+    if let Some(peak) = results.median("growth/packed-large", PEAK) {
+        lines.push(line("growth/packed-large", PEAK, peak, ("the limit", 250.0), Goal::AtMost(1.0)));
+    }
     if !lines.is_empty() {
         println!("\n| Row | Measure | Ours | Against | Ratio | Target | |\n|---|---|--:|---|--:|---|---|");
         println!("{}", lines.join("\n"));
@@ -81,8 +81,6 @@ fn line(row: &str, measure: Measure, ours: f64, (yardstick, theirs): (&str, f64)
     let (target, verdict) = match goal {
         Goal::AtMost(most) => (format!("≤ {most}"), verdict(ratio <= most)),
         Goal::AtLeast(least) => (format!("≥ {least}"), verdict(ratio >= least)),
-        Goal::Within(margin) => (format!("1 ± {margin}"), verdict((ratio - 1.0).abs() <= margin)),
-        Goal::None => ("none".into(), ""),
     };
     let (ours, theirs) = (rounded(ours), rounded(theirs));
     format!("| `{row}` | {measure} | {ours} | {theirs}, {yardstick} | {ratio:.2} | {target} | {verdict} |")

@@ -18,6 +18,7 @@ const NAMESPACES: usize = 50;
 const PODS_PER_NODE: usize = 30;
 const PODS_PER_APP: usize = 100;
 const STARTED: &str = "2026-01-01T00:00:00Z";
+const JOBS: &str = "/api/v1/namespaces/default/configmaps";
 const WRITERS: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -28,6 +29,8 @@ pub enum Workload {
     DistinctPods(usize),
     /// Nodes with addresses and no pod CIDR.
     Nodes(usize),
+    /// ConfigMaps whose job is done.
+    Jobs(usize),
 }
 
 impl Workload {
@@ -36,6 +39,7 @@ impl Workload {
             Self::Pods(count) => format!("{count}-pods"),
             Self::DistinctPods(count) => format!("{count}-distinct-pods"),
             Self::Nodes(count) => format!("{count}-nodes"),
+            Self::Jobs(count) => format!("{count}-jobs"),
         }
     }
 
@@ -46,6 +50,9 @@ impl Workload {
             Self::DistinctPods(count) => (count, 1),
             Self::Nodes(count) => {
                 return for_each(count, async |n| create(client, "/api/v1/nodes", &node(n), "kubelet").await).await;
+            }
+            Self::Jobs(count) => {
+                return for_each(count, async |n| create(client, JOBS, &job(n), "kubectl").await).await;
             }
         };
         for team in 0..NAMESPACES {
@@ -70,6 +77,12 @@ pub async fn touch(client: &Client, count: usize) -> Result {
     Ok(())
 }
 
+/// Gives the ConfigMap at `index` a job that is not done.
+pub async fn set_job(client: &Client, index: usize, job: usize) -> Result {
+    let (path, patch) = (format!("{JOBS}/job-{index}"), json!({"data": {"job": job.to_string()}}));
+    write(client, (Method::PATCH, "application/merge-patch+json"), &path, &patch, "kubectl").await
+}
+
 pub async fn create(client: &Client, path: &str, object: &Value, manager: &str) -> Result {
     write(client, (Method::POST, "application/json"), path, object, manager).await
 }
@@ -84,7 +97,7 @@ async fn write(client: &Client, (method, media): (Method, &str), path: &str, bod
     Ok(())
 }
 
-async fn for_each(count: usize, step: impl AsyncFn(usize) -> Result) -> Result {
+pub async fn for_each(count: usize, step: impl AsyncFn(usize) -> Result) -> Result {
     let mut steps = stream::iter(0..count).map(|index| step(index)).buffer_unordered(WRITERS).enumerate();
     while let Some((done, outcome)) = steps.next().await {
         outcome?;
@@ -93,6 +106,12 @@ async fn for_each(count: usize, step: impl AsyncFn(usize) -> Result) -> Result {
         }
     }
     Ok(())
+}
+
+fn job(index: usize) -> Value {
+    let settings = hex_digest(&index.to_string()).repeat(8);
+    let metadata = json!({"name": format!("job-{index}"), "labels": {"app": "bench"}});
+    json!({"metadata": metadata, "data": {"job": "0", "done": "0", "settings": settings}})
 }
 
 fn node(index: usize) -> Value {

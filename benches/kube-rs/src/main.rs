@@ -1,5 +1,7 @@
 //! The kube-rs contender. Its store has no indexes, so it keeps none.
 
+mod controller;
+
 use std::{fmt::Debug, pin::pin};
 
 use contender::{Checksum, chosen, serve, text};
@@ -78,7 +80,13 @@ fn add_slim(sum: &mut Checksum, SlimPod { metadata, spec, status }: &SlimPod) {
 }
 
 fn main() {
-    if chosen("slim") { contender::run(inform(add_slim)) } else { contender::run(inform(Checksum::add_whole)) }
+    if chosen("controller") {
+        contender::run(controller::run())
+    } else if chosen("slim") {
+        contender::run(inform(add_slim))
+    } else {
+        contender::run(inform(Checksum::add_whole))
+    }
 }
 
 async fn inform<K>(add: fn(&mut Checksum, &K))

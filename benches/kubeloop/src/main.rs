@@ -1,6 +1,7 @@
 //! The kubeloop contender, and the bare download.
 
 mod breakable;
+mod controller;
 mod queue;
 
 use std::future::pending;
@@ -11,7 +12,7 @@ use http::{Method, header::ACCEPT};
 use kubeloop::{
     Identity, Meta, Object, Protobuf,
     client::{Client, Config, HttpTransport, Request, Resource},
-    informer::{Event, InformerOptions, SharedInformer},
+    informer::{Event, Index, InformerOptions, SharedInformer},
     k8s_openapi::api::core::v1::Pod,
 };
 use prost::Message;
@@ -20,6 +21,7 @@ use tokio::sync::watch;
 
 use crate::breakable::Breakable;
 
+/// Its field numbers are only used if `PROTOBUF` is true.
 #[derive(Deserialize, Message)]
 struct SlimPod<const PROTOBUF: bool> {
     #[prost(message, required, tag = "1")]
@@ -63,6 +65,10 @@ impl<const PROTOBUF: bool> Object for SlimPod<PROTOBUF> {
 trait Measured: Object {
     fn node(&self) -> &str;
     fn add_to(&self, sum: &mut Checksum);
+
+    fn index_by_node(informer: &SharedInformer<Self>) -> Index<Self> {
+        informer.add_index("node", |pod| vec![pod.node().to_owned()]).unwrap()
+    }
 }
 
 impl<const PROTOBUF: bool> Measured for SlimPod<PROTOBUF> {
@@ -85,14 +91,24 @@ impl Measured for Pod {
     fn add_to(&self, sum: &mut Checksum) {
         sum.add_whole(self);
     }
+
+    fn index_by_node(informer: &SharedInformer<Self>) -> Index<Self> {
+        let index = if chosen("field-index") {
+            informer.add_field_index("node", &["spec", "nodeName"])
+        } else {
+            informer.add_index("node", |pod| vec![pod.node().to_owned()])
+        };
+        index.unwrap()
+    }
 }
 
 fn main() {
-    match ["queue", "download", "whole", "slim"].into_iter().find(|word| chosen(word)) {
+    match ["queue", "controller", "download", "whole", "slim"].into_iter().find(|word| chosen(word)) {
         Some("queue") => contender::run(queue::run()),
+        Some("controller") => contender::run(controller::run()),
         Some("download") => contender::run(download()),
         Some("whole") => contender::run(inform::<Pod>()),
-        Some(_) if chosen("protobuf") => contender::run(inform::<SlimPod<true>>()),
+        Some(_) if chosen("field-numbers") => contender::run(inform::<SlimPod<true>>()),
         Some(_) => contender::run(inform::<SlimPod<false>>()),
         None => panic!("this program is run by `make bench`"),
     }
@@ -100,10 +116,11 @@ fn main() {
 
 async fn inform<K: Measured>() {
     let transport = Breakable::new(HttpTransport::new(&Config::infer().unwrap()).unwrap());
-    let api = Client::from_transport(transport.clone()).api_at::<K>(Resource::of::<Pod>());
+    let api =
+        Client::from_transport(transport.clone()).with_protobuf(!chosen("json")).api_at::<K>(Resource::of::<Pod>());
     let options = InformerOptions::default().streaming(chosen("streaming")).packed(chosen("packed"));
     let informer = SharedInformer::new(api, options);
-    let by_node = informer.add_index("node", |pod| vec![pod.node().to_owned()]).unwrap();
+    let by_node = K::index_by_node(&informer);
     let (counter, mut updates) = watch::channel(0);
     let handler = informer.add_handler(move |event| {
         if let Event::Updated { .. } = event {

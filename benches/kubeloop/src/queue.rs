@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use contender::serve;
-use kubeloop::{ObjectKey, workqueue::WorkQueue};
+use contender::{WORKERS, chosen, serve};
+use kubeloop::{
+    Env, ObjectKey,
+    workqueue::{QueueBuilder, WorkQueue, default_controller_rate_limiter},
+};
 use tokio::task::{JoinSet, yield_now};
-
-const WORKERS: usize = 4;
 
 pub async fn run() {
     let mut keys = Arc::<[_]>::default();
@@ -21,12 +22,27 @@ pub async fn run() {
 }
 
 async fn drain(keys: Arc<[ObjectKey]>) -> usize {
-    let (queue, mut workers) = (WorkQueue::new(), JoinSet::new());
+    if chosen("bare") {
+        return pass_through(&keys, WorkQueue::new(), |_| {}).await;
+    }
+    // As `Context::queue` makes it.
+    let builder = QueueBuilder::new().named("bench", &Env::new()).fresh_first(true);
+    let queue = builder.rate_limiting(default_controller_rate_limiter());
+    pass_through(&keys, WorkQueue::clone(&queue), move |key| queue.forget(key)).await
+}
+
+async fn pass_through(
+    keys: &[ObjectKey],
+    queue: WorkQueue<ObjectKey>,
+    after_a_success: impl Fn(&ObjectKey) + Clone + Send + 'static,
+) -> usize {
+    let mut workers = JoinSet::new();
     for _ in 0..WORKERS {
-        let queue = queue.clone();
+        let (queue, after_a_success) = (queue.clone(), after_a_success.clone());
         workers.spawn(async move {
             let mut handled = 0;
-            while let Some(_item) = queue.get().await {
+            while let Some(item) = queue.get().await {
+                after_a_success(item.key());
                 handled += 1;
             }
             handled
@@ -34,7 +50,9 @@ async fn drain(keys: Arc<[ObjectKey]>) -> usize {
     }
     // tokio makes a handler's task give way after 128 events.
     for burst in keys.chunks(128) {
-        burst.iter().for_each(|key| queue.add(key.clone()));
+        for key in burst {
+            queue.add(key.clone());
+        }
         yield_now().await;
     }
     queue.shut_down();

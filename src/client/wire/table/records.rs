@@ -1,6 +1,6 @@
 //! Protobuf's own layer: a message is a series of records, each a field number and a payload.
 
-use super::Error;
+use super::TableError;
 
 /// Kubernetes' types have no floating-point and no fixed-width numbers, so these two are all.
 #[derive(Clone, Copy, Debug)]
