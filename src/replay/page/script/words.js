@@ -86,7 +86,11 @@ const WORDS = {
     chapter: 8,
     meaning: "Several copies of the process may run. Only the leader, which holds the lease, may write.",
   },
-  stop: { symbol: "◼", chapter: 8, meaning: "The manager, which runs all the controllers of the process, stops them." },
+  stop: {
+    symbol: "◼",
+    chapter: 8,
+    meaning: "The manager, which runs all the controllers of the process, stops them.",
+  },
   // These two are not steps of their own. They say what became of a request.
   failed: { symbol: "✕", chapter: 6, meaning: "The server refused a request, or the connection broke." },
   differs: { symbol: "≠", meaning: "The code that was replayed did not write what the recorded process wrote." },
@@ -95,7 +99,7 @@ const WORDS = {
 /** The path of one change, for the introduction. */
 const MAIN_WORDS = ["event", "store", "queue", "sync", "write"];
 
-/** Steps for which the meaning of their label is not enough. The first pattern that matches the detail counts. */
+/** Steps for which the meaning of their label is not enough. The first pattern that matches counts. */
 const SPECIAL_CASES = [
   {
     stages: ["frame"],
@@ -153,7 +157,7 @@ const STATUS_MEANINGS = {
       "usually because someone else wrote first and the store was behind.",
   },
   410: { chapter: 2, meaning: "The server no longer has the changes since that version, so the informer lists again." },
-  429: { chapter: 6, meaning: "The server is busy, and asks the client to wait." },
+  429: { chapter: 2, meaning: "The server is busy, and asks the client to wait." },
 };
 
 function meaningOfStep({ stage, label, detail }) {
