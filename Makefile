@@ -4,6 +4,24 @@
 demo:
 	cargo run --locked --quiet -- demo
 
+# The course in docs/guide. `make show SCENE=one-event` plays a scene, and `make learn STEP=indexer` judges an exercise.
+.PHONY: show learn guide
+BUILT = $(or $(CARGO_TARGET_DIR),target)/debug
+show:
+	@test -x $(BUILT)/examples/guide || echo "The first build takes a few minutes." >&2
+	@cargo build --locked --quiet --workspace --example guide
+	@$(BUILT)/examples/guide $(SCENE)
+
+# Not `cargo run`: the last exercise starts cargo, which would see that one's variables and build some crates again.
+learn:
+	@cargo build --locked --quiet --package exercises
+	@$(BUILT)/learn $(STEP)
+
+# Writes the output and the source excerpts in docs/guide anew. `make test` checks them.
+guide:
+	cargo build --locked --workspace --example guide --example queue --bin learn
+	UPDATE_GUIDE=1 cargo test --locked --workspace --test guide
+
 test:
 	cargo test --locked --workspace
 
@@ -37,9 +55,10 @@ TOO_NEW += $(if $(call before,34),keeps_the_contract)
 e2e-versions:
 	for version in 1.25.3 1.31.4 1.34.3; do $(MAKE) e2e KUBERNETES=$$version || exit; done
 
-# Replays 100 busy recordings from a real server, and takes each rule away from the example operator's roles.
+# Replays 100 busy recordings from a real server, takes each rule away from the example operator's roles, and
+# runs its shards with the usual lease timings.
 e2e-long:
-	KUBELOOP_BUSY_RECORDINGS=100 cargo test --locked --workspace --test e2e -- --include-ignored busy_recordings:: any_one_rule
+	KUBELOOP_BUSY_RECORDINGS=100 cargo test --locked --workspace --test e2e -- --include-ignored busy_recordings:: any_one_rule usual_timings
 
 # Builds the image, and runs deploy/ in real Pods. Needs root; hack/pods/run lists the packages.
 e2e-pods:
