@@ -18,6 +18,7 @@ function drawStep() {
 /** The narration's sentence, with a link to the object if it names a version of one. */
 function sentenceOf({ stage, sentence, detail, lane }) {
   if (stage === "stopped" && run.failure !== null) return `${sentence}: ${run.failure}`;
+  if (stage === "shard") return `shard ${lane.key} ${sentence}`;
   if (stage === "sync") return `starts ${sentence}`;
   const isAboutObject = lane.key !== "" && (stage === "stored" || stage === "frame");
   if (!isAboutObject) return sentence;

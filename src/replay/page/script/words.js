@@ -138,6 +138,13 @@ const SPECIAL_CASES = [
       "Kubernetes calls it an Event, but it is not one of the events of a watch.",
   },
   {
+    stages: ["sharded", "shard"],
+    pattern: /^/,
+    meaning:
+      "Several copies of the process share the keys, in groups called shards. " +
+      "A copy syncs a key only while it holds the lease of that key's shard.",
+  },
+  {
     stages: ["held"],
     pattern: /^/,
     chapter: 5,
