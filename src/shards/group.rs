@@ -17,14 +17,14 @@ use crate::{
 
 const PREFIX: &str = "kubeloop-shards/";
 
-pub struct Group<'a> {
+pub struct GroupLease<'a> {
     candidate: &'a Candidate,
     health: &'a ShardHealth,
     identity: String,
     lock: LeaseLock,
 }
 
-impl<'a> Group<'a> {
+impl<'a> GroupLease<'a> {
     pub fn new(candidate: &'a Candidate, count: NonZeroU8, health: &'a ShardHealth) -> Self {
         // Rivals wait for the duration that the Lease states, so every member must count on the same.
         let identity = format!("{PREFIX}{count}/{}ms", candidate.config.lease_duration.as_millis());

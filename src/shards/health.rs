@@ -79,7 +79,9 @@ impl Probe for ShardHealth {
     fn readiness(&self) -> Option<Check> {
         let verdict = self.problems.lock().values().next().cloned().map_or(Ok(()), Err);
         let waiting = self.waiting.lock().as_ref().map(|reason| format!("waiting: {reason}"));
-        Some(Check { name: "shards".into(), verdict, remark: Some(waiting.unwrap_or_else(|| self.who_holds_what())) })
+        let is_at_work = verdict.is_ok() && waiting.is_none();
+        let name = if is_at_work { format!("shards ({})", self.who_holds_what()) } else { "shards".into() };
+        Some(Check { name, verdict, remark: waiting })
     }
 
     fn take_readings(&self, metrics: &Metrics) {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::{task::yield_now, time::sleep};
 
-use super::{group::Group, health::ShardHealth, holdings::Holdings, names::LeaseNames, survey::Survey};
+use super::{group::GroupLease, health::ShardHealth, holdings::Holdings, names::LeaseNames, survey::Survey};
 use crate::{
     ObjectKey,
     assembly::Candidate,
@@ -67,7 +67,7 @@ impl Member {
             health.standing_by();
             health.attempt_answered();
         }
-        let mut group = Group::new(&self.candidate, self.holdings.count, &self.health);
+        let mut group = GroupLease::new(&self.candidate, self.holdings.count, &self.health);
         loop {
             let (term, fence) = (tasks.child(), Fence::default());
             let be_in_the_group = async {

@@ -22,10 +22,10 @@ const GATHERING: Duration = Duration::from_millis(100);
 pub struct WaitingRoom<K> {
     pub(super) holdings: Arc<Holdings>,
     pub(super) queue: WorkQueue<K>,
-    state: Mutex<Waiting<K>>,
+    state: Mutex<Parked<K>>,
 }
 
-struct Waiting<K> {
+struct Parked<K> {
     /// The controller's caches have had a snapshot since each tenure up to this one began.
     fresh_up_to: u64,
     /// For each shard, its keys and the ticket with which each last came.
@@ -45,7 +45,7 @@ impl<K: Key> WaitingRoom<K> {
         holdings.is_warm.set(true);
         let keys = (0..holdings.count.get()).map(|_| HashMap::default()).collect();
         let room =
-            Arc::new(Self { holdings, queue, state: Mutex::new(Waiting { fresh_up_to: 0, keys, last_ticket: 0 }) });
+            Arc::new(Self { holdings, queue, state: Mutex::new(Parked { fresh_up_to: 0, keys, last_ticket: 0 }) });
         let (refreshing, reopening, sweeping) = (room.clone(), room.clone(), room.clone());
         tasks.spawn("shard snapshots", async move { refreshing.refresh_for_new_shards(&informers).await });
         tasks.spawn("shard keys", async move { reopening.follow_the_holdings().await });

@@ -174,7 +174,10 @@ async fn metadata_only_reads_ask_for_metadata_and_cope_with_whole_objects() {
     drop(api.watch(&WatchOptions::default()).await.unwrap());
     let accepted: Vec<_> = script.requests().iter().map(|request| request.headers["accept"].clone()).collect();
     let accept = |list| format!("application/json;as=PartialObjectMetadata{list};g=meta.k8s.io;v=v1,application/json");
-    assert_eq!(accepted, [accept(""), "application/json".into(), accept("List"), accept("")]);
+    let protobuf =
+        |list| format!("application/vnd.kubernetes.protobuf;as=PartialObjectMetadata{list};g=meta.k8s.io;v=v1");
+    let either = |list| format!("{},{}", protobuf(list), accept(list));
+    assert_eq!(accepted, [accept(""), "application/json".into(), either("List"), either("")]);
 }
 
 #[tokio::test(start_paused = true)]

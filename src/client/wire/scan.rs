@@ -81,15 +81,15 @@ fn running_totals(marks: u64) -> u64 {
 }
 
 /// Where a member of an object lies: from the quote that opens its name to the end of its value.
-pub(super) struct Member {
+pub(super) struct JsonMember {
     pub start: usize,
     pub value: Range<usize>,
 }
 
 /// Finds the member `name` of the object that starts at `json[from]`.
-pub(super) fn member(json: &[u8], from: usize, name: &str) -> Option<Member> {
+pub(super) fn member(json: &[u8], from: usize, name: &str) -> Option<JsonMember> {
     let (start, value) = member_start(json, from, name)?;
-    Some(Member { start, value: value..end_of(json, value)? })
+    Some(JsonMember { start, value: value..end_of(json, value)? })
 }
 
 /// Where the name and the value of that member begin. Reads no further, so an early member is cheap to find.
@@ -106,7 +106,7 @@ pub(super) fn member_start(json: &[u8], from: usize, name: &str) -> Option<(usiz
 }
 
 /// `json` without `member`, and without one of the commas beside it.
-pub(super) fn without(json: &[u8], member: &Member) -> Vec<u8> {
+pub(super) fn without(json: &[u8], member: &JsonMember) -> Vec<u8> {
     let (before, rest) = (&json[..member.start], &json[member.value.end..]);
     match rest.trim_ascii_start().strip_prefix(b",") {
         Some(rest) => [before, rest].concat(),

@@ -111,16 +111,25 @@ async fn an_unknown_field_in_a_watch_has_that_event_sent_again_as_json() {
 
 #[tokio::test(start_paused = true)]
 async fn an_unknown_field_in_a_streaming_list_starts_it_again_in_json() {
-    for known_ones in [0, 2] {
-        let (script, api) = connect::<Newer>();
-        let (first, second) = (script.feed(), script.feed());
-        let informer = start(api, InformerOptions::default());
-        (0..known_ones).for_each(|_| _ = first.bytes(frame("ADDED", "ConfigMap", &object("gone", "1"))));
-        first.bytes(frame("ADDED", "ConfigMap", &of_tomorrow("a", "2")));
-        second.event("ADDED", &of_tomorrow_in_json("a", 2)).end_initial_events(5);
-        sleep(FIRST_BACKOFF).await;
-        assert_eq!((contents(&informer), forms(&script)), (vec!["a@2 new".into()], "protobuf json".into()));
-    }
+    let (script, api) = connect::<Newer>();
+    let (first, second) = (script.feed(), script.feed());
+    let informer = start(api, InformerOptions::default());
+    first.bytes(frame("ADDED", "ConfigMap", &of_tomorrow("a", "2")));
+    second.event("ADDED", &of_tomorrow_in_json("a", 2)).end_initial_events(5);
+    sleep(FIRST_BACKOFF).await;
+    assert_eq!((contents(&informer), forms(&script)), (vec!["a@2 new".into()], "protobuf json".into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unknown_field_halfway_through_a_streaming_list_gives_way_to_a_list_in_json() {
+    let (script, api) = connect::<Newer>();
+    let stream = script.feed();
+    script.list(6, &[of_tomorrow_in_json("a", 2)]);
+    let informer = start(api, InformerOptions::default());
+    stream.bytes(frame("ADDED", "ConfigMap", &object("gone", "1")));
+    stream.bytes(frame("ADDED", "ConfigMap", &of_tomorrow("a", "2")));
+    sleep(FIRST_BACKOFF).await;
+    assert_eq!((contents(&informer), forms(&script)), (vec!["a@2 new".into()], "protobuf json json".into()));
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,7 +5,7 @@ use percent_encoding::percent_decode_str;
 use crate::recording::Call;
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Address {
+pub(super) struct ObjectPath {
     /// Spelt as in the name of an informer: `nodes`, `deployments.apps`, or `east:nodes` in another cluster.
     pub resource: String,
     namespace: Option<String>,
@@ -13,7 +13,7 @@ pub(super) struct Address {
     subresource: Option<String>,
 }
 
-impl Address {
+impl ObjectPath {
     /// `None` if the path is not that of a Kubernetes resource.
     fn new(cluster: Option<&str>, path: &str) -> Option<Self> {
         let parts: Vec<_> = path.split('?').next()?.split('/').collect();
@@ -89,7 +89,8 @@ mod tests {
             ("PATCH /api/v1/namespaces/default/events/c.*", Some("events default/c")),
             ("switch: PATCH /flows", None),
         ] {
-            let found = Address::of_subject(subject).map(|address| format!("{} {}", address.resource, address.key()));
+            let found =
+                ObjectPath::of_subject(subject).map(|address| format!("{} {}", address.resource, address.key()));
             assert_eq!(found.as_deref(), expected, "{subject}");
         }
     }

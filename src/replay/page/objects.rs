@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    address::{Address, store_key},
+    address::{ObjectPath, store_key},
     masking::Masking,
     packing::pack,
 };
@@ -84,7 +84,7 @@ fn find_objects(lines: &[Line]) -> BTreeMap<String, ObjectVersions> {
     for line in lines {
         let (id, found) = match &line.entry {
             Entry::Request(call) => {
-                if let Some(address) = Address::of_call(call).filter(Address::is_answered_with_objects) {
+                if let Some(address) = ObjectPath::of_call(call).filter(ObjectPath::is_answered_with_objects) {
                     requests.insert(call.id, (address.resource, Secrecy::of(&call.path)));
                 }
                 continue;

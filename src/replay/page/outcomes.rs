@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{address::Address, masking::Masking};
+use super::{address::ObjectPath, masking::Masking};
 use crate::{
     recording::{Call, Entry, JsonText, Line, Secrecy},
     replay::{
@@ -134,7 +134,7 @@ impl<'a> DifferencePlaces<'a> {
 
 impl WrittenObject {
     fn of(subject: &str) -> Option<Self> {
-        let address = Address::of_subject(subject)?;
+        let address = ObjectPath::of_subject(subject)?;
         Some(Self { key: address.key(), resource: address.resource })
     }
 }

@@ -13,7 +13,7 @@ use crate::{
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct StepTable<'a> {
-    lanes: Vec<Lane<'a>>,
+    lanes: Vec<KeyLane<'a>>,
     phrases: Vec<Phrase<'a>>,
     microseconds: Deltas,
     lines: Deltas,
@@ -23,7 +23,7 @@ pub(super) struct StepTable<'a> {
 
 /// One key of one informer or queue.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
-struct Lane<'a> {
+struct KeyLane<'a> {
     source: &'a str,
     instance: u32,
     key: &'a str,
@@ -53,7 +53,7 @@ impl<'a> StepTable<'a> {
         let mut known_lanes = HashMap::default();
         let mut known_phrases = HashMap::default();
         for Moment { line, at, step } in moments {
-            let lane = Lane { source: &step.source, instance: step.instance, key: &step.key };
+            let lane = KeyLane { source: &step.source, instance: step.instance, key: &step.key };
             let lane_number = *known_lanes.entry(lane).or_insert_with(|| {
                 table.lanes.push(lane);
                 table.lanes.len() - 1
