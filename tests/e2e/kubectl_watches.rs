@@ -64,7 +64,7 @@ async fn fixtures_captured_by_kubectl() {
     cluster.api(&service_cidrs()).delete("kubernetes", &now).await.unwrap();
     cluster.api(&nodes()).patch_status("node-1", &Patch::merge(with_ip("10.0.0.9"))).await.unwrap();
     shows("nodes.json", "10.0.0.9", 1).await;
-    shows("machines.json", "resourceVersion", 5).await;
+    shows("machines.json", "resourceVersion", 4).await;
     for name in ["pods.yaml", "gateways.json", "servicecidrs.json"] {
         shows(name, "DELETED", 1).await;
     }

@@ -25,10 +25,30 @@ macro_rules! driven {
 
 driven! {
     nodelink: ["nodes.json", "machines.json"], ["--controllers=nodelink", "--machine-namespace=default"], 0;
-    node_ipam: ["nodes.json"], ["--controllers=node-ipam", "--cluster-cidr=10.8.0.0/16"], 0;
+    node_ipam: ["nodes.json"], ["--controllers=node-ipam", "--allocate-node-cidrs", "--cluster-cidr=10.8.0.0/16"], 0;
     node_manager: ["nodes.json"], ["--controllers=node-manager", "--node-name=node-1"], 1;
     pod_route: ["pods.yaml", "gateways.json"], ["--controllers=pod-route", "--node-name=node-1", "--gateway-namespace=default"], 0;
     service_cidr: ["servicecidrs.json"], ["--controllers=service-cidr", "--service-cluster-ip-range=10.96.0.0/16,2001:db8::/112"], 0;
+}
+
+#[test]
+fn the_manuals_command_runs() {
+    let manual = std::fs::read_to_string("docs/operations.md").unwrap();
+    let flags = manual.lines().find_map(|line| line.strip_prefix("controller-manager drive nodes.json -- ")).unwrap();
+    let (status, story) = drive(&["nodes.json"], &Vec::from_iter(flags.split(' ')));
+    assert!(status == Some(0) && story.contains(r#"~ Node node-1: spec.podCIDR = "10.244.0.0/24""#), "{story}");
+}
+
+#[test]
+fn a_list_beside_a_watch_says_what_was_there_before() {
+    let node = r#"{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a", "resourceVersion": "3"}}"#;
+    let folder = tempfile::tempdir().unwrap();
+    let (list, watch) = (folder.path().join("list"), folder.path().join("watch"));
+    std::fs::write(&list, format!(r#"{{"apiVersion": "v1", "kind": "List", "items": [{node}]}}"#)).unwrap();
+    std::fs::write(&watch, format!(r#"{{"type": "ADDED", "object": {node}}}"#)).unwrap();
+    let outcome =
+        Drive::open([list, watch]).unwrap().run(|client| toy(Manager::new(client), 1, |turn| turn.label("us")));
+    assert_eq!(outcome.to_string(), "the controllers start, with 1 object\n  ~ Node a: metadata.labels.by = \"us\"\n");
 }
 
 fn story(text: impl AsRef<[u8]>) -> String {
