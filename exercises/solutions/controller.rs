@@ -8,7 +8,7 @@
 //!                                                  └──────────── your Indexer ────────────┘
 //! ```
 //!
-//! `src/judge/controller.rs` connects the parts. The board's methods are in `src/given/board.rs`.
+//! `exercises/src/judge/controller.rs` connects the parts. The board's methods are in `exercises/src/given/board.rs`.
 
 use std::cell::RefCell;
 

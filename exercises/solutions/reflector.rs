@@ -1,7 +1,7 @@
 //! The reflector. Chapter 2 explains it. In client-go it is `tools/cache/reflector.go`.
 //!
-//! It keeps a store equal to the server: it lists, and then it watches. Read `src/given/server.rs` first, for the
-//! calls that you can make on `self.server` and `self.store`.
+//! It keeps a store equal to the server: it lists, and then it watches. Read
+//! `exercises/src/given/server.rs` first, for the calls that you can make on `self.server` and `self.store`.
 
 use std::rc::Rc;
 

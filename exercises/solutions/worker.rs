@@ -1,7 +1,7 @@
 //! The worker. Chapter 6 explains it. Every Go controller has its own copy, after `examples/workqueue/main.go`.
 //!
 //! `RateLimitingQueue` joins your queue, your delaying queue and your limiter. Its methods are in
-//! `src/given/rate_limiting.rs`.
+//! `exercises/src/given/rate_limiting.rs`.
 
 use crate::given::rate_limiting::RateLimitingQueue;
 

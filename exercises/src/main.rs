@@ -30,6 +30,9 @@ fn main() -> ExitCode {
         [name] if names.contains(&name.as_str()) => {
             let chosen = EXERCISES.iter().find(|exercise| exercise.name == name);
             let builds_on = chosen.map_or(&[][..], |exercise| exercise.builds_on);
+            if !builds_on.is_empty() {
+                println!("`{name}` uses earlier exercises, so those are judged first: {}.\n", builds_on.join(", "));
+            }
             judge_in_order(&[builds_on, &[name]].concat());
         }
         other => {
@@ -65,9 +68,7 @@ fn compare_with_client_go(number: usize, exercise: &Exercise) -> bool {
 }
 
 fn hunt() -> bool {
-    println!(
-        "      The last exercise runs on kubeloop itself. If that has not been built yet, it takes a few minutes."
-    );
+    println!("      Building the last exercise and running the simulation. That can take a minute or more.");
     match run_hunt() {
         Ok(outcome) if outcome.status.success() => {
             println!("ok    {COUNT} {HUNT}: the controller does its job in every run");

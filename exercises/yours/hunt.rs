@@ -20,7 +20,7 @@ struct NodeConfigs {
 }
 
 impl Controller for NodeConfigs {
-    /// The name that a Node and its ConfigMap share.
+    /// The name that a Node and its ConfigMap share. It has no namespace: `a`, and never `default/a`.
     type Key = String;
 
     async fn sync(&self, name: &String) -> Result<(), SyncError> {

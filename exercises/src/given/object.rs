@@ -6,7 +6,7 @@
 pub struct Object {
     /// Also its key in a store.
     pub name: String,
-    /// Its resourceVersion. Remember it and send it back, but never calculate with it.
+    /// Its resourceVersion. The exercises only remember it and send it back, so it is text.
     pub version: String,
     pub colors: Vec<String>,
 }
