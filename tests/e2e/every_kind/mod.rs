@@ -67,7 +67,7 @@ struct Comparison {
 impl Comparison {
     /// The samples by list, by watch and by streaming list.
     async fn read<K: Object>(&self, api: Api<K>) -> Vec<K> {
-        let is_sample = |object: &K| object.name().starts_with("sample-");
+        let is_sample = |object: &K| SAMPLES.iter().any(|(name, _)| object.name() == *name);
         let mut found = eventually("the samples", async || {
             let list = api.list(&ListOptions::default()).await.map_err(|error| error.to_string())?;
             assert!(list.undecodable.is_empty(), "{:?}", list.undecodable);
