@@ -98,7 +98,7 @@ pub enum ContentType {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Leader election")]
 pub struct ElectionFlags {
-    /// Act only while holding a Lease. Controllers that look after their own node act regardless
+    /// Act only while holding a Lease. This does not hold back a controller that runs once on each node
     #[arg(long, switch = true)]
     pub leader_elect: bool,
     /// How long others wait for a silent leader

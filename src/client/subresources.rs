@@ -52,14 +52,16 @@ impl<K: Object> Api<K> {
         self.fetch_scale(Request::new(Method::GET, self.object_path(&key.into())? + "/scale")).await
     }
 
-    /// Sets how many replicas are wanted. Caches show that only once their watch has reported it.
-    pub async fn set_scale(&self, key: impl Into<ObjectKey>, replicas: u32) -> Result<Scale, Error> {
+    /// Sets how many replicas are wanted. The reply is not the object, so listers show this write only once their
+    /// watch has reported it. [`scale`](Self::scale) is never behind.
+    pub async fn set_scale(&self, key: impl Into<ObjectKey>, replicas: i32) -> Result<Scale, Error> {
         let Patch { content_type, body, .. } = Patch::merge(json!({"spec": {"replicas": replicas}}));
         let request = Request::new(Method::PATCH, self.object_path(&key.into())? + "/scale");
         self.fetch_scale(request.with_json(content_type, &body)).await
     }
 
-    /// Deletes a Pod, unless its PodDisruptionBudget forbids that. The server then answers 429.
+    /// Deletes a Pod, unless its PodDisruptionBudget forbids that. The server then answers 429. Listers show
+    /// the deletion only once their watch has reported it.
     pub async fn evict(&self, key: impl Into<ObjectKey>, options: &DeleteOptions) -> Result<(), Error> {
         let key = key.into();
         let metadata = json!({"name": key.name()});

@@ -8,7 +8,7 @@ use std::{
 use serde_json::Value;
 
 use super::script::{Deed, Opening};
-use crate::server::{is_deleting, meta};
+use crate::server::{finalizers, is_deleting, items, meta};
 
 /// What only the server writes, and so is no part of a change.
 const SERVER_OWNED: [&str; 6] =
@@ -39,6 +39,10 @@ pub(super) struct Chronicle {
     pub sightings: Vec<Sighting>,
     /// The UIDs of the objects that the recorded process itself brought to their end.
     pub ended_by_us: BTreeSet<String>,
+    /// The UIDs of the Pods that it evicted.
+    pub evicted_by_us: BTreeSet<String>,
+    /// What its writes left behind.
+    pub written_by_us: BTreeSet<Revision>,
 }
 
 /// The kind, the namespace and the name.
@@ -46,6 +50,13 @@ pub(super) type ObjectName = [String; 3];
 
 pub(super) fn name_of(object: &Value) -> ObjectName {
     [object["kind"].as_str().unwrap_or_default(), meta(object, "namespace"), meta(object, "name")].map(String::from)
+}
+
+/// The namespace, the name and the version. No two objects share a version, so it needs no kind.
+pub(super) type Revision = [String; 3];
+
+pub(super) fn revision_of(object: &Value) -> Revision {
+    ["namespace", "name", "resourceVersion"].map(|field| meta(object, field).to_owned())
 }
 
 pub(super) fn version_of(object: &Value) -> Option<u64> {
@@ -81,7 +92,7 @@ impl Chronicle {
                 object.clone_from(before);
                 object["metadata"] = metadata;
             }
-            let steps = match (how, &before) {
+            let mut steps = match (how, &before) {
                 (Seen::WrittenByUs, None) => {
                     opening.made_by_us.insert(meta(&object, "uid").to_owned(), object.clone());
                     Vec::new()
@@ -95,8 +106,10 @@ impl Chronicle {
                     Vec::new()
                 }
                 (_, None) => vec![Deed::Create(object.clone())],
+                (_, Some(_)) if self.written_by_us.contains(&revision_of(&object)) => Vec::new(),
                 (_, Some(before)) => steps_between(before, &object),
             };
+            steps.retain(|step| !is_part_of_an_eviction(step, &self.evicted_by_us));
             time = time.max(at.unwrap_or_default());
             all_steps.extend(steps.into_iter().map(|step| (time, step)));
             if how != Seen::Deleted {
@@ -116,6 +129,19 @@ impl Chronicle {
 
 fn is_the_same_one(before: &Value, after: &Value) -> bool {
     meta(before, "uid") == meta(after, "uid")
+}
+
+/// An eviction gives its Pod a condition, and deletes it. If that leaves something to wait for, others finish it.
+fn is_part_of_an_eviction(step: &Deed, evicted: &BTreeSet<String>) -> bool {
+    let is_marked =
+        |pod: &Value| items(&pod["status"]["conditions"]).iter().any(|it| it["reason"] == "EvictionByEvictionAPI");
+    step.object().is_some_and(|pod| evicted.contains(meta(pod, "uid")))
+        && match step {
+            Deed::Change { before, after } => is_marked(after) && !is_marked(before),
+            Deed::Delete { .. } => true,
+            Deed::Finish(pod) => pod["metadata"]["deletionGracePeriodSeconds"] == 0 && finalizers(pod).is_empty(),
+            Deed::Create(_) | Deed::Patch(_) | Deed::Wait(_) => false,
+        }
 }
 
 fn end_of(object: &Value) -> Deed {

@@ -8,7 +8,7 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    history::{Chronicle, ObjectName, Seen, Sighting, name_of, typed, version_of},
+    history::{Chronicle, ObjectName, Revision, Seen, Sighting, name_of, revision_of, typed, version_of},
     script::Opening,
 };
 use crate::{
@@ -28,7 +28,11 @@ struct RecordingReader<'a> {
     /// For each list or watch, whatever its version or page.
     collections: BTreeMap<String, Watched>,
     /// The line on which each version of each object was first seen.
-    seen: BTreeMap<(ObjectName, u64), usize>,
+    seen: BTreeMap<Revision, usize>,
+    /// By namespace and name, the UID of each Pod that nobody has deleted yet.
+    live_pods: BTreeMap<[String; 2], String>,
+    /// For each request to evict one of those, its UID.
+    evictions: BTreeMap<u64, String>,
     /// The line of each request.
     sent: BTreeMap<u64, usize>,
     /// The place of each sighting that does not say its kind, and its resource.
@@ -53,8 +57,9 @@ pub(super) fn clusters_in(recording: &Recording) -> BTreeSet<String> {
 }
 
 pub(super) fn read(recording: &Recording, cluster: &str, opening: &mut Opening, history: &mut Chronicle) {
-    let (kinds, collections, seen, sent, untyped) = Default::default();
-    let mut reader = RecordingReader { history, line: 0, at: Duration::ZERO, kinds, collections, seen, sent, untyped };
+    let (line, at, kinds, collections, seen, live_pods, evictions, sent, untyped) = Default::default();
+    let mut reader =
+        RecordingReader { history, line, at, kinds, collections, seen, live_pods, evictions, sent, untyped };
     let mut calls = BTreeMap::new();
     for Line { at, entry, .. } in &recording.lines {
         reader.line += 1;
@@ -62,7 +67,7 @@ pub(super) fn read(recording: &Recording, cluster: &str, opening: &mut Opening, 
         match (entry, entry.answers().and_then(|id| calls.get(&id))) {
             (Entry::Request(call), _) if call.to.as_deref().unwrap_or_default() == cluster => {
                 calls.insert(call.id, call.clone());
-                reader.sent.insert(call.id, reader.line);
+                reader.request(call);
             }
             (Entry::Reply { status: 200..300, body, .. }, Some(call)) => {
                 reader.reply(call, body.as_ref().map(JsonText::parse).unwrap_or_default());
@@ -75,6 +80,18 @@ pub(super) fn read(recording: &Recording, cluster: &str, opening: &mut Opening, 
 }
 
 impl RecordingReader<'_> {
+    fn request(&mut self, call: &Call) {
+        self.sent.insert(call.id, self.line);
+        if let Some(ApiPath { namespace: Some(namespace), name: Some(name), subresource, .. }) =
+            ApiPath::parse(&call.path)
+            && subresource.as_deref() == Some("eviction")
+            && call.parameter("dryRun").is_none()
+            && let Some(uid) = self.live_pods.get(&[namespace, name])
+        {
+            self.evictions.insert(call.id, uid.clone());
+        }
+    }
+
     fn reply(&mut self, call: &Call, body: Value) {
         let Some(route) = ApiPath::parse(&call.path) else { return self.discovery(&body) };
         if call.is_write() {
@@ -102,17 +119,21 @@ impl RecordingReader<'_> {
         } else {
             call.method == "DELETE"
         };
-        if has_ended && call.parameter("dryRun").is_none() {
+        if let Some(uid) = self.evictions.remove(&call.id) {
+            self.history.evicted_by_us.insert(uid);
+        } else if has_ended && call.parameter("dryRun").is_none() {
             let uid = reply["details"]["uid"].as_str().unwrap_or(meta(&reply, "uid"));
             self.history.ended_by_us.insert(uid.to_owned());
         } else if !self.changed_nothing(call, &reply) {
+            // The reply to a write of `scale` is not the object, but it has the object's new version.
+            self.history.written_by_us.insert(revision_of(&reply));
             self.sighting(route, reply, Seen::WrittenByUs);
         }
     }
 
     /// Such a write is answered with a version that was there before. Its echo, though, often comes before its reply.
     fn changed_nothing(&self, call: &Call, reply: &Value) -> bool {
-        let first_seen = self.seen.get(&(name_of(reply), version_of(reply).unwrap_or_default()));
+        let first_seen = self.seen.get(&revision_of(reply));
         call.parameter("dryRun").is_some() || first_seen.is_some_and(|line| *line < self.sent[&call.id])
     }
 
@@ -198,7 +219,15 @@ impl RecordingReader<'_> {
         if is_partial {
             self.untyped.push((self.history.sightings.len(), (route.api_version.clone(), route.plural.clone())));
         }
-        self.seen.entry((name_of(&object), version)).or_insert(self.line);
+        if route.plural == "pods" {
+            let name = ["namespace", "name"].map(|field| meta(&object, field).to_owned());
+            if how == Seen::Deleted || is_deleting(&object) {
+                self.live_pods.remove(&name);
+            } else {
+                self.live_pods.insert(name, meta(&object, "uid").to_owned());
+            }
+        }
+        self.seen.entry(revision_of(&object)).or_insert(self.line);
         self.history.sightings.push(Sighting { object, version, how, is_partial, at: Some(self.at) });
     }
 

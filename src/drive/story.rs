@@ -61,7 +61,7 @@ impl Story {
         let (mut objects, mut remarks) = (BTreeMap::new(), BTreeSet::new());
         for alteration in alterations {
             match alteration.states() {
-                [None, Some(event)] if alteration.resource.kind() == "Event" => _ = remarks.insert(self.event(event)),
+                [_, Some(event)] if alteration.resource.kind() == "Event" => _ = remarks.insert(self.event(event)),
                 _ if matches!(alteration.resource.kind(), "Event" | "Lease") => {}
                 [before, after] => {
                     let name = self.teller.name(&alteration.cluster, after.or(before).unwrap_or(&Value::Null));

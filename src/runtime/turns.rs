@@ -149,6 +149,7 @@ impl Turns {
     }
 
     /// How many tasks have not ended.
+    #[cfg(feature = "testing")]
     pub fn task_count(&self) -> usize {
         self.0.lock().tasks.len()
     }
@@ -196,8 +197,9 @@ impl Turns {
         let mut schedule = self.0.lock();
         let Some(name) = schedule.ready.pop_front() else { return false };
         let report = match &schedule.on_alarm {
-            OnAlarm::Report(report) if schedule.must_report_alarm(&name) => Some(report.clone()),
-            _ => None,
+            OnAlarm::Report(report) => schedule.must_report_alarm(&name).then(|| report.clone()),
+            #[cfg(feature = "replay")]
+            OnAlarm::Withhold => None,
         };
         let Some(task) = schedule.tasks.get_mut(&name) else { return true };
         (task.is_ready, task.has_alarm) = (false, false);

@@ -266,6 +266,7 @@ pub(crate) struct Alteration {
     /// Empty for the server's own.
     pub cluster: String,
     pub serial: u64,
+    #[cfg_attr(not(feature = "testing"), expect(dead_code, reason = "only the simulation reads it"))]
     pub version: u64,
     pub resource: Resource,
     pub key: ObjectKey,
@@ -282,6 +283,7 @@ impl Alteration {
 
 /// For those who play a cluster from a file, where a refusal is no reason to panic.
 impl MemoryServer {
+    #[cfg(feature = "testing")]
     pub(crate) fn version(&self) -> u64 {
         self.store().version
     }

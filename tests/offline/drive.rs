@@ -1,6 +1,7 @@
 //! After a change to what a controller writes: `INSTA_UPDATE=always cargo test`.
 
 use kubeloop::{drive::Drive, manager::Manager};
+use serde_json::{Value, json};
 
 use crate::{harness::*, toy::*};
 
@@ -131,4 +132,80 @@ fn the_echo_of_an_own_write_is_no_step_even_if_it_comes_before_the_reply() {
         {{"is":"reply","id":2,"status":200,"body":{labelled}}}"#
     );
     assert!(story(recording).ends_with("others create Node a\n  ~ Node a: metadata.labels.by = \"us\"\n"));
+}
+
+/// The steps in a recording with a watch on `collection`, whose objects are given as `(type, fields)`. After the first
+/// `seen_before` of them, the process sends `write`.
+fn steps_around(
+    collection: &str,
+    kind: &str,
+    states: &[(&str, Value)],
+    seen_before: usize,
+    write: [Value; 2],
+) -> String {
+    let api_version =
+        collection.split('/').skip(2).take_while(|part| *part != "namespaces").collect::<Vec<_>>().join("/");
+    let frames = states.iter().zip(1..).map(|((what, fields), version)| {
+        let mut object = fields.clone();
+        (object["apiVersion"], object["kind"]) = (json!(api_version), json!(kind));
+        for (field, value) in [("namespace", "default"), ("name", "a"), ("uid", "u")] {
+            object["metadata"][field] = json!(value);
+        }
+        object["metadata"]["resourceVersion"] = json!(format!("{version}"));
+        json!({"is": "frame", "id": 1, "event": {"type": what, "object": object}})
+    });
+    let mut lines = vec![
+        json!({"kubeloopRecording": 1, "origin": "edited"}),
+        json!({"is": "request", "id": 1, "method": "GET", "path": format!("{collection}?watch=true")}),
+    ];
+    lines.extend(frames);
+    let [request, reply] = write;
+    lines.insert(2 + seen_before, request);
+    lines.push(reply);
+    let recording = Vec::from_iter(lines.iter().map(Value::to_string)).join("\n");
+    let story = Drive::parse("f", recording).unwrap().run(Manager::new).to_string();
+    Vec::from_iter(story.lines().filter_map(|line| line.strip_prefix("others "))).join("; ")
+}
+
+#[test]
+fn an_own_write_of_the_scale_is_no_step() {
+    let deployments = "/apis/apps/v1/namespaces/default/deployments";
+    let states = [("ADDED", 3), ("MODIFIED", 0), ("MODIFIED", 5)];
+    let states = states.map(|(what, replicas)| (what, json!({"spec": {"replicas": replicas}})));
+    let scale = json!({"kind": "Scale", "metadata": {"namespace": "default", "name": "a", "resourceVersion": "2"}});
+    let write = [
+        json!({"is": "request", "id": 2, "method": "PATCH", "path": format!("{deployments}/a/scale")}),
+        json!({"is": "reply", "id": 2, "status": 200, "body": scale}),
+    ];
+    assert_eq!(
+        steps_around(deployments, "Deployment", &states, 1, write.clone()),
+        "create Deployment default/a; change Deployment default/a: spec.replicas = 5"
+    );
+    // Others had set it already, so the write changed nothing.
+    assert!(steps_around(deployments, "Deployment", &states, 2, write).contains("spec.replicas = 0"));
+}
+
+#[test]
+fn an_own_eviction_is_no_step_but_the_kubelets_part_in_it_is() {
+    let pods = "/api/v1/namespaces/default/pods";
+    let status = json!({"conditions": [{"type": "DisruptionTarget", "reason": "EvictionByEvictionAPI"}]});
+    let steps = |grace: u8, seen_before| {
+        let metadata = json!({"deletionTimestamp": "2030-01-01T00:00:00Z", "deletionGracePeriodSeconds": grace});
+        let ending = json!({"metadata": metadata, "status": status});
+        let states = [
+            ("ADDED", json!({})),
+            ("MODIFIED", json!({"status": status})),
+            ("MODIFIED", ending.clone()),
+            ("DELETED", ending),
+        ];
+        let write = [
+            json!({"is": "request", "id": 2, "method": "POST", "path": format!("{pods}/a/eviction")}),
+            json!({"is": "reply", "id": 2, "status": 201, "body": {"kind": "Status", "status": "Success"}}),
+        ];
+        steps_around(pods, "Pod", &states, seen_before, write)
+    };
+    assert_eq!(steps(0, 1), "create Pod default/a");
+    assert_eq!(steps(30, 1), "create Pod default/a; finish deleting Pod default/a");
+    // Others had evicted it already.
+    assert!(steps(30, 3).contains("; delete Pod default/a"));
 }

@@ -20,7 +20,8 @@ use crate::schedules::for_each_schedule;
 
 const INTERRUPTIONS: usize = 2;
 /// The type of each event, and the name in it. Its place is its version.
-const EVENTS: [(&str, &str); 5] = [("ADDED", "a"), ("BOOKMARK", ""), ("ADDED", "b"), ("MODIFIED", "a"), ("DELETED", "b")];
+const EVENTS: [(&str, &str); 5] =
+    [("ADDED", "a"), ("BOOKMARK", ""), ("ADDED", "b"), ("MODIFIED", "a"), ("DELETED", "b")];
 
 struct Server;
 
