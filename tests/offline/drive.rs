@@ -1,6 +1,6 @@
 //! After a change to what a controller writes: `INSTA_UPDATE=always cargo test`.
 
-use kubeloop::{drive::Drive, manager::Manager};
+use kubeloop::{drive::Drive, events::ObjectRef, manager::Manager};
 use serde_json::{Value, json};
 
 use crate::{harness::*, toy::*};
@@ -188,13 +188,13 @@ fn an_own_write_of_the_scale_is_no_step() {
 #[test]
 fn an_own_eviction_is_no_step_but_the_kubelets_part_in_it_is() {
     let pods = "/api/v1/namespaces/default/pods";
-    let status = json!({"conditions": [{"type": "DisruptionTarget", "reason": "EvictionByEvictionAPI"}]});
+    let marked = json!({"conditions": [{"type": "DisruptionTarget", "reason": "EvictionByEvictionAPI"}]});
     let steps = |grace: u8, seen_before| {
         let metadata = json!({"deletionTimestamp": "2030-01-01T00:00:00Z", "deletionGracePeriodSeconds": grace});
-        let ending = json!({"metadata": metadata, "status": status});
+        let ending = json!({"metadata": metadata, "status": marked});
         let states = [
             ("ADDED", json!({})),
-            ("MODIFIED", json!({"status": status})),
+            ("MODIFIED", json!({"status": marked})),
             ("MODIFIED", ending.clone()),
             ("DELETED", ending),
         ];
@@ -208,4 +208,16 @@ fn an_own_eviction_is_no_step_but_the_kubelets_part_in_it_is() {
     assert_eq!(steps(30, 1), "create Pod default/a; finish deleting Pod default/a");
     // Others had evicted it already.
     assert!(steps(30, 3).contains("; delete Pod default/a"));
+}
+
+#[test]
+fn an_event_that_is_repeated_is_told_again() {
+    let steps = "create: {apiVersion: v1, kind: Node, metadata: {name: a}}\n---\n\
+                 patch: {apiVersion: v1, kind: Node, metadata: {name: a, labels: {b: c}}}";
+    let greet = |turn: Turn| async move {
+        turn.context.events("toy").normal(&ObjectRef::named(&nodes(), &turn.key), "Seen", "hello");
+        Ok(())
+    };
+    let story = Drive::parse("f", steps).unwrap().run(|client| toy(Manager::new(client), 1, greet)).to_string();
+    assert_eq!(story.matches("  ! Node a: Normal Seen: hello").count(), 2, "{story}");
 }

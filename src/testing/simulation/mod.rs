@@ -60,7 +60,8 @@ const SHARDED_REPLICAS: usize = 3;
 pub struct Simulation<S> {
     settings: Settings,
     evidence_dir: PathBuf,
-    make: MakeScenario<S>,
+    /// A run that fails panics, and callers may catch that. This function keeps no state.
+    make: AssertUnwindSafe<MakeScenario<S>>,
 }
 
 impl<S: Scenario> Simulation<S> {
@@ -72,7 +73,7 @@ impl<S: Scenario> Simulation<S> {
     fn making(make: MakeScenario<S>) -> Self {
         let [trouble, settle, quiet] = [60, 240, 330].map(Duration::from_secs);
         let settings = Settings { trouble, settle, quiet, elected: true, shards: None, restart_at_rest: false };
-        Self { settings, evidence_dir: "target/simulation".into(), make }
+        Self { settings, evidence_dir: "target/simulation".into(), make: AssertUnwindSafe(make) }
     }
 
     /// For how long faults and churn go on. The default is 60 s.

@@ -44,6 +44,7 @@ fn follow(view: &mut BTreeMap<String, String>, event: &Event<PartialObjectMetada
         Event::Added { .. } => assert_eq!(view.insert(name, version), None, "a repeat"),
         Event::Updated { old, .. } => assert_eq!(view.insert(name, version), old.metadata.resource_version),
         Event::Deleted(_) => assert!(view.remove(&name).is_some(), "a gap"),
+        _ => panic!("a kind of event that this test does not know"),
     }
 }
 

@@ -10,9 +10,9 @@ pub fn for_each_schedule(bound: usize, test: impl Fn() + Send + Sync + 'static) 
     let mut config = Config::new();
     config.stack_size = 1 << 20;
     let scheduler = DepthFirst { bound, choices: Vec::new(), step: 0, interruptions: 0, has_begun: false };
-    let schedules = Runner::new(scheduler, config).run(test);
-    println!("{schedules} schedules");
-    assert!(schedules > 100, "the threads hardly met");
+    let count = Runner::new(scheduler, config).run(test);
+    println!("{count} schedules");
+    assert!(count > 100, "the threads hardly met");
 }
 
 struct DepthFirst {
