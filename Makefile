@@ -33,7 +33,7 @@ lint:
 	cargo clippy --locked --lib --examples --no-default-features --features k8s-openapi/earliest -- -D warnings
 	cargo clippy --locked --package mirror --no-default-features --features oldest -- -D warnings
 	cargo clippy --locked --no-default-features --features binary,k8s-latest -- -D warnings
-	cd benches && cargo fmt --check && cargo clippy --locked --workspace --all-targets -- -D warnings
+	cd benches && cargo fmt --check && cargo clippy --locked --workspace --all-targets --target-dir ../target -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --lib
 	hack/check-compatibility
 

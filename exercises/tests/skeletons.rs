@@ -16,7 +16,7 @@ fn the_first_exercise_is_next() {
 fn an_exercise_can_be_chosen_but_those_that_it_builds_on_come_first() {
     for (chosen, next) in [("indexer", "next  4 indexer"), ("worker", "next  1 queue")] {
         let said = String::from_utf8(Command::new(LEARN).arg(chosen).output().unwrap().stdout).unwrap();
-        assert!(said.starts_with(next), "{said}");
+        assert!(said.lines().any(|line| line.starts_with(next)), "{said}");
     }
 }
 

@@ -42,7 +42,7 @@ pub(super) struct Chronicle {
     /// The UIDs of the Pods that it evicted.
     pub evicted_by_us: BTreeSet<String>,
     /// What its writes left behind.
-    pub written_by_us: BTreeSet<Revision>,
+    pub written_by_us: BTreeSet<VersionId>,
 }
 
 /// The kind, the namespace and the name.
@@ -53,9 +53,9 @@ pub(super) fn name_of(object: &Value) -> ObjectName {
 }
 
 /// The namespace, the name and the version. No two objects share a version, so it needs no kind.
-pub(super) type Revision = [String; 3];
+pub(super) type VersionId = [String; 3];
 
-pub(super) fn revision_of(object: &Value) -> Revision {
+pub(super) fn version_id_of(object: &Value) -> VersionId {
     ["namespace", "name", "resourceVersion"].map(|field| meta(object, field).to_owned())
 }
 
@@ -106,7 +106,7 @@ impl Chronicle {
                     Vec::new()
                 }
                 (_, None) => vec![Deed::Create(object.clone())],
-                (_, Some(_)) if self.written_by_us.contains(&revision_of(&object)) => Vec::new(),
+                (_, Some(_)) if self.written_by_us.contains(&version_id_of(&object)) => Vec::new(),
                 (_, Some(before)) => steps_between(before, &object),
             };
             steps.retain(|step| !is_part_of_an_eviction(step, &self.evicted_by_us));

@@ -8,7 +8,7 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    history::{Chronicle, ObjectName, Revision, Seen, Sighting, name_of, revision_of, typed, version_of},
+    history::{Chronicle, ObjectName, Seen, Sighting, VersionId, name_of, typed, version_id_of, version_of},
     script::Opening,
 };
 use crate::{
@@ -28,7 +28,7 @@ struct RecordingReader<'a> {
     /// For each list or watch, whatever its version or page.
     collections: BTreeMap<String, Watched>,
     /// The line on which each version of each object was first seen.
-    seen: BTreeMap<Revision, usize>,
+    seen: BTreeMap<VersionId, usize>,
     /// By namespace and name, the UID of each Pod that nobody has deleted yet.
     live_pods: BTreeMap<[String; 2], String>,
     /// For each request to evict one of those, its UID.
@@ -126,14 +126,14 @@ impl RecordingReader<'_> {
             self.history.ended_by_us.insert(uid.to_owned());
         } else if !self.changed_nothing(call, &reply) {
             // The reply to a write of `scale` is not the object, but it has the object's new version.
-            self.history.written_by_us.insert(revision_of(&reply));
+            self.history.written_by_us.insert(version_id_of(&reply));
             self.sighting(route, reply, Seen::WrittenByUs);
         }
     }
 
     /// Such a write is answered with a version that was there before. Its echo, though, often comes before its reply.
     fn changed_nothing(&self, call: &Call, reply: &Value) -> bool {
-        let first_seen = self.seen.get(&revision_of(reply));
+        let first_seen = self.seen.get(&version_id_of(reply));
         call.parameter("dryRun").is_some() || first_seen.is_some_and(|line| *line < self.sent[&call.id])
     }
 
@@ -227,7 +227,7 @@ impl RecordingReader<'_> {
                 self.live_pods.insert(name, meta(&object, "uid").to_owned());
             }
         }
-        self.seen.entry(revision_of(&object)).or_insert(self.line);
+        self.seen.entry(version_id_of(&object)).or_insert(self.line);
         self.history.sightings.push(Sighting { object, version, how, is_partial, at: Some(self.at) });
     }
 
