@@ -70,7 +70,7 @@ impl DeltaFifo {
         deltas.push(Delta { kind, object });
     }
 
-    /// Takes out all the deltas of the name that has waited longest.
+    /// Takes out all the deltas of the name that has waited longest, and counts `initial_pops` down.
     pub fn pop(&mut self) -> Option<Vec<Delta>> {
         let name = self.order.pop_front()?;
         if let Some(pops) = &mut self.initial_pops {
@@ -87,7 +87,7 @@ impl DeltaFifo {
     }
 
     /// Queues each object of a list. Then, in the order of their names, it queues a tombstone for each object that is
-    /// in the FIFO or in the store, but not in the list.
+    /// in the FIFO or in the store, but not in the list. The first call also sets `initial_pops`.
     pub fn replace(&mut self, list: Vec<Object>, store: &BTreeMap<String, Object>) {
         // The newest copy of everything that we know of. What the list has too is taken out below.
         let mut missing = store.clone();

@@ -16,7 +16,9 @@ use judge::{EXERCISES, Exercise};
 /// The last exercise. The simulation judges it, in `examples/hunt.rs`.
 const HUNT: &str = "hunt";
 const HUNT_LEGEND: &str = "`a1` is the controller's first process, and `a2` the one that is started after it.\n\
-                           `others` are people and other programs. \"Not converged\" means that the job was never done.";
+                           `others` are people and other programs. \"Not converged\" means that the job was never done.\n\
+                           The seed is the run's number, and the journal is the whole run, with nothing left out.\n\
+                           If your fix changes nothing, check that its keys have the form that `sync` expects.";
 const COUNT: usize = EXERCISES.len() + 1;
 
 fn main() -> ExitCode {

@@ -59,7 +59,7 @@ impl DeltaFifo {
         todo!("push")
     }
 
-    /// Takes out all the deltas of the name that has waited longest.
+    /// Takes out all the deltas of the name that has waited longest, and counts `initial_pops` down.
     pub fn pop(&mut self) -> Option<Vec<Delta>> {
         todo!("pop")
     }
@@ -70,7 +70,7 @@ impl DeltaFifo {
     }
 
     /// Queues each object of a list. Then, in the order of their names, it queues a tombstone for each object that is
-    /// in the FIFO or in the store, but not in the list.
+    /// in the FIFO or in the store, but not in the list. The first call also sets `initial_pops`.
     pub fn replace(&mut self, list: Vec<Object>, store: &BTreeMap<String, Object>) {
         todo!("replace")
     }

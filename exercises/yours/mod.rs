@@ -2,6 +2,7 @@
 
 #![allow(unused, reason = "a function that is not written yet uses nothing")]
 #![allow(clippy::pedantic, reason = "the same")]
+#![warn(unused_must_use, reason = "a forgotten `.await` or `?` is hard to see")]
 
 pub mod controller;
 pub mod delaying;

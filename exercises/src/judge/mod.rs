@@ -125,7 +125,8 @@ pub const EXERCISES: [Exercise; 8] = [
         chapter: "7-stale-caches.md",
         builds_on: &["queue", "limiter", "delaying", "indexer", "delta_fifo", "reflector", "worker"],
         legend: "The steps are what the server does, and under each are the controller's writes to the board.\n\
-                 `a@1=red` is the object a at version 1, which is red. `down` and `up` break and mend the board.",
+                 `a@1=red` is the object a at version 1, which is red. `down` and `up` break and mend the board.\n\
+                 Chapter 3 says which keys a change needs, and chapter 6 what to do with an error.",
         scripts: include_str!("../../../testdata/conformance/course/controller.txt"),
         new_subject: controller::new,
     },

@@ -15,6 +15,8 @@ use super::{NewSubject, script::Step};
 
 /// A step takes microseconds. One that takes this long is in an endless loop.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// Code that depends on the order of a `HashMap` is right now and then by luck, so each script runs this often.
+const TRIES: usize = 20;
 
 /// A script, up to the first step that is answered otherwise than client-go answers it.
 #[derive(Debug)]
@@ -35,7 +37,7 @@ enum Answer {
 pub fn clearest_difference(scripts: &[Vec<Step>], new_subject: NewSubject) -> Option<Difference> {
     let mut differences = Vec::new();
     for script in scripts {
-        let Some(difference) = first_difference(script, new_subject) else { continue };
+        let Some(difference) = (0..TRIES).find_map(|_| first_difference(script, new_subject)) else { continue };
         // That thread cannot be stopped, so start no more like it.
         if matches!(difference.yours, Answer::Endless) {
             return Some(difference);
@@ -125,6 +127,8 @@ fn one_under_another(lines: &[&str]) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
     use super::*;
     use crate::judge::{Subject, script::parse_all};
 
@@ -152,6 +156,18 @@ mod tests {
         let scripts = "x\n  no\n\na\n  a\nb\n  b\n# Long.\nc\n  no\n\nd\n  d\n# Short.\ne\n  no\nf\n  no";
         let shown = "    d\n        both:       d\n    e\n        client-go:  no\n        yours:      e\n\nWhy: Short.";
         assert_eq!(verdict(scripts).unwrap(), shown);
+    }
+
+    #[test]
+    fn an_answer_that_is_right_only_by_luck_is_a_difference() {
+        static ASKED: AtomicUsize = AtomicUsize::new(0);
+        struct Lucky;
+        impl Subject for Lucky {
+            fn step(&mut self, _: &str, _: &str) -> Vec<String> {
+                vec![if ASKED.fetch_add(1, Ordering::Relaxed) < 5 { "right" } else { "wrong" }.to_owned()]
+            }
+        }
+        assert!(clearest_difference(&parse_all("ask\n  right"), || Box::new(Lucky)).is_some());
     }
 
     #[test]
