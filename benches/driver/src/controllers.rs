@@ -22,10 +22,11 @@ use crate::{
     workload::{Workload, for_each, set_job},
 };
 
-const LOOP: [(&str, &str); 3] = [
+const LOOP: [(&str, &str); 4] = [
     ("loop/client-go", "client-go controller"),
     ("loop/kube-rs", "kube-rs controller one-thread"),
     ("loop/kubeloop", "kubeloop controller one-thread"),
+    ("loop/kubeloop-http1", "kubeloop controller http1 one-thread"),
 ];
 const SHARDS: [(&str, usize); 3] = [("shards/1-replica", 1), ("shards/2-replicas", 2), ("shards/4-replicas", 4)];
 const REPLICA: &str = "kubeloop controller sharded slow one-thread";

@@ -45,6 +45,7 @@ const EVENTS: &[Row] = &[
     ("events/client-go", "client-go slim protobuf trim"),
     ("events/kube-rs", "kube-rs slim one-thread"),
     ("events/kubeloop", PROJECTION),
+    ("events/kubeloop-http1", "kubeloop slim http1 one-thread"),
 ];
 const SMALL: &[Row] =
     &[("growth/projection-small", PROJECTION), ("growth/decoded-small", DECODED), ("growth/packed-small", PACKED)];

@@ -45,6 +45,7 @@ impl Process {
         let (name, words) = setup.split_once(' ').unwrap_or((setup, ""));
         let mut command = Command::new(built(&format!("contender-{name}"))?);
         command.args(words.split(' ')).envs(kubeconfig.map(|path| ("KUBECONFIG", path)));
+        command.envs(words.contains("http1").then_some(("DISABLE_HTTP2", "1")));
         Self::start(setup, command)
     }
 

@@ -70,6 +70,7 @@ enum EntrySource<'a> {
 
 impl<'a> Entries<'a> {
     /// `wanted` are the keys that the reader can hold, if it says.
+    #[inline]
     pub fn of(node: Node<'a>, wanted: Option<&'static [&'static str]>) -> Result<Self, TableError> {
         let source = match node {
             Node::Message { message, bytes, with_type } => {

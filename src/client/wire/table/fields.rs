@@ -24,17 +24,19 @@ struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
+    #[inline]
     fn new(message: &'static Message, bytes: &'a [u8]) -> Self {
         Self { message, fields: &message.fields, records: Records(bytes) }
     }
 }
 
 impl<'a> Fields<'a> {
+    #[inline]
     pub fn new(message: &'static Message, bytes: &'a [u8], wanted: Option<&'static [&'static str]>) -> Self {
         Self { whole: message, wanted, current: Cursor::new(message, bytes), outer: Vec::new() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self) -> Result<Option<(&'static Field, Node<'a>)>, TableError> {
         loop {
             let cursor = &mut self.current;

@@ -8,6 +8,8 @@
 //!
 //! Nesting is bounded by the table, in which no message holds itself, and in embedded JSON by serde_json's 128 levels.
 
+#![expect(clippy::inline_always, reason = "passing the results of the smallest steps through memory doubles the time")]
+
 mod access;
 mod deserializer;
 mod error;

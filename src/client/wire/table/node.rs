@@ -35,7 +35,7 @@ pub enum Node<'a> {
 pub(super) struct Scratch(Option<Value>);
 
 impl<'a> Node<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn of(kind: Kind, payload: Payload<'a>) -> Result<Self, TableError> {
         Ok(match kind {
             Kind::Bool => Self::Bool(payload.number()? != 0),

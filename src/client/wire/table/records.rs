@@ -37,6 +37,7 @@ impl<'a> Payload<'a> {
     }
 
     /// The first `N` fields of a small message that must have no others.
+    #[inline(always)]
     pub fn parts<const N: usize>(self) -> Result<[Option<Payload<'a>>; N], TableError> {
         let mut parts = [None; N];
         let mut records = Records(self.bytes()?);
@@ -55,7 +56,7 @@ pub struct Records<'a>(pub &'a [u8]);
 
 impl<'a> Records<'a> {
     /// The next record. Its number is never 0.
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self) -> Result<Option<(u64, Payload<'a>)>, TableError> {
         const NUMBER: u64 = 0;
         const LENGTH_AND_BYTES: u64 = 2;
@@ -70,13 +71,13 @@ impl<'a> Records<'a> {
                 let bytes = self.0.split_off(..length);
                 Payload::Bytes(bytes.ok_or_else(|| TableError::new("a field runs past the end of its message"))?)
             }
-            (number, other) => return Err(TableError::new(format_args!("field {number} has the wire type {other}"))),
+            (number, other) => return Err(wrong_wire_type(number, other)),
         };
         Ok(Some((tag >> 3, payload)))
     }
 
     /// Takes all the records of field `number` that come next, as those of a list do, and counts them.
-    #[inline]
+    #[inline(always)]
     pub fn take_run(&mut self, number: u64) -> Result<(Self, usize), TableError> {
         let (start, mut ahead, mut count) = (self.0, *self, 0);
         while ahead.next()?.is_some_and(|(next, _)| next == number) {
@@ -86,13 +87,26 @@ impl<'a> Records<'a> {
         Ok((Self(&start[..start.len() - self.0.len()]), count))
     }
 
-    #[inline]
+    #[inline(always)]
     fn varint(&mut self) -> Result<u64, TableError> {
-        // Nearly every tag and length is a single byte.
-        if let [byte @ ..0x80, rest @ ..] = self.0 {
-            self.0 = rest;
-            return Ok(u64::from(*byte));
-        }
-        prost::encoding::decode_varint(&mut self.0).map_err(TableError::new)
+        // Nearly every tag and length is one byte or two.
+        let (number, rest) = match self.0 {
+            [only @ ..0x80, rest @ ..] => (u64::from(*only), rest),
+            [low, high @ ..0x80, rest @ ..] => (u64::from(low & 0x7f) | u64::from(*high) << 7, rest),
+            bytes => long_varint(bytes)?,
+        };
+        self.0 = rest;
+        Ok(number)
     }
+}
+
+#[cold]
+fn wrong_wire_type(number: u64, wire_type: u64) -> TableError {
+    TableError::new(format_args!("field {number} has the wire type {wire_type}"))
+}
+
+/// The number, and what follows it. It takes the bytes by value, so that the caller can keep its place in registers.
+fn long_varint(mut bytes: &[u8]) -> Result<(u64, &[u8]), TableError> {
+    let number = prost::encoding::decode_varint(&mut bytes).map_err(TableError::new)?;
+    Ok((number, bytes))
 }

@@ -75,6 +75,7 @@ pub enum WhenEmpty {
 }
 
 impl MessageId {
+    #[inline]
     pub fn get(self) -> &'static Message {
         &MESSAGES[self.0]
     }
