@@ -38,6 +38,8 @@ mod cloud {
 const CLUSTER: [&str; 2] = ["10.0.0.0/21", "fd00::/61"];
 const SERVICES: &str = "10.0.7.0/25";
 const BLOCKS: usize = 7;
+/// A Node that someone else gave the block of the service range. Its deletion must not free that block.
+const SQUATTER: &str = "squatter";
 
 struct Blocks<const CLOUD: bool> {
     config: Config,
@@ -128,6 +130,10 @@ impl<const CLOUD: bool> Scenario for Blocks<CLOUD> {
         for name in ["n0", "n1"].into_iter().take(world.below(3)) {
             blocks.create(world, name, &[]);
         }
+        if !CLOUD && world.chance(0.3) {
+            let ranges = &["10.0.7.0/24", "fd00:0:0:7::/64"][..families];
+            world.create(&nodes(), json!({"metadata": {"name": SQUATTER}, "spec": {"podCIDRs": ranges}}));
+        }
         blocks
     }
 
@@ -157,7 +163,7 @@ impl<const CLOUD: bool> Scenario for Blocks<CLOUD> {
 
     fn invariant(&mut self, world: &World) -> Result<(), String> {
         let (nodes, mut holders) = (world.list(&nodes()), BTreeMap::from([("10.0.7.0/24", "the service range")]));
-        for node in &nodes {
+        for node in nodes.iter().filter(|node| name(node) != SQUATTER) {
             for (text, cluster) in ranges(node).into_iter().zip(&*self.config.cluster) {
                 let range: IpNet = text.parse().unwrap();
                 let is_block = cluster.contains(&range) && range.prefix_len() == cluster.prefix_len() + 3;
@@ -175,6 +181,9 @@ impl<const CLOUD: bool> Scenario for Blocks<CLOUD> {
         world.inject(|_| None);
         for node in world.list(&nodes()).iter().filter(|node| is_terminating(node) && ranges(node).is_empty()) {
             self.delete(world, node);
+        }
+        if let Some(squatter) = world.get(&nodes(), SQUATTER) {
+            self.delete(world, &squatter);
         }
         for n in world.list(&nodes()).len()..BLOCKS {
             self.create(world, &format!("filler-{n}"), &[]);

@@ -47,8 +47,7 @@ fn ips(object: &Value) -> Vec<&str> {
 }
 
 impl Links {
-    fn churn_node(&mut self, world: &World) {
-        let name = world.pick(&NODES);
+    fn churn_node(&mut self, world: &World, name: &'static str) {
         let Some(node) = world.get(&nodes(), name) else {
             let (spec, status) = (json!({"providerID": provider_id(world)}), json!({"addresses": addresses(world)}));
             world.create(&nodes(), json!({"metadata": {"name": name}, "spec": spec, "status": status}));
@@ -71,8 +70,8 @@ impl Links {
         world.patch(&nodes(), name, change);
     }
 
-    fn churn_machine(&self, world: &World) {
-        let (machines, name) = (self.api.resource(), world.pick(&MACHINES));
+    fn churn_machine(&self, world: &World, name: &str) {
+        let machines = self.api.resource();
         let taints = json!([{"key": format!("machine-{}", world.below(3)), "effect": "NoSchedule"}]);
         let mut spec = json!({"metadata": {"labels": {"serial": self.serial.to_string()}}, "taints": taints});
         match (world.get(&machines, name), world.below(3)) {
@@ -129,7 +128,8 @@ impl Scenario for Links {
 
     fn churn(&mut self, world: &World) {
         self.serial += 1;
-        if world.chance(0.5) { self.churn_node(world) } else { self.churn_machine(world) }
+        let name = world.pick(&[NODES, MACHINES].concat());
+        if NODES.contains(&name) { self.churn_node(world, name) } else { self.churn_machine(world, name) }
     }
 
     fn invariant(&mut self, world: &World) -> Result<(), String> {

@@ -24,6 +24,15 @@ mod twins {
     crate::simulate!(super::sharded::<super::Twins>());
 }
 
+/// Without shards, only a new leader's fresh snapshot keeps the same controller right.
+mod one_leader {
+    #[test]
+    #[ignore = "takes ten seconds unless it is optimised: make sim"]
+    fn survives_a_hunt() {
+        super::Simulation::<super::Copies>::new().quiet(super::Duration::from_secs(5)).hunt();
+    }
+}
+
 /// Copies `data.from` to `data.to`, and signs. It has no version check, so only the shards keep it right.
 struct Copier {
     process: String,

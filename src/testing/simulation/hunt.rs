@@ -20,6 +20,7 @@ use crate::server::Fault;
 const SEQUELS: usize = 3;
 /// Long enough for the changes that it is to cover.
 const BLIND: Duration = Duration::from_secs(6);
+const LONGER_THAN_A_LEASE: Duration = Duration::from_secs(30);
 
 pub struct Tale {
     seed: u64,
@@ -67,6 +68,11 @@ impl Tale {
             let strike =
                 |mishap| Plan { strikes: Strikes::Listed([(write.clone(), mishap)].into()), ..self.peaceful(length) };
             plans.extend(mishaps.into_iter().map(strike));
+            if self.may_elect {
+                // The leader wakes with a write in its hand, after a standby has taken over.
+                let freeze = strike(Mishap::Freeze { lands: false, time: LONGER_THAN_A_LEASE });
+                plans.push(Plan { setting: Setting { candidates: 2, ..Setting::SIMPLEST }, ..freeze });
+            }
         }
         if let Some(last) = last {
             let sequels = [None, Some(sequel()), Some(sequel())];

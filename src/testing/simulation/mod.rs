@@ -48,7 +48,7 @@ use crate::{
 const TALES: u64 = 8;
 const TALE_LENGTH: usize = 5;
 const SPOILT_RUNS: usize = 600;
-const STORMS: u64 = 20;
+const STORMS: u64 = 50;
 const SHARDED_REPLICAS: usize = 3;
 
 /// Runs a [`Scenario`] many times, with things going wrong. `docs/testing.md` has an example, and lists the faults.
@@ -124,7 +124,7 @@ impl<S: Scenario> Simulation<S> {
     /// Looks for bugs: first systematically, and then in random storms.
     ///
     /// It lets the controllers answer a few changes in peace, and then tries about 600 runs in each of which one
-    /// thing goes wrong, around each of their writes and each event. Then it [runs](Self::run) the first 20 seeds.
+    /// thing goes wrong, around each of their writes and each event. Then it [runs](Self::run) the first 50 seeds.
     ///
     /// # Panics
     ///
