@@ -51,6 +51,7 @@ struct Operation {
     zone: String,
     instance: String,
     interface: usize,
+    fingerprint: Value,
     aliases: Value,
     due: Instant,
     outcome: Option<Result<(), Refusal>>,
@@ -181,7 +182,9 @@ impl State {
             return Err((412, "conditionNotMet", "the fingerprint is stale".into()));
         }
         let (aliases, due) = (body["aliasIpRanges"].clone(), Instant::now() + self.operation_time);
-        self.operations.push(Operation { request_id, zone, instance, interface, aliases, due, outcome: None });
+        let fingerprint = body["fingerprint"].clone();
+        let operation = Operation { request_id, zone, instance, interface, fingerprint, aliases, due, outcome: None };
+        self.operations.push(operation);
         Ok(self.show(self.operations.len() - 1, "PENDING"))
     }
 
@@ -202,9 +205,13 @@ impl State {
         }
     }
 
-    fn check(&self, Operation { instance, interface, aliases, .. }: &Operation) -> Result<(), Refusal> {
+    fn check(&self, Operation { instance, interface, fingerprint, aliases, .. }: &Operation) -> Result<(), Refusal> {
         if self.instances.get(instance).is_none_or(|interfaces| interfaces.len() <= *interface) {
             return Err((404, "RESOURCE_NOT_FOUND", format!("{instance} is gone")));
+        }
+        // Of two updates that were made from the same state, only one may succeed.
+        if self.instances[instance][*interface]["fingerprint"] != *fingerprint {
+            return Err((412, "CONDITION_NOT_MET", "the fingerprint is stale".into()));
         }
         let range_of = |alias: &Value| text(&alias["ipCidrRange"]).parse::<IpNet>().ok();
         for alias in items(aliases) {

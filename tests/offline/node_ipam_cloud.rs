@@ -259,6 +259,22 @@ async fn a_stale_fingerprint_is_read_again_and_a_block_that_the_cloud_refuses_is
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_alias_that_appears_just_before_ours_is_added_stays_the_only_one() {
+    let cloud = Cloud::new(FromCluster);
+    let _running = cloud.start().await;
+    let (compute, mut reads) = (cloud.compute.clone(), 0);
+    cloud.server.inject(move |request| {
+        reads += usize::from(request.backend.is_some());
+        if reads == 2 {
+            compute.add_instance(&id("a"), &["10.1.7.0/24"]);
+        }
+        None
+    });
+    assert_eq!(cloud.join_pair("a").await, "10.1.7.0/24");
+    assert_eq!((cloud.compute.aliases(&id("a")), cloud.blocks_in_use()), (vec!["10.1.7.0/24".to_owned()], 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn ranges_and_aliases_that_arrive_after_the_start_are_not_given_away() {
     let cloud = Cloud::new(FromCluster);
     let _running = cloud.start().await;

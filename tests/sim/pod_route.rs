@@ -15,6 +15,11 @@ use crate::{ensure, name, simulate, switch::FakeSwitch, text};
 
 simulate!(Simulation::<Flows>::new().unelected().restart_at_rest());
 
+#[test]
+fn a_sync_that_is_under_way_at_the_restart_is_no_leak() {
+    Simulation::<Flows>::new().unelected().restart_at_rest().run([174]);
+}
+
 const HERE: &str = "node-1";
 /// The IP of a Pod that never changes.
 const STEADY: &str = "10.1.0.99";

@@ -33,7 +33,7 @@ pub(super) trait Cloud: Send + Sync + 'static {
     /// The instance's ranges that are meant for Pods, of either family.
     fn aliases(&self, provider_id: &str) -> impl Future<Output = Result<Vec<IpNet>, SyncError>> + Send;
 
-    /// Gives the instance one more, and waits until it has it. If it surely has not, the cause is an [`AliasRefused`].
+    /// Gives the instance its first, and waits until it has it. If it surely has not, the cause is an [`AliasRefused`].
     fn add_alias(&self, provider_id: &str, range: IpNet) -> impl Future<Output = Result<(), SyncError>> + Send;
 }
 

@@ -154,7 +154,13 @@ impl Compute {
     }
 
     async fn start_adding(&self, address: &Address, range: IpNet) -> Result<Operation, SyncError> {
-        let interface = self.instance(address).await?.network_interfaces.into_iter().next();
+        let instance = self.instance(address).await?;
+        // An operation that an earlier process started may have ended since the caller looked.
+        let is_another = |alias: &IpNet| alias.addr().is_ipv4() == range.addr().is_ipv4() && *alias != range;
+        if let Some(another) = instance.pod_ranges(&self.range_name)?.into_iter().find(is_another) {
+            return Err(AliasRefused(format!("the instance has been given the alias {another} meanwhile")).into());
+        }
+        let interface = instance.network_interfaces.into_iter().next();
         let Interface { name, fingerprint, alias_ip_ranges: mut aliases, .. } =
             interface.ok_or_else(|| format!("{} has no network interface", address.instance))?;
         // The list that is sent replaces the one that is there.

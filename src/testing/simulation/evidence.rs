@@ -98,6 +98,11 @@ impl Evidence {
         self.story.push((at, Weight::Cause, what.to_string()));
     }
 
+    /// A line about a controller's write, which a long story can do without.
+    pub fn tell_of_write(&mut self, at: Duration, what: impl fmt::Display) {
+        self.story.push((at, Weight::Effect, what.to_string()));
+    }
+
     /// Notes the changes to the cluster since the last call, and tells them as those of `actor`.
     pub fn note_changes(&mut self, at: Duration, server: &MemoryServer, actor: Actor) {
         let mut there_at_first = Vec::new();

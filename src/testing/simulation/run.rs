@@ -242,23 +242,32 @@ impl<S: Scenario> Run<S> {
     }
 
     async fn restart(&self) {
-        let held = || {
-            let in_turns: usize = self.state.lock().processes.values().map(|process| process.task_count()).sum();
-            (in_turns + Handle::current().metrics().num_alive_tasks(), self.world.open_watches().len())
-        };
-        let old = held();
+        let old = self.held().await;
         {
             let mut state = self.state.lock();
             state.last_write = None;
             state.processes.values().for_each(|process| process.terminate());
         }
         sleep(RESTART_TIME).await;
-        let (new, write) = (held(), self.state.lock().last_write.take());
+        let new = self.held().await;
+        let write = self.state.lock().last_write.take();
         if let Some((_, write)) = write {
             self.fail(format_args!("a restart at rest led to a write: {write:?}"));
         } else if old.0 > new.0 || old.1 > new.1 {
             self.fail(format_args!("a leak: there were {old:?} tasks and watches, and after a restart {new:?}"));
         }
+    }
+
+    /// How many tasks and watches there are. A sync has a task only while it runs, so this is the least of some looks.
+    async fn held(&self) -> (usize, usize) {
+        let mut least = (usize::MAX, usize::MAX);
+        for _ in 0..4 {
+            let in_turns: usize = self.state.lock().processes.values().map(|process| process.task_count()).sum();
+            let tasks = in_turns + Handle::current().metrics().num_alive_tasks();
+            least = least.min((tasks, self.world.open_watches().len()));
+            sleep(Duration::from_millis(700)).await;
+        }
+        least
     }
 
     fn end(&self) {
@@ -399,8 +408,9 @@ impl<S: Scenario> Run<S> {
             return;
         }
         self.note_changes(Actor::Process(process));
-        if !is_to_a_cluster || code >= 400 {
-            self.tell(format_args!("{process} gets {code} for {}", subject_of(request)));
+        if let Some(evidence) = self.evidence_for_the_story().filter(|_| !is_to_a_cluster || code >= 400) {
+            let line = format_args!("{process} gets {code} for {}", subject_of(request));
+            evidence.lock().tell_of_write(self.started.elapsed(), line);
         }
         self.state.lock().last_write = Some((Instant::now(), request.clone()));
         if self.setting.candidates > 0 {
@@ -477,9 +487,14 @@ impl<S: Scenario> Run<S> {
     }
 
     pub fn tell(&self, what: impl fmt::Display) {
-        if let Some(evidence) = self.evidence.as_ref().filter(|_| self.verdict.read(Option::is_none)) {
+        if let Some(evidence) = self.evidence_for_the_story() {
             evidence.lock().tell(self.started.elapsed(), what);
         }
+    }
+
+    /// The story ends with the verdict.
+    fn evidence_for_the_story(&self) -> Option<&Mutex<Evidence>> {
+        self.evidence.as_deref().filter(|_| self.verdict.read(Option::is_none))
     }
 
     pub fn note(&self, what: impl fmt::Display) {
