@@ -1,4 +1,4 @@
-.PHONY: demo test lint e2e e2e-versions e2e-long e2e-pods fixtures sim replays interleavings conformance fuzz cluster soak bench
+.PHONY: demo test lint e2e e2e-versions e2e-long e2e-pods fixtures sim sim-shards replays interleavings conformance fuzz cluster soak bench
 
 # Needs Rust alone.
 demo:
@@ -72,11 +72,15 @@ fixtures:
 # Needs Rust alone. `make sim SEEDS=500..600` runs those seeds.
 SEEDS ?= 10000
 sim:
-	SEEDS=$(SEEDS) cargo test --locked --profile sim --test sim survives_ -- --include-ignored --skip kit:: --test-threads=1
+	SEEDS=$(SEEDS) cargo test --locked --profile sim --test sim survives_ -- --include-ignored --skip kit:: --skip shards:: --test-threads=1
+
+# Three replicas and their Leases make each run about ten times as long.
+sim-shards:
+	SEEDS=$(SEEDS) cargo test --locked --profile sim --test sim shards:: -- --include-ignored --skip repeats_and_replays --test-threads=1
 
 # Six scenarios share the 10,000 storms.
 replays:
-	SEEDS=1667 cargo test --locked --profile sim --test sim repeats_and_replays -- --skip kit::
+	SEEDS=1667 cargo test --locked --profile sim --test sim repeats_and_replays -- --skip kit:: --skip shards::
 
 INTERLEAVINGS = --manifest-path tests/interleavings/Cargo.toml --target-dir $(or $(CARGO_TARGET_DIR),target)
 interleavings:
