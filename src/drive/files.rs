@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     recording::{FileText, Recording, RecordingError, json_values, parse_within},
-    server::{items, meta},
+    server::{built_in_spelling, items, meta},
 };
 
 /// For one document. A list of 5,000 Nodes has about 50 MiB.
@@ -194,11 +194,23 @@ fn step(verb: &str, value: Value) -> Result<Deed, String> {
 fn named(object: Value) -> Result<Value, String> {
     let has = |pointer: &&str| object.pointer(pointer).and_then(Value::as_str).is_some_and(|text| !text.is_empty());
     match ["/apiVersion", "/kind", "/metadata/name"].into_iter().find(|pointer| !has(pointer)) {
-        None => Ok(object),
+        None => check_spelling(&object).map(|()| object),
         Some(missing) => Err(format!(
             "it has no {}; a file holds objects, lists, watch events, or the steps create, patch, delete and wait",
             missing[1..].replace('/', ".")
         )),
+    }
+}
+
+/// Any kind that is not built in is taken for a custom one, so a slip would leave the controllers with nothing to do.
+fn check_spelling(object: &Value) -> Result<(), String> {
+    let [api_version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
+    if !kind.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-') {
+        return Err(format!("{kind:?} is no kind: a kind has only ASCII letters, digits and `-`"));
+    }
+    match built_in_spelling(api_version, kind) {
+        Some(right) if right != kind => Err(format!("the kind {kind:?} is written {right:?}")),
+        _ => Ok(()),
     }
 }
 

@@ -64,6 +64,12 @@ pub fn built_in_kind(api_version: &str, plural: &str) -> Option<String> {
     Some(resource.kind().to_owned())
 }
 
+/// The built-in kind that is `kind`, if capitals do not count.
+pub fn built_in_spelling(api_version: &str, kind: &str) -> Option<&'static str> {
+    let is_it = |it: &&Resource| it.api_version() == api_version && it.kind().eq_ignore_ascii_case(kind);
+    BUILT_IN.keys().find(is_it).map(Resource::kind)
+}
+
 /// A real server has its alpha and beta APIs turned off.
 pub fn is_served_by_default(resource: &Resource) -> bool {
     !["alpha", "beta"].iter().any(|stage| resource.api_version().contains(stage))

@@ -93,6 +93,8 @@ fn a_mistake_in_a_file_is_named() {
         ("", "f: it holds no object and no step"),
         ("NAME   STATUS\nn1     Ready\n", "f: document 1: it has no apiVersion; a file holds objects"),
         ("create: {apiVersion: v1, kind: Node}", "f: document 1: it has no metadata.name"),
+        ("create: {apiVersion: v1, kind: node, metadata: {name: a}}", r#"the kind "node" is written "Node""#),
+        ("apiVersion: v1\nkind: Node.\nmetadata: {name: a}", r#""Node." is no kind"#),
         ("wait: 10", "f: document 1: `wait` takes a time such as 30s"),
         ("a: [\nb", "it is not YAML"),
         ("{\"type\": \"CHANGED\", \"object\": {}}", "f:1: the type of an event is ADDED"),
