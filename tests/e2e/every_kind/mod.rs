@@ -214,6 +214,12 @@ async fn both_codecs_give_equal_objects_of_every_kind() {
             differences.extend(differences_between(&at, json, protobuf));
         }
     }
+    // Old servers leave an empty address out of their JSON. No object that passed validation has one.
+    let is_an_empty_address = |difference: &String| {
+        let in_list = |list| difference.ends_with(&format!(r#".{list}.ip: None in JSON, and Some(String(""))"#));
+        comparison.minor < 31 && ["hostAliases", "podIPs", "hostIPs"].into_iter().any(in_list)
+    };
+    differences.retain(|difference| !is_an_empty_address(difference));
     assert!(differences.is_empty(), "{differences:#?}");
 
     // Kubernetes has dropped some fields and versions since, so the table lacks them.
