@@ -50,7 +50,8 @@ impl InformerFactory {
         Self { defaults, entries: Mutex::default(), events, _abort: tasks.abort_on_drop(), tasks }
     }
 
-    /// The informer for what `api` covers, whatever its options. Asking for it does not start it.
+    /// The informer for what `api` covers in the factory's namespaces, whatever its other options.
+    /// Asking for it does not start it.
     pub fn informer<K: Object>(&self, api: &Api<K>) -> SharedInformer<K> {
         self.find_or_add(api, self.defaults.clone(), |_| true)
     }
@@ -79,6 +80,7 @@ impl InformerFactory {
             if let Some(of_this_type) = any.downcast_ref::<SharedInformer<K>>()
                 && entry.client.is_related_to(api.client())
                 && entry.collection == *api.collection()
+                && entry.options.namespaces_of(api) == options.namespaces_of(api)
                 && will_do(&entry.options)
             {
                 return of_this_type.clone();

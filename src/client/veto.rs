@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use tokio_util::sync::CancellationToken;
 
 tokio::task_local! {
-    static CURRENT: RefCell<Option<Veto>>;
+    static CURRENT: RefCell<Vec<Veto>>;
     static IS_FINAL: ();
 }
 
@@ -20,7 +20,7 @@ pub(crate) struct Veto {
 impl Veto {
     /// Runs `task` so that it can be vetoed. Anywhere else, a veto does nothing.
     pub async fn scope<T>(task: impl Future<Output = T>) -> T {
-        CURRENT.scope(RefCell::new(None), task).await
+        CURRENT.scope(RefCell::default(), task).await
     }
 
     /// Like [`scope`](Self::scope), for a task that is short. Reading again does not lift its veto.
@@ -28,16 +28,44 @@ impl Veto {
         IS_FINAL.scope((), Self::scope(task)).await
     }
 
+    /// Adds to the vetoes that stand.
     pub fn raise(veto: impl FnOnce() -> Self) {
-        _ = CURRENT.try_with(|current| current.replace(Some(veto())));
+        Self::lift_if_outdated();
+        _ = CURRENT.try_with(|current| {
+            let (mut standing, veto) = (current.borrow_mut(), veto());
+            if standing.iter().all(|other| other.outdated != veto.outdated) {
+                standing.push(veto);
+            }
+        });
     }
 
     pub fn lift_if_outdated() {
-        let may_go = |veto: &mut Self| veto.outdated.is_cancelled() && IS_FINAL.try_get().is_err();
-        _ = CURRENT.try_with(|current| current.borrow_mut().take_if(may_go));
+        let may_go = |veto: &Self| veto.outdated.is_cancelled() && IS_FINAL.try_get().is_err();
+        _ = CURRENT.try_with(|current| current.borrow_mut().retain(|veto| !may_go(veto)));
     }
 
     pub fn current() -> Option<Self> {
-        CURRENT.try_with(|current| current.borrow().clone()).ok().flatten()
+        CURRENT.try_with(|current| current.borrow().last().cloned()).ok().flatten()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_veto_stands_when_a_later_one_is_lifted() {
+        let [first, second] =
+            ["first", "second"].map(|reason| Veto { reason: reason.into(), outdated: CancellationToken::new() });
+        let task = async {
+            Veto::raise(|| first.clone());
+            Veto::raise(|| second.clone());
+            [&second, &first].map(|veto| {
+                veto.outdated.cancel();
+                Veto::lift_if_outdated();
+                Veto::current().map(|standing| standing.reason)
+            })
+        };
+        assert_eq!(Veto::scope(task).await, [Some("first".to_owned()), None]);
     }
 }

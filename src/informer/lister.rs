@@ -53,7 +53,13 @@ impl<K: Object> Lister<K> {
     {
         let store =
             self.read(|missing, error| is_in(namespace, missing) && selector.matches(error.metadata.labels.as_ref()));
-        let keys = store.keys(namespace);
+        let mut keys = store.keys(namespace);
+        // The last copy that did decode may have labels that the object has lost since.
+        for (key, unreadable) in &store.contents().undecodable {
+            if !selector.matches(unreadable.error.metadata.labels.as_ref()) {
+                keys.remove(key);
+            }
+        }
         let mut objects = get_all(store, &keys);
         objects.retain(|object| selector.matches(object.labels()));
         objects

@@ -6,7 +6,8 @@
 
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 
-use dashmap::DashSet;
+use dashmap::DashMap;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     client::Veto,
@@ -32,8 +33,8 @@ pub struct UndecodableGuard<C: Controller> {
     controller: C,
     queue: WorkQueue<C::Key>,
     tasks: Tasks,
-    /// The keys that will be queued again when the object that stopped them changes.
-    waiting: Arc<DashSet<C::Key>>,
+    /// The keys that will be queued again when an object that stopped them changes, each with those objects' tokens.
+    waiting: Arc<DashMap<C::Key, Vec<CancellationToken>>>,
 }
 
 impl<C: Controller> UndecodableGuard<C> {
@@ -42,13 +43,19 @@ impl<C: Controller> UndecodableGuard<C> {
     }
 
     fn requeue_when_outdated(&self, key: C::Key, veto: Veto) {
-        if !self.waiting.insert(key.clone()) {
+        let mut tokens = self.waiting.entry(key.clone()).or_default();
+        if tokens.contains(&veto.outdated) {
             return;
         }
+        tokens.push(veto.outdated.clone());
+        drop(tokens);
         let (queue, waiting) = (self.queue.clone(), self.waiting.clone());
         self.tasks.spawn(self.queue.name(), async move {
             veto.outdated.cancelled().await;
-            waiting.remove(&key);
+            waiting.remove_if_mut(&key, |_, tokens| {
+                tokens.retain(|token| *token != veto.outdated);
+                tokens.is_empty()
+            });
             queue.add(key);
             Ok(())
         });

@@ -134,3 +134,51 @@ async fn its_metadata_stays_readable_until_it_decodes_again() {
     settle().await;
     assert_eq!((lister.undecodable().len(), lister.list().len()), (0, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_old_copy_is_not_selected_by_a_label_that_the_object_has_lost() {
+    let server = cluster();
+    server.patch(&mirrors(), "a", json!({"spec": {"mode": "Copy"}}));
+    let factory = InformerFactory::new(InformerOptions::default());
+    let lister = factory.informer(&server.client().api_at::<Mirror>(mirrors())).lister();
+    factory.start();
+    assert!(factory.wait_for_cache_sync().await);
+    let selector: LabelSelector = "team=x".parse().unwrap();
+    assert_eq!(lister.select("", &selector).len(), 1);
+
+    server.patch(&mirrors(), "a", json!({"metadata": {"labels": {"team": "y"}}, "spec": {"mode": "Move"}}));
+    settle().await;
+    assert_eq!(lister.select("", &selector).len(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_is_stopped_by_a_second_object_runs_again_when_that_one_goes() {
+    let server = cluster();
+    // The ConfigMap's owner is `a` until there is a `switch`, and then `b`.
+    let has_owner: Lookup = |mirrors, _| {
+        let named = |name| mirrors.get(&ObjectKey::new("default", name)).is_some();
+        named(if named("switch") { "b" } else { "a" })
+    };
+    let _running = Running::start(sweeper(&server, has_owner)).await;
+    server.create(&mirrors(), json!({"metadata": {"name": "b"}, "spec": {"mode": "Move"}}));
+    server.create(&mirrors(), json!({"metadata": {"name": "switch"}, "spec": {"mode": "Copy"}}));
+    settle().await;
+    server.patch(&Resource::of::<ConfigMap>(), "a", json!({"data": {"touched": "yes"}}));
+    settle().await;
+    assert_eq!(writes(&server), []);
+
+    server.delete(&mirrors(), "b");
+    settle().await;
+    assert!(server.list(&Resource::of::<ConfigMap>()).is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_informer_for_some_namespaces_is_not_handed_to_one_who_asks_for_all() {
+    let server = cluster();
+    let (factory, api) = (InformerFactory::new(InformerOptions::default()), server.client().api::<ConfigMap>());
+    let narrow = factory.configured(&api, |options| options.namespaces(["kube-system"])).lister();
+    let wide = factory.informer(&api).lister();
+    factory.start();
+    assert!(factory.wait_for_cache_sync().await);
+    assert_eq!([narrow.list().len(), wide.list().len()], [0, 1]);
+}

@@ -14,7 +14,8 @@ use serde_json::{Value, json};
 
 use crate::{ensure, items, name, simulate, text};
 
-simulate!(Simulation::<Links>::new().quiet(Duration::from_secs(20)).restart_at_rest());
+// A reflector pauses for up to a minute. A shorter quiet could end while a watch has yet to catch up.
+simulate!(Simulation::<Links>::new().quiet(Duration::from_secs(65)).restart_at_rest());
 
 const NODES: [&str; 3] = ["n0", "n1", "n2"];
 const MACHINES: [&str; 3] = ["m0", "m1", "m2"];
