@@ -15,12 +15,15 @@ spec:
       hostNetwork: true
       tolerations:
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
+        - {key: node.kubernetes.io/network-unavailable, operator: Exists}
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
       containers:
         - name: controller-manager
           args:
             - --http-bind-address=127.0.0.1:10290
             - --logging-format=json
+            # The service range below only keeps node-ipam away from it. service-cidr would write it to the cluster.
+            - --controllers=*,-service-cidr
             - --allocate-node-cidrs
             - --cluster-cidr=10.244.0.0/16
             - --service-cluster-ip-range=10.96.0.0/16

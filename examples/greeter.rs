@@ -3,7 +3,7 @@
 use kubeloop::{
     app::{App, NoFlags},
     k8s_openapi::api::core::v1::ConfigMap,
-    operator::{Crd, CustomObject, owner_reference, owners},
+    operator::{Crd, CustomObject, is_controlled_by, owner_reference, owners},
     prelude::*,
 };
 use schemars::JsonSchema;
@@ -46,6 +46,9 @@ impl Controller for Greeter {
         let text = format!("Hello, {}!", greeting.spec.name);
 
         let cached = self.maps.get(key);
+        if cached.as_ref().is_some_and(|map| !is_controlled_by(&map.metadata, &greeting)) {
+            return Err(format!("the ConfigMap {key} is someone else's").into());
+        }
         if cached.as_ref().and_then(|map| map.data.as_ref()?.get("text")) != Some(&text) {
             let metadata = json!({"name": key.name(), "ownerReferences": [owner_reference(&greetings(), &greeting)]});
             let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"text": text}});
@@ -89,4 +92,16 @@ patch: {apiVersion: v1, kind: ConfigMap, metadata: {namespace: default, name: a}
     });
     drive.run(|client| Manager::new(client).controller("greeter", greeter)).assert_ok();
     drive.hunt(|manager| manager.controller("greeter", greeter));
+}
+
+#[test]
+fn it_leaves_a_config_map_that_is_not_its_own() {
+    let steps = "
+create: {apiVersion: v1, kind: ConfigMap, metadata: {namespace: default, name: a}, data: {text: Mine}}
+---
+create: {apiVersion: example.com/v1, kind: Greeting, metadata: {namespace: default, name: a}, spec: {name: world}}
+";
+    let drive = kubeloop::testing::Drive::parse("steps", steps).unwrap();
+    let outcome = drive.run(|client| Manager::new(client).controller("greeter", greeter));
+    assert!(outcome.writes().is_empty(), "{outcome}");
 }

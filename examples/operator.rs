@@ -45,7 +45,7 @@ struct Operator {
     deployments: Lister<Deployment>,
 }
 
-async fn run(context: Context) -> Result<(), SyncError> {
+pub(crate) async fn run(context: Context) -> Result<(), SyncError> {
     let resource = Resource::namespaced("example.com/v1", "Website", "websites");
     let api = context.client().api_at(resource.clone());
     let (sites, deployments) = (context.informer(&api), context.informer(&context.api::<Deployment>()));

@@ -1,6 +1,6 @@
 //! The command line. Flags have kube-controller-manager's names where it has one.
 
-use std::{num::NonZeroU8, path::PathBuf, time::Duration};
+use std::{ffi::OsString, num::NonZeroU8, path::PathBuf, time::Duration};
 
 use clap::{Args, Subcommand, ValueEnum};
 
@@ -69,7 +69,8 @@ pub struct RunFlags {
 pub struct ConnectionFlags {
     /// Kubeconfig to use [default: $KUBECONFIG, ~/.kube/config, the Pod's service account]
     #[arg(long, value_name = "FILE")]
-    pub kubeconfig: Option<PathBuf>,
+    // Not a path, which could not be empty. As with kubectl, an empty one is none.
+    pub kubeconfig: Option<OsString>,
     /// Context of the kubeconfig [default: its current one]
     #[arg(long, value_name = "NAME")]
     pub context: Option<String>,

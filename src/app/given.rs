@@ -8,6 +8,20 @@ fn command<Flags: Args>() -> clap::Command {
     Flags::augment_args(clap::Command::new("").no_binary_name(true).args_override_self(true))
 }
 
+/// A misspelt name would let the secret into a recording.
+pub fn check_secret<Flags: Args>(secret: &[&str]) -> Result<(), Exit> {
+    let command = command::<Flags>();
+    let names = Vec::from_iter(command.get_arguments().map(name_of));
+    match secret.iter().find(|name| !names.contains(name)) {
+        Some(name) => Err(Exit::Usage(format!("App::secret_flag: {name:?} is not one of the flags {names:?}"))),
+        None => Ok(()),
+    }
+}
+
+fn name_of(flag: &Arg) -> &str {
+    flag.get_long().unwrap_or(flag.get_id().as_str())
+}
+
 /// Those that were given, on the command line or in the environment, as arguments. The `secret` ones lose their values.
 pub fn as_arguments<Flags: Args>(matches: &ArgMatches, secret: &[&str]) -> Vec<String> {
     let (command, mut arguments) = (command::<Flags>(), Vec::new());
@@ -18,7 +32,7 @@ pub fn as_arguments<Flags: Args>(matches: &ArgMatches, secret: &[&str]) -> Vec<S
         let id = flag.get_id().as_str();
         let name =
             flag.get_long().map(|long| format!("--{long}")).or(flag.get_short().map(|short| format!("-{short}")));
-        let is_secret = secret.contains(&flag.get_long().unwrap_or(id));
+        let is_secret = secret.contains(&name_of(flag));
         for values in matches.get_raw_occurrences(id).into_iter().flatten() {
             let values =
                 Vec::from_iter(values.map(|value| if is_secret { "redacted".into() } else { value.to_string_lossy() }));
@@ -80,5 +94,11 @@ mod tests {
         let expected = Vec::from_iter(line.replace("hunter2", "redacted").split(' ').map(String::from));
         assert_eq!(parse::<Every>(&kept).unwrap(), parse::<Every>(&expected).unwrap());
         assert!(!kept.concat().contains("unset"));
+    }
+
+    #[test]
+    fn a_secret_flag_that_does_not_exist_is_refused() {
+        let is_accepted = |name| check_secret::<Every>(&[name]).is_ok();
+        assert_eq!(["token", "place", "--token", "tokn"].map(is_accepted), [true, true, false, false]);
     }
 }

@@ -32,6 +32,7 @@ async fn run_controllers<Flags: Args>(
     matches: &ArgMatches,
     signals: &Signals,
 ) -> Result<(), Exit> {
+    given::check_secret::<Flags>(&program.secret_flags)?;
     let flags = RunFlags::from_arg_matches(matches).map_err(Exit::usage)?;
     let own_flags = Flags::from_arg_matches(matches).map_err(Exit::usage)?;
     let (controllers, duties): (Vec<_>, Vec<_>) = program.check(&own_flags)?.into_iter().unzip();
@@ -85,8 +86,11 @@ fn connect(flags: &ConnectionFlags) -> Result<Client, Exit> {
         return Err(Exit::flag("kube-api-qps", "it must be above zero, or negative for no limit"));
     }
     let mut options = ConfigOptions::default();
-    (options.kubeconfig, options.context, options.master) =
-        (flags.kubeconfig.clone(), flags.context.clone(), flags.master.clone());
+    (options.kubeconfig, options.context, options.master) = (
+        flags.kubeconfig.clone().filter(|path| !path.is_empty()).map(Into::into),
+        flags.context.clone(),
+        flags.master.clone(),
+    );
     let config = Config::load(&options).map_err(Exit::usage)?;
     let client = Client::new(&config).map_err(Exit::usage)?;
     let client = client.with_protobuf(flags.kube_api_content_type == ContentType::Protobuf);

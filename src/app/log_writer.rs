@@ -34,13 +34,13 @@ enum ToWrite {
 }
 
 impl LogWriter {
-    pub fn start(lost: Counter, is_json: bool) -> Self {
+    pub fn start(mut sink: impl Write + Send + 'static, lost: Counter, is_json: bool) -> Self {
         let (to_thread, waiting) = sync_channel(WAITING_LINES);
         thread::spawn(move || {
             for next in waiting {
                 match next {
-                    ToWrite::Line(line) if is_json => _ = io::stderr().write_all(with_span_fields(line).as_bytes()),
-                    ToWrite::Line(line) => _ = io::stderr().write_all(line.as_bytes()),
+                    ToWrite::Line(line) if is_json => _ = sink.write_all(with_span_fields(line).as_bytes()),
+                    ToWrite::Line(line) => _ = sink.write_all(line.as_bytes()),
                     ToWrite::Flush(done) => _ = done.try_send(()),
                 }
             }
@@ -98,4 +98,21 @@ pub fn escape_controls(text: &str, except: &[char]) -> String {
         }
     }
     escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Env;
+
+    #[test]
+    fn each_line_is_either_written_or_counted_as_lost_while_nobody_reads() {
+        let ((unread, pipe), env) = (io::pipe().unwrap(), Env::new());
+        let mut writer = LogWriter::start(pipe, env.metrics().counter("lost_total", "", &[]), false);
+        let lines = 3 * WAITING_LINES;
+        (0..lines).for_each(|_| writer.write_all(&[b'x'; 1000]).unwrap());
+        drop(writer);
+        let lost = lines - io::read_to_string(unread).unwrap().lines().count();
+        assert!(lost > 0 && env.render_metrics().contains(&format!("lost_total {lost}\n")), "{}", env.render_metrics());
+    }
 }

@@ -17,7 +17,8 @@ static WRITER: OnceLock<LogWriter> = OnceLock::new();
 /// `crates` are the program's own. If it has set up a subscriber itself, that one stays.
 pub fn start(flags: &ObservationFlags, crates: &[String], metrics: &Metrics) {
     let lost = metrics.counter("kubeloop_log_lines_lost_total", "Lines that standard error was too slow for", &[]);
-    let writer = WRITER.get_or_init(|| LogWriter::start(lost, matches!(flags.logging_format, LogFormat::Json)));
+    let writer = WRITER
+        .get_or_init(|| LogWriter::start(std::io::stderr(), lost, matches!(flags.logging_format, LogFormat::Json)));
     let ours = if flags.verbosity >= 4 { Level::DEBUG } else { Level::INFO };
     // Never more from the libraries below us, at any verbosity: their debug lines may hold headers.
     let filter = Targets::new()

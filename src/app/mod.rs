@@ -99,7 +99,8 @@ impl<Flags: Args + Sync> App<Flags> {
         self
     }
 
-    /// Keeps the value of `--FLAG` out of recordings, which hold all of the program's other flags.
+    /// Keeps the value of `--FLAG` out of recordings, which hold all of the program's other flags. Give its name without
+    /// the dashes. If there is no such flag, the program refuses to start.
     pub fn secret_flag(mut self, flag: &'static str) -> Self {
         self.0.secret_flags.push(flag);
         self

@@ -140,12 +140,7 @@ impl<K: Object> Api<K> {
     /// Deletes an object. If it has finalizers, it is only marked, and stays until they are removed.
     pub async fn delete(&self, key: impl Into<ObjectKey>, options: &DeleteOptions) -> Result<(), Error> {
         let key = key.into();
-        let mut options = options.0.clone();
-        // The server ignores the query of a deletion that has a body.
-        if self.client.is_dry_run {
-            options["dryRun"] = serde_json::json!(["All"]);
-        }
-        let request = Self::request(Method::DELETE, self.object_path(&key)?).with_json(JSON, &options);
+        let request = Self::request(Method::DELETE, self.object_path(&key)?).with_json(JSON, &options.0);
         let reply = self.fetch(&request).await?;
         // Some resources answer with the object's last state, others with a Status that names it.
         match reply.status().and_then(|status| status.details) {

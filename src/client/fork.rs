@@ -34,12 +34,3 @@ impl<T: Transport> Transport for ApiServerOnly<T> {
         std::future::ready(Err(TransportError::new(Failure::Other, message))).boxed()
     }
 }
-
-/// The transport of another cluster's client. To that cluster, it is no back end.
-pub(super) struct OtherCluster(pub Arc<dyn Transport>);
-
-impl Transport for OtherCluster {
-    fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
-        self.0.send(Request { backend: None, ..request })
-    }
-}

@@ -35,8 +35,9 @@ pub(crate) struct SeveralNamespaces {
 #[derive(Deserialize, Serialize)]
 struct Page<'a> {
     metadata: Value,
+    /// In an empty list of metadata, this is `null`.
     #[serde(borrow)]
-    items: Option<&'a RawValue>,
+    items: &'a RawValue,
 }
 
 #[derive(Default, Deserialize)]
@@ -62,7 +63,9 @@ impl SeveralNamespaces {
         let token = request.query("continue").unwrap_or_default();
         let (place, version, their_token): (usize, String, String) = serde_json::from_str(&token).unwrap_or_default();
         let changes = match (place, their_token.as_str()) {
-            (0, "") => vec![],
+            (0, "") if request.query("resourceVersion").is_some_and(|version| version == "0") => vec![],
+            // Any other version is that of one namespace's watch, and in pages it would mean exactly that old state.
+            (0, "") => vec![("resourceVersion", "")],
             (_, "") => vec![("continue", ""), ("resourceVersion", &version), ("resourceVersionMatch", "Exact")],
             (_, token) => vec![("continue", token)],
         };
@@ -71,9 +74,10 @@ impl SeveralNamespaces {
             return Ok(response);
         }
         let bytes = response.bytes(MAX_PAGE_BYTES).await?;
-        let page = serde_json::from_slice::<Page>(&bytes).ok().filter(|page| page.items.is_some());
         // The caller says what is wrong with a reply that is no list.
-        let Some(mut page) = page else { return Ok(Response::whole(StatusCode::OK, bytes)) };
+        let Ok(mut page) = serde_json::from_slice::<Page>(&bytes) else {
+            return Ok(Response::whole(StatusCode::OK, bytes));
+        };
         let text = |field| page.metadata[field].as_str().unwrap_or_default().to_owned();
         let version = if version.is_empty() { text("resourceVersion") } else { version };
         let next = match text("continue").as_str() {

@@ -1,5 +1,7 @@
 //! What happens to every request: throttle, send, retry, judge the reply. Mirrors `rest/request.go`.
 
+mod clusters;
+
 use std::{
     any::TypeId,
     collections::{BTreeMap, BTreeSet},
@@ -14,13 +16,14 @@ use http::{
     header::{RETRY_AFTER, WARNING},
 };
 use parking_lot::Mutex;
+use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     Body, Config, Error, Failure, Fence, HttpTransport, Request, Resource, Response, Status, Transport, TransportError,
     Veto,
     fence::Fencing,
-    fork::{ApiServerOnly, Fork, OtherCluster},
+    fork::{ApiServerOnly, Fork},
     metrics::RestMetrics,
     warning, wire,
     writes::{WriteListener, WriteListeners, Written},
@@ -62,7 +65,7 @@ pub struct Client {
     /// Throttling and warnings come with every request once they come at all.
     noise: Arc<Repeats>,
     listeners: Arc<WriteListeners>,
-    pub(super) is_dry_run: bool,
+    is_dry_run: bool,
     uses_protobuf: bool,
     pub(super) back_to_json: Arc<BackToJson>,
     /// Which of `other_clusters` its requests go to, if any.
@@ -73,12 +76,17 @@ pub struct Client {
 /// The cluster, resource and Rust type of each list or watch for which protobuf was given up.
 type BackToJson = Mutex<BTreeSet<(Option<&'static str>, Resource, TypeId)>>;
 
-/// What a client has one of for each cluster.
-#[derive(Clone)]
+/// What a client has one of for each cluster. Where a setting is `None`, that of the first cluster applies.
+#[derive(Clone, Default)]
 struct PerCluster {
     host: Arc<str>,
     throttle: Option<Arc<TokenBucket>>,
     listeners: Arc<WriteListeners>,
+    namespace: Option<Arc<str>>,
+    timeout: Option<Duration>,
+    max_retries: Option<u32>,
+    is_dry_run: bool,
+    json_only: bool,
 }
 
 impl Client {
@@ -147,22 +155,6 @@ impl Client {
         self.map_transport(|others| Fork { name, backend: transport, others })
     }
 
-    /// Adds another cluster, which [`cluster`](Self::cluster) then leads to. It keeps the QPS limit of `other`.
-    pub fn with_cluster(self, name: &'static str, other: Self) -> Self {
-        let mut known = self.other_clusters.lock().clone();
-        known.insert(name, PerCluster { host: other.host, throttle: other.throttle, listeners: Arc::default() });
-        Self { other_clusters: Arc::new(Mutex::new(known)), ..self }.with_backend(name, OtherCluster(other.transport))
-    }
-
-    /// A client for the cluster that was [added](Self::with_cluster) under `name`. It has this client's fence and
-    /// metrics, and is recorded with it. In a replay, a drive or a simulation, the cluster need not have been added.
-    pub fn cluster(&self, name: &'static str) -> Self {
-        let offline = || PerCluster { host: name.into(), throttle: None, listeners: Arc::default() };
-        let PerCluster { host, throttle, listeners } =
-            self.other_clusters.lock().entry(name).or_insert_with(offline).clone();
-        Self { host, throttle, listeners, cluster: Some(name), ..self.clone() }
-    }
-
     /// The server checks and answers each write of this client, and stores none. Calls to back ends are not affected.
     pub fn dry_run(self) -> Self {
         Self { is_dry_run: true, ..self }
@@ -225,16 +217,22 @@ impl Client {
     }
 
     /// Sends a request to a [back end](Self::with_backend) once, and returns its reply whatever the status.
+    /// It has no time limit but that of [`with_timeout`](Self::with_timeout).
     pub async fn call(&self, backend: &'static str, mut request: Request) -> Result<Response, Error> {
         request.backend = Some(backend);
-        self.send_once(&request).await
+        let Some(deadline) = self.timeout.map(|timeout| self.env.clock.deadline(timeout)) else {
+            return self.send_once(&request).await;
+        };
+        let response =
+            within(Some(deadline), self.send_once(&request)).await.map_err(|cause| request.broke(cause))??;
+        Ok(Response { body: self.limit_body(&request, Some(deadline), response.body), ..response })
     }
 
     /// Sends any request to the API server, throttled and retried. A reply that is no success becomes an error.
     pub async fn send(&self, mut request: Request) -> Result<Response, Error> {
         request.backend = request.backend.or(self.cluster);
         if self.is_dry_run && request.is_write() {
-            request.path += if request.path.contains('?') { "&dryRun=All" } else { "?dryRun=All" };
+            request.ask_for_dry_run()?;
         }
         // Opening a watch is free: it is one request that saves many.
         if !request.is_watch() {
@@ -397,6 +395,18 @@ fn retry_after(request: &Request, outcome: &Result<Response, Error>) -> Option<D
 impl Request {
     pub(crate) fn name(&self) -> String {
         format!("{} {}", self.method, self.bare_path())
+    }
+
+    fn ask_for_dry_run(&mut self) -> Result<(), Error> {
+        self.path += if self.path.contains('?') { "&dryRun=All" } else { "?dryRun=All" };
+        // The server ignores the query of a deletion that has a body.
+        if self.method == Method::DELETE && !self.body.is_empty() {
+            let mut options: Map<String, Value> = serde_json::from_slice(&self.body)
+                .map_err(|_| Error::Invalid("in a dry run, the body of a deletion must be a JSON object".into()))?;
+            options.insert("dryRun".into(), json!(["All"]));
+            self.body = Value::from(options).to_string().into();
+        }
+        Ok(())
     }
 
     pub(crate) fn broke(&self, cause: TransportError) -> Error {

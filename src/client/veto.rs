@@ -2,7 +2,10 @@
 
 use std::cell::RefCell;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tokio_util::sync::CancellationToken;
+
+use crate::ObjectKey;
 
 tokio::task_local! {
     static CURRENT: RefCell<Vec<Veto>>;
@@ -13,6 +16,10 @@ tokio::task_local! {
 #[derive(Clone)]
 pub(crate) struct Veto {
     pub reason: String,
+    /// Tells apart the cache that the task read.
+    pub cache: usize,
+    /// The object that the answer lacked.
+    pub missed: (ObjectKey, Box<ObjectMeta>),
     /// Is cancelled once reading again may give a better answer.
     pub outdated: CancellationToken,
 }
@@ -30,7 +37,6 @@ impl Veto {
 
     /// Adds to the vetoes that stand.
     pub fn raise(veto: impl FnOnce() -> Self) {
-        Self::lift_if_outdated();
         _ = CURRENT.try_with(|current| {
             let (mut standing, veto) = (current.borrow_mut(), veto());
             if standing.iter().all(|other| other.outdated != veto.outdated) {
@@ -39,8 +45,9 @@ impl Veto {
         });
     }
 
-    pub fn lift_if_outdated() {
-        let may_go = |veto: &Self| veto.outdated.is_cancelled() && IS_FINAL.try_get().is_err();
+    /// Lifts each veto that is outdated, and whose object the task has read again.
+    pub fn lift(was_read_again: impl Fn(&Self) -> bool) {
+        let may_go = |veto: &Self| veto.outdated.is_cancelled() && IS_FINAL.try_get().is_err() && was_read_again(veto);
         _ = CURRENT.try_with(|current| current.borrow_mut().retain(|veto| !may_go(veto)));
     }
 
@@ -55,17 +62,22 @@ mod tests {
 
     #[tokio::test]
     async fn a_veto_stands_when_a_later_one_is_lifted() {
-        let [first, second] =
-            ["first", "second"].map(|reason| Veto { reason: reason.into(), outdated: CancellationToken::new() });
+        let missed = (ObjectKey::named("a"), Box::default());
+        let [first, second] = [1, 2].map(|cache| Veto {
+            reason: String::new(),
+            cache,
+            missed: missed.clone(),
+            outdated: CancellationToken::new(),
+        });
         let task = async {
             Veto::raise(|| first.clone());
             Veto::raise(|| second.clone());
             [&second, &first].map(|veto| {
                 veto.outdated.cancel();
-                Veto::lift_if_outdated();
-                Veto::current().map(|standing| standing.reason)
+                Veto::lift(|_| true);
+                Veto::current().map(|standing| standing.cache)
             })
         };
-        assert_eq!(Veto::scope(task).await, [Some("first".to_owned()), None]);
+        assert_eq!(Veto::scope(task).await, [Some(1), None]);
     }
 }

@@ -224,7 +224,7 @@ fn json_documents(name: &str, text: &str) -> Result<Vec<(Option<usize>, Value)>,
 
 fn yaml_documents(name: &str, text: &str) -> Result<Vec<(Option<usize>, Value)>, RecordingError> {
     let budget = serde_saphyr::budget! { max_nodes: MAX_YAML_NODES, max_events: 2 * MAX_YAML_NODES, max_documents: 1_000_000, max_total_scalar_bytes: MAX_DOCUMENT_MIB << 20 };
-    let options = serde_saphyr::options! { with_snippet: false, budget: budget };
+    let options = serde_saphyr::options! { with_snippet: false, legacy_octal_numbers: true, budget: budget };
     let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
         let line = error.location().and_then(|at| at.line().try_into().ok());
         RecordingError::new(name, line, format_args!("it is not YAML: {error}"))

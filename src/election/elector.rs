@@ -128,10 +128,8 @@ impl Elector {
     }
 
     async fn try_acquire_or_renew(&mut self) -> Attempt {
-        // Rivals start timing when they see this write. We start before we send it, so our deadline comes first.
-        let deadline = Instant::now() + self.config.renew_deadline;
         let attempt = match self.lock.try_acquire_or_renew().await {
-            Ok(Holder::Us) => Attempt::Won { deadline },
+            Ok(Holder::Us { claimed_at }) => Attempt::Won { deadline: claimed_at + self.config.renew_deadline },
             Ok(Holder::Other(leader)) => Attempt::HeldBy(leader),
             // Another candidate was quicker.
             Err(error) if error.is_conflict() || error.is_already_exists() => Attempt::Failed,

@@ -44,7 +44,10 @@ impl Object for Lease {
 
 /// Who has the lease after an attempt.
 pub enum Holder {
-    Us,
+    /// Rivals start timing when they see our claim. We start before we send it, so our time runs out first.
+    Us {
+        claimed_at: Instant,
+    },
     Other(String),
 }
 
@@ -93,8 +96,8 @@ impl LeaseLock {
     pub async fn try_acquire_or_renew(&mut self) -> Result<Holder, Error> {
         // The holder knows what the Lease says, and saves the read. If it is wrong, the version check tells it.
         let seems_ours = self.observed.as_ref().is_some_and(|seen| seen.lease.spec.holder_identity == self.identity);
-        if seems_ours && self.claim().await.is_ok() {
-            return Ok(Holder::Us);
+        if seems_ours && let Ok(us) = self.claim().await {
+            return Ok(us);
         }
         match self.api.get(&self.key).await {
             Ok(lease) => self.observe(lease),
@@ -104,8 +107,7 @@ impl LeaseLock {
         if let Some(other) = self.holder().filter(|holder| *holder != self.identity) {
             return Ok(Holder::Other(other.to_owned()));
         }
-        self.claim().await?;
-        Ok(Holder::Us)
+        self.claim().await
     }
 
     /// Who holds the Lease as we last saw it. `None` if it is free, or has run out.
@@ -116,8 +118,9 @@ impl LeaseLock {
     }
 
     /// Of several candidates that claim the same version, the server lets one succeed.
-    async fn claim(&mut self) -> Result<(), Error> {
+    async fn claim(&mut self) -> Result<Holder, Error> {
         self.has_claimed = true;
+        let claimed_at = Instant::now();
         let mut record = self.new_record(self.identity.clone(), self.lease_duration_seconds);
         let written = if let Some(Observed { lease, .. }) = &self.observed {
             record.lease_transitions = lease.spec.lease_transitions;
@@ -132,7 +135,7 @@ impl LeaseLock {
             self.api.create(&json!({"metadata": metadata, "spec": record})).await?
         };
         self.observe(written);
-        Ok(())
+        Ok(Holder::Us { claimed_at })
     }
 
     /// Gives the lease up, if the server says that it is ours.

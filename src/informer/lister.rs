@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::{RwLock, RwLockReadGuard};
 
 use super::{IndexFn, InformerError, Store, Stored, StoredObject, Unreadable};
@@ -16,8 +17,18 @@ use crate::{Labeled, Object, ObjectKey, client::Undecodable, selector::LabelSele
 /// controller from taking such an object for deleted.
 pub struct Lister<K> {
     pub(crate) store: Arc<RwLock<dyn Store<K>>>,
-    /// Is told of each read, with an undecodable object that the answer may lack. The plain one does nothing.
-    pub(crate) after_read: fn(Option<&Unreadable>),
+    /// Is told of each read. The plain one does nothing.
+    pub(crate) after_read: fn(&CacheRead),
+}
+
+/// How one read of a cache stands to the objects that do not decode.
+pub(crate) struct CacheRead<'a> {
+    /// Tells this cache from others.
+    pub cache: usize,
+    /// Whether the answer would hold such an object, if it did decode.
+    pub covers: &'a dyn Fn(&ObjectKey, &ObjectMeta) -> bool,
+    /// One that it covers, and so lacks.
+    pub missed: Option<(&'a ObjectKey, &'a Unreadable)>,
 }
 
 impl<K: Object> Lister<K> {
@@ -52,7 +63,7 @@ impl<K: Object> Lister<K> {
         K: Labeled,
     {
         let store =
-            self.read(|missing, error| is_in(namespace, missing) && selector.matches(error.metadata.labels.as_ref()));
+            self.read(|missing, metadata| is_in(namespace, missing) && selector.matches(metadata.labels.as_ref()));
         let mut keys = store.keys(namespace);
         // The last copy that did decode may have labels that the object has lost since.
         for (key, unreadable) in &store.contents().undecodable {
@@ -76,7 +87,7 @@ impl<K: Object> Lister<K> {
     /// belong to: its key, a list that covers it, or any index. The sync's writes fail from then on, it ends at its
     /// next `.await`, and its key is queued again when the object changes. In a controller's set-up, and in tasks from
     /// [`Context::spawn`](crate::controllers::Context::spawn), writes fail until the object has changed and the task
-    /// has read again. Tasks that you spawn yourself are not guarded.
+    /// has read it again. Tasks that you spawn yourself are not guarded.
     pub fn undecodable(&self) -> Vec<Undecodable> {
         self.store.read().contents().undecodable.values().map(|object| object.error.clone()).collect()
     }
@@ -105,11 +116,12 @@ impl<K: Object> Lister<K> {
         Ok(Index { lister: self.clone(), position })
     }
 
-    /// Locks the store for a read whose answer would have held the undecodable objects that `concerns` accepts.
-    fn read(&self, concerns: impl Fn(&ObjectKey, &Undecodable) -> bool) -> RwLockReadGuard<'_, dyn Store<K>> {
+    /// Locks the store for a read whose answer would have held the undecodable objects that `covers` accepts.
+    fn read(&self, covers: impl Fn(&ObjectKey, &ObjectMeta) -> bool) -> RwLockReadGuard<'_, dyn Store<K>> {
         let store = self.store.read();
-        let missed = store.contents().undecodable.iter().find(|(key, object)| concerns(key, &object.error));
-        (self.after_read)(missed.map(|(_, object)| object));
+        let missed = store.contents().undecodable.iter().find(|(key, object)| covers(key, &object.error.metadata));
+        let cache = Arc::as_ptr(&self.store).addr();
+        (self.after_read)(&CacheRead { cache, covers: &covers, missed });
         store
     }
 

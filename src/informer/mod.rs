@@ -46,6 +46,7 @@ pub use handler::HandlerBuilder;
 pub use indexer::Indexer;
 pub(crate) use list_watch::{Intake, KeepDecoded, ListWatch, TakenIn, Transform, decode};
 pub use listener::Registration;
+pub(crate) use lister::CacheRead;
 pub use lister::{Index, Lister};
 pub(crate) use observer::InformerObserver;
 pub(crate) use reflector::ReflectorConfig;

@@ -2,6 +2,7 @@
 
 use std::{fmt, num::NonZeroUsize, time::Duration};
 
+use foldhash::HashSet;
 use lru::LruCache;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -33,6 +34,8 @@ pub struct Diagnosis<K> {
     drops: Counter,
     /// The latest dropped keys that have not succeeded since, each with its last error.
     dropped: Mutex<LruCache<K, String>>,
+    /// The keys whose present sync will end without an error, though it has not done its work.
+    passed_over: Mutex<HashSet<K>>,
     /// How many syncs in a row have failed, and why the last one did.
     streak: Mutex<(u64, String)>,
     warnings: Repeats,
@@ -51,10 +54,16 @@ impl<K: Key> Diagnosis<K> {
             errors: syncs("error"),
             drops: metrics.counter("kubeloop_dropped_keys_total", help, &[("name", name)]),
             dropped: Mutex::new(lazy_lru(DROPPED_KEPT)),
+            passed_over: Mutex::default(),
             streak: Mutex::default(),
             warnings: Repeats::per_minute(10),
             give_ups: Repeats::per_minute(10),
         }
+    }
+
+    /// Keeps the present sync of `key` from counting as a success.
+    pub fn pass_over(&self, key: &K) {
+        self.passed_over.lock().insert(key.clone());
     }
 
     fn failed(&self, error: &SyncError) {
@@ -66,9 +75,11 @@ impl<K: Key> Diagnosis<K> {
 
 impl<K: Key + fmt::Display> WorkerObserver<K> for Diagnosis<K> {
     fn succeeded(&self, key: &K) {
-        self.successes.inc();
-        self.streak.lock().0 = 0;
         self.dropped.lock().pop(key);
+        if !self.passed_over.lock().remove(key) {
+            self.successes.inc();
+            self.streak.lock().0 = 0;
+        }
     }
 
     fn retrying(&self, key: &K, error: &SyncError, retry: u32, delay: Duration) {

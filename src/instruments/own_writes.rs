@@ -83,6 +83,13 @@ impl<K: Object> OwnWrites<K> {
         }
     }
 
+    /// The object exists, and must not look absent until the watch brings it.
+    pub fn note_undecodable_write(&mut self, key: &ObjectKey, version: u64, error: Undecodable) {
+        if self.is_behind(key, version) {
+            self.watched.mark_undecodable(key.clone(), error);
+        }
+    }
+
     pub fn note_deletion(&mut self, key: &ObjectKey, uid: &str) {
         if self.get(key).is_some_and(|object| object.identity().uid == uid) {
             self.deleted.insert(key.clone(), uid.to_owned());

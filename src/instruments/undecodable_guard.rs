@@ -12,19 +12,21 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     client::Veto,
     control_loop::{Controller, SyncError},
-    informer::Unreadable,
+    informer::CacheRead,
     runtime::tasks::Tasks,
     workqueue::WorkQueue,
 };
 
 /// For [`Lister::after_read`](crate::informer::Lister::after_read).
-pub fn veto_if_misled(missed: Option<&Unreadable>) {
-    match missed {
-        Some(object) => Veto::raise(|| Veto {
+pub fn veto_if_misled(read: &CacheRead) {
+    Veto::lift(|Veto { cache, missed: (key, metadata), .. }| *cache == read.cache && (read.covers)(key, metadata));
+    if let Some((key, object)) = read.missed {
+        Veto::raise(|| Veto {
             reason: format!("it read a cache that lacks an object: {}", object.error),
+            cache: read.cache,
+            missed: (key.clone(), object.error.metadata.clone()),
             outdated: object.changed.clone(),
-        }),
-        None => Veto::lift_if_outdated(),
+        });
     }
 }
 

@@ -29,8 +29,9 @@ impl<K: Object> WriteListener for RwLock<OwnWrites<K>> {
         drop(store);
         // An object that the watch may never deliver must not appear: nothing would take it away again.
         if selects(source.api.collection(), key, raw).unwrap_or(is_cached) {
-            if let Ok((_, object)) = source.take_in(raw) {
-                self.write().note_write(key, version, Some(object));
+            match source.take_in(raw) {
+                Ok((_, object)) => self.write().note_write(key, version, Some(object)),
+                Err(error) => self.write().note_undecodable_write(key, version, error),
             }
         } else if is_cached {
             self.write().note_write(key, version, None);

@@ -279,9 +279,9 @@ impl Context {
         let controller = UndecodableGuard::around(controller, WorkQueue::clone(&queue), requeues);
         let (metrics, tracer) = (self.env().metrics(), &self.env().tracer);
         let controller = HotLoopCheck::around(controller, &name, WorkQueue::clone(&queue), metrics, tracer.clone());
-        let controller = ShardGate { controller, hashed_part, room };
         let diagnosis = Arc::new(Diagnosis::new(&name, metrics, tracer.clone()));
         self.env().probes.add(&diagnosis);
+        let controller = ShardGate { controller, hashed_part, room, diagnosis: diagnosis.clone() };
         let worker = Arc::new(Workers { controller, queue, tasks: tasks.clone(), observer: diagnosis });
         self.provided.run_workers.run(&name, worker, workers.max(1), &tasks).await;
         Ok(())

@@ -146,6 +146,7 @@ fn structural(schema: Value) -> Value {
 }
 
 fn take_out_null(schema: &mut Map<String, Value>) {
+    schema.get_mut("default").into_iter().for_each(remove_null_fields);
     if let Some(Value::Array(values)) = schema.get_mut("enum") {
         values.retain(|value| !value.is_null());
     }
@@ -165,6 +166,17 @@ fn take_out_null(schema: &mut Map<String, Value>) {
     }
 }
 
+fn remove_null_fields(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(remove_null_fields);
+        }
+        Value::Array(items) => items.iter_mut().for_each(remove_null_fields),
+        _ => {}
+    }
+}
+
 fn make_inner_schemas_structural(schema: &mut Map<String, Value>) {
     if let Some(Value::Object(properties)) = schema.get_mut("properties") {
         properties.values_mut().for_each(|property| *property = structural(property.take()));
@@ -174,6 +186,10 @@ fn make_inner_schemas_structural(schema: &mut Map<String, Value>) {
         Some(Value::Array(_)) => _ = schema.insert("items".into(), json!({PRESERVE: true})),
         Some(item) => _ = schema.insert("items".into(), structural(item)),
         None => {}
+    }
+    // A map whose keys are numbers. The server cannot check keys.
+    if let Some(Value::Object(patterns)) = schema.remove("patternProperties") {
+        schema.insert("additionalProperties".into(), patterns.into_values().next().unwrap_or(true.into()));
     }
     match schema.remove("additionalProperties") {
         None | Some(Value::Bool(false)) => {}

@@ -116,7 +116,9 @@ impl Router {
         }
         let options =
             if request.method == Method::DELETE && !request.body.is_empty() { body(request)? } else { Value::Null };
-        store.is_dry_run = request.query("dryRun").is_some() || !options["dryRun"].is_null();
+        // Like the real server, it ignores the query of a deletion that has a body.
+        store.is_dry_run =
+            if options.is_null() { request.query("dryRun").is_some() } else { !options["dryRun"].is_null() };
         let outcome = store.carry_out(request, &resource, &route, &options);
         store.is_dry_run = false;
         store.follow_up();

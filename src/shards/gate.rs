@@ -5,6 +5,7 @@ use std::{future::pending, sync::Arc};
 use super::{names::shard_of, waiting::WaitingRoom};
 use crate::{
     control_loop::{Controller, SyncError},
+    instruments::Diagnosis,
     runtime::tasks::unless_cancelled,
 };
 
@@ -25,6 +26,7 @@ pub struct ShardGate<C: Controller> {
     pub hashed_part: fn(&C::Key) -> String,
     /// `None` if there are no shards.
     pub room: Option<Arc<WaitingRoom<C::Key>>>,
+    pub diagnosis: Arc<Diagnosis<C::Key>>,
 }
 
 impl<C: Controller> Controller for ShardGate<C> {
@@ -36,6 +38,7 @@ impl<C: Controller> Controller for ShardGate<C> {
         let shard = shard_of(&(self.hashed_part)(key), room.holdings.count);
         let Some(admission) = room.admit(shard, key) else {
             tracing::debug!(shard, "set aside: this replica is not working on its shard");
+            self.diagnosis.pass_over(key);
             return Ok(());
         };
         let (fence, ended) = (&admission.tenure.fence, &admission.tenure.ended);
@@ -49,6 +52,7 @@ impl<C: Controller> Controller for ShardGate<C> {
         // Boxed, so that a process without shards does not carry room for it in every sync.
         unless_cancelled(ended, Box::pin(CURRENT_SHARD.scope(shard, sync))).await.unwrap_or_else(|| {
             tracing::info!(shard, "stopped a sync, because its shard is lost");
+            self.diagnosis.pass_over(key);
             room.queue.add(key.clone());
             Ok(())
         })

@@ -35,9 +35,10 @@ impl<'a> GroupLease<'a> {
     /// Waits until the group has the Lease. Returns the time until which this member may count on that.
     pub async fn join(&mut self) -> Instant {
         loop {
-            let deadline = Instant::now() + self.candidate.config.renew_deadline;
-            if matches!(self.attempt().await, Some(Holder::Us)) && Instant::now() < deadline {
-                return deadline;
+            if let Some(Holder::Us { claimed_at }) = self.attempt().await
+                && claimed_at.elapsed() < self.candidate.config.renew_deadline
+            {
+                return claimed_at + self.candidate.config.renew_deadline;
             }
             sleep(self.candidate.env().jitter(self.candidate.config.retry_period, 1.0)).await;
         }
@@ -55,8 +56,8 @@ impl<'a> GroupLease<'a> {
             };
             match timeout_at(deadline, next_attempt).await {
                 Ok(Some(Holder::Other(other))) => return format!("lost the lease {} to {other}", config.lease),
-                Ok(Some(Holder::Us)) if fence.is_open() => {
-                    deadline = attempt_began + config.renew_deadline;
+                Ok(Some(Holder::Us { claimed_at })) if fence.is_open() => {
+                    deadline = claimed_at + config.renew_deadline;
                     fence.open_until(deadline);
                 }
                 Ok(None) if fence.is_open() => {}
@@ -66,14 +67,15 @@ impl<'a> GroupLease<'a> {
     }
 
     async fn attempt(&mut self) -> Option<Holder> {
+        let claimed_at = Instant::now();
         let outcome = match self.renew().await {
-            Ok(()) => Ok(Holder::Us),
+            Ok(()) => Ok(Holder::Us { claimed_at }),
             Err(_) => self.lock.try_acquire_or_renew().await,
         };
         self.health.note_outcome(self.lock.key.name(), outcome.as_ref().err());
         let holder = outcome.ok()?;
         self.health.set_waiting(match &holder {
-            Holder::Us => None,
+            Holder::Us { .. } => None,
             Holder::Other(other) => Some(self.why_we_wait(other)),
         });
         Some(holder)

@@ -127,6 +127,9 @@ pub async fn a_dry_run_is_answered_and_changes_nothing(scope: Scope) {
         (ok(scope.maps().get("a").await), refusal(scope.maps().get("b").await)),
         (before, "404 NotFound".into())
     );
+    // The query of a deletion that has a body is ignored.
+    dry(Method::DELETE, "configmaps/a", json!({"gracePeriodSeconds": 0})).await.unwrap();
+    assert_eq!(refusal(scope.maps().get("a").await), "404 NotFound");
 }
 
 pub async fn string_data_is_stored_as_data(scope: Scope) {

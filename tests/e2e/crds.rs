@@ -28,11 +28,19 @@ struct Shapes {
     sources: Vec<Source>,
     tagged: Vec<Tagged>,
     ports: BTreeMap<String, Port>,
+    by_number: BTreeMap<u16, String>,
+    #[serde(default)]
+    limits: Limits,
     names: BTreeSet<String>,
     pair: (String, i32),
     anything: Value,
     #[serde(flatten)]
     flat: Source,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+struct Limits {
+    most: Option<u32>,
 }
 
 fn half() -> f64 {
@@ -96,6 +104,7 @@ async fn every_shape_of_type_survives_the_server_and_wrong_values_are_refused() 
         "sources": [{"git": {"url": "u"}}, {"inline": "text"}],
         "tagged": [{"type": "Disk", "size": 1}, {"type": "Memory"}],
         "ports": {"a": 80, "b": "http"},
+        "byNumber": {"80": "http"},
         "names": ["x"],
         "pair": ["x", 1],
         "anything": [{"a": {"b": 1}}],

@@ -263,4 +263,9 @@ async fn files(judge: &mut Judge) {
     judge.write("empty", "");
     judge.compare("merged", &["absent", "empty", "sub/user", "kubeconfig"], &[], User("sec1")).await;
     judge.compare("merged the other way", &["kubeconfig", "sub/user"], &[], ADMIN).await;
+
+    let elsewhere = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink(&elsewhere, judge.plane.dir().join("link")).unwrap();
+    judge.write("link/user", judge.read("sub/user"));
+    judge.compare("`..` from a linked folder", &["link/user", "kubeconfig"], &[], User("sec1")).await;
 }

@@ -15,6 +15,7 @@ mod election;
 mod every_kind;
 mod examples;
 mod faults;
+mod google_credentials;
 mod harness;
 mod informer;
 mod kubeconfig;

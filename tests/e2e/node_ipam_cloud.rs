@@ -2,15 +2,12 @@
 
 use std::process::Command;
 
-use futures_util::future::BoxFuture;
-use http::StatusCode;
-use kubeloop::client::{Patch, Request, Response, Transport, TransportError};
+use kubeloop::client::Patch;
 use serde_json::{Value, json};
 
 use crate::{
     compute::{Compute, Front, SECRET},
     harness::*,
-    kubeconfig::proxy::listen,
     node_ipam::{ALONE, delete, least_privilege},
 };
 
@@ -21,20 +18,6 @@ struct Cloud {
     compute: Compute,
     front: Front,
     rights: String,
-}
-
-/// Gives the fake's token for the refresh token `good`.
-struct TokenEndpoint;
-
-impl Transport for TokenEndpoint {
-    fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
-        let (status, answer) = if request.path.ends_with("/token") && request.body.ends_with(b"&refresh_token=good") {
-            (StatusCode::OK, json!({"access_token": TOKEN, "expires_in": 3600}))
-        } else {
-            (StatusCode::BAD_REQUEST, json!({"error": "invalid_grant"}))
-        };
-        Box::pin(std::future::ready(Ok(Response::whole(status, answer.to_string()))))
-    }
 }
 
 fn id(name: &str) -> String {
@@ -48,15 +31,9 @@ fn node(name: &str) -> Value {
 
 impl Cloud {
     fn command(&self, mode: &str, token_file: &str) -> Command {
-        let mut command = self.without_credentials(mode);
-        command.args(["--gce-token-file", token_file]);
-        command
-    }
-
-    fn without_credentials(&self, mode: &str) -> Command {
         let mut command = self.cluster.command(&ALONE);
         command.current_dir(self.cluster.plane.dir()).args([&self.rights, "--cluster-cidr=10.1.0.0/16"]);
-        command.args(["--cidr-allocator-type", mode]);
+        command.args(["--cidr-allocator-type", mode, "--gce-token-file", token_file]);
         command.arg(format!("--gce-endpoint={}/compute/v1/", self.front.url));
         command
     }
@@ -130,25 +107,6 @@ impl Cloud {
         self.expect("a", "10.1.0.0/24").await;
     }
 
-    /// The login's endpoint can be reached only through the proxy, which answers in its place.
-    async fn run_with_a_login_behind_a_proxy(&self) {
-        let (_dead, dead) = listen(async |_| Ok(())).await;
-        let proxy = Front::serve(TokenEndpoint).await;
-        for (refresh_token, expected) in [("revoked", "invalid_grant"), ("good", "marked the network of Node d")] {
-            let login = json!({"refresh_token": refresh_token, "token_uri": format!("http://0.0.0.0:{dead}/token")});
-            std::fs::write(self.cluster.plane.dir().join("login"), login.to_string()).unwrap();
-            let mut command = self.without_credentials("IPAMFromCluster");
-            command.env("GOOGLE_APPLICATION_CREDENTIALS", "login").env("HTTP_PROXY", &proxy.url);
-            command.env_remove("NO_PROXY").env_remove("no_proxy");
-            if refresh_token == "good" {
-                self.add("d", &[]).await;
-            }
-            let process = Process::spawn(command, self.cluster.plane.dir());
-            process.wait_for_log(expected).await;
-            assert!(!process.log().contains(TOKEN) && !process.log().contains(refresh_token));
-        }
-    }
-
     async fn run_with_bad_tokens(&self) {
         for (file, cause) in [("missing", "cannot read"), ("empty", "is empty")] {
             let mut process = self.spawn(file);
@@ -177,6 +135,5 @@ async fn fixture_of_each_cloud_mode_and_the_clients_errors() {
         assert!(recording.contains("fingerprint") && !recording.contains(TOKEN) && !recording.contains(SECRET));
     }
     cloud.run_on_protobuf().await;
-    cloud.run_with_a_login_behind_a_proxy().await;
     cloud.run_with_bad_tokens().await;
 }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use kubeloop::{
-    client::{DeleteOptions, LogOptions, Patch},
+    client::{DeleteOptions, LogOptions, Patch, Request},
     k8s_openapi::api::apps::v1::Deployment,
 };
 use serde_json::json;
@@ -19,6 +19,9 @@ async fn scale_eviction_and_logs_work_and_a_dry_run_changes_nothing() {
     assert_eq!(dry.set_scale("web", 5).await.unwrap().spec.unwrap().replicas, Some(5));
     dry.patch("web", &Patch::merge(json!({"spec": {"replicas": 6}}))).await.unwrap();
     dry.delete("web", &DeleteOptions::default()).await.unwrap();
+    let mut by_hand = Request::new(http::Method::DELETE, "/apis/apps/v1/namespaces/default/deployments/web");
+    by_hand.body = r#"{"gracePeriodSeconds": 0}"#.into();
+    dry.client().send(by_hand).await.unwrap();
     assert_eq!(replicas().await, Some(3));
 
     let (api, options) = (cluster.api(&pods()), DeleteOptions::default());

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 const SOURCE: &str = "../../examples/mirror/src/controller.rs";
-const ADD_FINALIZER: &str = "        FINALIZER.add(&self.api, &mirror.metadata).await?;\n";
+const ADD_FINALIZER: &str = "FINALIZER.add(&self.api, &mirror.metadata).await?;";
 const MAKE_COPIES: &str = "        let problems = self.make_copies(&mirror).await?;\n";
 const CLEAN_UP: &str = "            self.remove_remote_copies(&mirror).await?;\n";
 const REMOVE_FINALIZER: &str = "FINALIZER.remove(&self.api, &mirror.metadata).await?";
@@ -19,12 +19,12 @@ fn mutants() -> Vec<(&'static str, Vec<(&'static str, String)>)> {
         ("one_more_get", vec![(MAKE_COPIES, format!("self.api.get(key).await?;{MAKE_COPIES}"))]),
         (
             "unused_informer",
-            vec![("let mut places = ", "context.informer(&context.api::<Pod>()); let mut places = ".into())],
+            vec![(
+                "let mut places = ",
+                "context.informer(&context.api::<k8s_openapi::api::core::v1::Pod>()); let mut places = ".into(),
+            )],
         ),
-        (
-            "never_mends",
-            vec![("if data_of(&copy) != data =>", "if data_of(&copy) != data && place.kind != Kind::Secret =>".into())],
-        ),
+        ("never_mends", vec![("!= content =>", "!= content && place.kind != Kind::Secret =>".into())]),
         (
             "late_finalizer",
             vec![(ADD_FINALIZER, String::new()), (MAKE_COPIES, format!("{MAKE_COPIES}{ADD_FINALIZER}"))],

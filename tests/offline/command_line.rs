@@ -74,3 +74,8 @@ fn a_replay_notices_a_missing_exit_and_an_extra_event_long_before_an_abrupt_end(
     let (status, text) = replay("testdata/format-1.jsonl", &no_event);
     assert!(status == Some(1) && text.contains("extra POST /api/v1/namespaces/default/events"), "{text}");
 }
+
+#[test]
+fn an_empty_kubeconfig_flag_is_no_flag_as_with_kubectl() {
+    assert_refused(&["--kubeconfig="], "/nonexistent");
+}

@@ -223,3 +223,15 @@ fn an_event_that_is_repeated_is_told_again() {
     let story = Drive::parse("f", steps).unwrap().run(|client| toy(Manager::new(client), 1, greet)).to_string();
     assert_eq!(story.matches("  ! Node a: Normal Seen: hello").count(), 2, "{story}");
 }
+
+#[test]
+fn a_number_with_a_leading_zero_is_octal_as_with_kubectl() {
+    let steps = "create: {apiVersion: v1, kind: Pod, metadata: {namespace: default, name: p}, spec: {priority: 0644}}";
+    let is_octal = |server: &kubeloop::testing::MemoryServer| match server
+        .get(&kubeloop::client::Resource::namespaced("v1", "Pod", "pods"), "p")
+    {
+        Some(pod) if pod["spec"]["priority"] != 420 => Err(pod.to_string()),
+        _ => Ok(()),
+    };
+    Drive::parse("steps", steps).unwrap().invariant(is_octal).run(Manager::new).assert_ok();
+}

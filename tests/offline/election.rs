@@ -249,9 +249,9 @@ async fn the_event_that_explains_a_fatal_failure_is_sent_before_the_release() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_server_that_takes_three_seconds_for_each_request_still_gets_a_leader() {
+async fn a_server_that_takes_four_seconds_for_each_request_still_gets_a_leader() {
     let server = MemoryServer::new();
-    server.inject(|request| is_lease(request).then_some(Fault::Delay(3 * SECOND)));
+    server.inject(|request| is_lease(request).then_some(Fault::Delay(4 * SECOND)));
     let a = candidate(server.client(), "a").await;
     pass(600).await;
     assert!(!a.has_ended() && lease(&server)["holderIdentity"] == "a");

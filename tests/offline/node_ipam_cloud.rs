@@ -98,7 +98,7 @@ async fn each_pairing_of_range_and_alias_has_its_outcome_in_each_mode() {
         (FromCluster, &["10.2.0.0/24"], none, none, &["Warning CIDROutsideClusterRange"], true, "10.2.0.0/24"),
         (FromCloud, none, none, none, &[INVALID_MODE], true, ""),
         (FromCloud, none, &["10.1.2.3/16"], &[RANGE, CONDITION], none, false, "10.1.0.0/16"),
-        (FromCloud, none, &["10.2.0.0/24"], none, none, true, ""),
+        (FromCloud, none, &["10.2.0.0/24"], none, &["Warning CIDROutsideClusterRange"], true, ""),
         (FromCloud, none, &["nonsense"], none, &[FAILED], true, ""),
         (FromCloud, one, none, none, &[INVALID_MODE], true, one[0]),
         (FromCloud, one, one, &[CONDITION], none, false, one[0]),
@@ -473,4 +473,15 @@ fn bad_cloud_configuration_is_refused_with_the_flag_and_the_cause() {
     assert_refused(&flags, "--service-cluster-ip-range: the service range leaves no free block in 10.0.0.0/23");
     let ipv6 = [flags[0], "--cluster-cidr=fd00::/48", "--cidr-allocator-type=IPAMFromCluster", flags[3], flags[4]];
     assert_refused(&ipv6, "Compute Engine takes only IPv4 ranges as aliases");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_alias_of_a_second_interface_in_another_network_is_not_taken_for_the_nodes_range() {
+    let cloud = Cloud::new(FromCluster);
+    let storage = json!({"aliasIpRanges": [{"ipCidrRange": "192.168.0.0/28"}]});
+    cloud.compute.add_instance_with(&id("a"), [json!({}), storage]);
+    cloud.add("a", &[]);
+    let _running = Running::start(cloud.manager()).await;
+    pass(2).await;
+    assert_eq!((cloud.ranges("a"), events(&cloud.server)), ("10.1.0.0/24".into(), vec![]));
 }

@@ -396,3 +396,33 @@ fn bad_flags_are_refused() {
     assert_refused(&["--machine-api-version=cluster.x-k8s.io/v1alpha4"], "--machine-api-version");
     assert_refused(&["--machine-namespace=a/b"], "--machine-namespace");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_address_does_not_take_a_machine_whose_own_node_may_be_one_that_does_not_decode() {
+    let cluster = Cluster::new();
+    cluster.add_node("n", "", &["10.0.0.1"]);
+    cluster.add_machine("m", "test:///1", &["10.0.0.1"]);
+    let its_own = json!({"metadata": {"name": "odd"}, "spec": {"providerID": "test:///1"}, "status": {"addresses": 5}});
+    cluster.0.create(&nodes(), its_own);
+    let _running = cluster.start().await;
+    assert_eq!(cluster.link(), Value::Null);
+    cluster.0.delete(&nodes(), "odd");
+    settle().await;
+    assert_eq!(cluster.link(), "default/m");
+}
+
+#[tokio::test(start_paused = true)]
+async fn when_an_upgrade_takes_its_machine_api_away_it_goes_on_with_the_next() {
+    let cluster = Cluster(MemoryServer::new());
+    let [old, new] = [MachineApi::ClusterApiV1Beta1, MachineApi::ClusterApiV1Beta2].map(MachineApi::resource);
+    cluster.0.serve(old.clone());
+    cluster.add_node("n", "test:///1", &[]);
+    let _running = cluster.start().await;
+
+    cluster.0.unserve(&old);
+    cluster.0.serve(new.clone());
+    cluster.0.create(&new, host("m", "test:///1", &[]));
+    pass(60).await;
+    assert_eq!(cluster.node()["metadata"]["annotations"]["kubeloop/machine"], "default/m");
+    assert_eq!(cluster.0.open_watches().len(), 2);
+}

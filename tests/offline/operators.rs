@@ -1,9 +1,14 @@
 //! What authors of operators use beside the loop.
 
-use std::{error::Error, io, sync::Arc};
+#[path = "../../examples/operator.rs"]
+#[expect(dead_code, reason = "its `main`")]
+mod example;
+
+use std::{error::Error, io, sync::Arc, time::Duration};
 
 use kubeloop::{
     DynamicObject, PartialObjectMetadata,
+    client::{Failure, Request},
     informer::Event,
     k8s_openapi::api::core::v1::Node,
     operator::{CustomObject, is_controlled_by, owner_reference, owners},
@@ -67,10 +72,50 @@ async fn a_second_cluster_is_behind_the_same_fence() {
     assert_eq!(there.list(&nodes()).len(), 1);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_second_cluster_keeps_the_settings_of_its_client() {
+    let (here, there) = (MemoryServer::new(), MemoryServer::new());
+    let node = json!({"metadata": {"name": "n"}});
+    let careful = there.client().dry_run().with_default_namespace("far").with_timeout(Duration::from_secs(2));
+    let far = here.client().with_cluster("there", careful).cluster("there");
+    far.api::<Node>().create(&node).await.unwrap();
+    assert_eq!((there.list(&nodes()).len(), far.default_namespace()), (0, "far"));
+    assert!(there.requests()[0].path.contains("timeout=2000ms"));
+
+    let renamed = here.client().with_cluster("alias", there.client().cluster("third")).cluster("alias");
+    renamed.api::<Node>().create(&node).await.unwrap();
+    assert_eq!([&there, &there.cluster("third")].map(|server| server.list(&nodes()).len()), [0, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clients_timeout_covers_its_calls_to_a_back_end() {
+    let server = MemoryServer::new();
+    server.inject(|_| Some(Fault::Hang));
+    let client = server.client().with_timeout(Duration::from_secs(2));
+    let call = client.call("cloud", Request::new(http::Method::GET, "/"));
+    let error = tokio::time::timeout(Duration::from_secs(3), call).await.unwrap().unwrap_err();
+    assert_eq!(error.failure(), Some(Failure::Timeout));
+}
+
 #[test]
 fn roles_come_from_recordings_and_say_what_they_cover() {
     let output = controller_manager(&["rbac", "testdata/nodelink.jsonl", "testdata/node-ipam.jsonl"]);
     insta::assert_snapshot!(String::from_utf8(output.stdout).unwrap());
     assert_refused(&["rbac", "testdata/nodelink.jsonl", "--cluster=other"], "no request to that cluster");
     assert_refused(&["rbac", "testdata/nodelink.jsonl", "--service-account=bare"], "NAMESPACE/NAME");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_example_reports_only_a_deletion_that_it_made() {
+    for (is_gone_already, expected) in [(false, 1), (true, 0)] {
+        let (server, sites) = (MemoryServer::new(), Resource::namespaced("example.com/v1", "Website", "websites"));
+        server.serve(sites.clone());
+        server.create(&sites, json!({"metadata": {"name": "a"}, "spec": {"image": "web:1", "replicas": 1}}));
+        let _running = Running::start(Manager::new(server.client()).controller("operator", example::run)).await;
+        server.inject(move |request| (is_gone_already && request.method == "DELETE").then_some(Fault::Status(404)));
+        server.delete(&sites, "a");
+        pass(1).await;
+        assert_eq!(server.get(&sites, "a"), None);
+        assert_eq!(events(&server).iter().filter(|event| *event == "Normal TakenOffline").count(), expected);
+    }
 }

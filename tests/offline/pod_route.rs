@@ -413,3 +413,21 @@ fn bad_flags_are_refused() {
         assert_refused(&["--controllers=pod-route", "--node-name=n", "--ovs-table=20", flag], expected);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_is_not_the_gateway_says_why_it_is_idle() {
+    let cluster = Cluster::new();
+    let client = cluster.server.client();
+    let _running = Running::start(manager(client.clone())).await;
+    let reason = async || {
+        settle().await;
+        let metrics = client.env().render_metrics();
+        let line = metrics.lines().find(|line| line.starts_with("kubeloop_controller_idle"))?;
+        line.split('"').nth(3).map(str::to_owned)
+    };
+    assert_eq!(reason().await.unwrap(), "there is no Gateway in the namespace default");
+    cluster.add_gateway("node-2");
+    assert_eq!(reason().await.unwrap(), "another node is the gateway");
+    cluster.add_gateway("node-1");
+    assert_eq!(reason().await, None);
+}

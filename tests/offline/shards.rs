@@ -367,3 +367,18 @@ fn the_flag_is_refused_where_it_would_do_nothing() {
     let unsharded = ["--shards=4", "--controllers=service-cidr", "--service-cluster-ip-range=10.0.0.0/24"];
     assert_refused(&unsharded, "none of the controllers can be sharded: service-cidr");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_is_set_aside_does_not_count_as_a_success() {
+    let mut fleet = Fleet::new();
+    let client = fleet.server.client();
+    let _a = Running::start(fleet.manager(client.clone(), "a", 8)).await;
+    let _b = fleet.start("b", 8).await;
+    pass(30).await;
+    fleet.hand_out_jobs(0);
+    pass(5).await;
+    assert_eq!(fleet.signers(), "ab");
+    let syncs = fleet.syncs.lock().iter().filter(|(replica, _)| *replica == "a").count();
+    let (metrics, expected) = (client.env().render_metrics(), format!("result=\"success\"}} {syncs}\n"));
+    assert!(metrics.contains(&expected), "{expected}{metrics}");
+}

@@ -182,3 +182,42 @@ async fn an_informer_for_some_namespaces_is_not_handed_to_one_who_asks_for_all()
     assert!(factory.wait_for_cache_sync().await);
     assert_eq!([narrow.list().len(), wide.list().len()], [0, 1]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_task_may_write_again_only_once_it_has_read_the_object_that_it_missed() {
+    let server = cluster();
+    let (tell, told) = tokio::sync::oneshot::channel();
+    let manager = Manager::new(server.client()).controller("sweeper", |context| async move {
+        let api = context.api::<ConfigMap>().namespace("default");
+        let mirrors = context.informer(&context.client().api_at::<Mirror>(mirrors())).lister();
+        let maps = context.informer(&api).lister();
+        context.ready().await;
+        let may_write = async || api.patch("a", &Patch::merge(json!({}))).await.is_ok();
+        assert!(mirrors.list().is_empty());
+        pass(10).await;
+
+        _ = (maps.list(), mirrors.get(&ObjectKey::new("default", "another")));
+        let after_other_reads = may_write().await;
+        assert_eq!(mirrors.list().len(), 1);
+        _ = tell.send([after_other_reads, may_write().await]);
+        Ok(())
+    });
+    let _running = Running::start(manager).await;
+    server.patch(&mirrors(), "a", json!({"spec": {"mode": "Copy"}}));
+    assert_eq!(told.await.unwrap(), [false, true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_that_we_write_ourselves_is_known_before_the_watch_brings_it() {
+    let server = cluster();
+    let api = server.client().api_at::<Mirror>(mirrors()).namespace("default");
+    let factory = InformerFactory::new(InformerOptions::default());
+    let lister = factory.informer(&api).lister();
+    factory.start();
+    assert!(factory.wait_for_cache_sync().await);
+    server.delay_watches(std::time::Duration::from_secs(60));
+
+    assert!(api.create(&json!({"metadata": {"name": "b"}, "spec": {"mode": "Move"}})).await.is_err());
+    let names = Vec::from_iter(lister.undecodable().into_iter().filter_map(|object| object.metadata.name));
+    assert_eq!(names, ["a", "b"]);
+}

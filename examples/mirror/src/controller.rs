@@ -5,9 +5,8 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Pod;
 use kubeloop::{
-    DynamicObject, PartialObjectMetadata,
+    DynamicObject,
     client::{DeleteOptions, ListOptions},
     http::Response,
     informer::{Event, InformerOptions},
@@ -16,20 +15,21 @@ use kubeloop::{
     prelude::*,
     selector::LabelSelector,
 };
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
     Flags, REMOTE,
     resource::{Kind, Mirror, mirrors},
+    restart::{self, LONGEST_LABEL},
 };
 
 /// The name of the controller, its queue and its Events.
 pub const NAME: &str = "mirror";
 /// On a copy: the name of its Mirror.
 const COPY_OF: &str = "example.com/mirror";
-/// On a Pod: the name of a copy that it reads only when it starts. It is evicted when that changes.
-const RESTART_FOR: &str = "example.com/restart-for";
+/// The fields that are copied.
+const CONTENT: [&str; 3] = ["data", "binaryData", "type"];
 const FINALIZER: Finalizer = Finalizer("example.com/remote-copies");
 /// How long a request whose connection broke may still be on its way.
 const IN_DOUBT: Duration = Duration::from_secs(5);
@@ -62,15 +62,15 @@ pub fn install(flags: &Flags, manager: Manager) -> Manager {
 }
 
 async fn run(context: Context, flags: Flags) -> Result<(), SyncError> {
-    let (api, queue) =
-        (context.client().api_at::<Mirror>(mirrors()), context.queue(NAME, default_controller_rate_limiter()));
+    let home = if flags.dry_run { context.client().clone().dry_run() } else { context.client().clone() };
+    let (api, queue) = (home.api_at::<Mirror>(mirrors()), context.queue(NAME, default_controller_rate_limiter()));
     let informer = context.informer(&api);
     let by_name = informer.add_index("name", |mirror| vec![mirror.spec.name.clone()])?;
     context.enqueue(&informer, &queue, |event| [event.key()])?;
 
     let mut places = Vec::new();
-    let remote = flags.remote_kubeconfig.map(|_| (context.client().cluster(REMOTE), true));
-    for (client, is_remote) in [(context.client().clone(), false)].into_iter().chain(remote) {
+    let remote = flags.remote_kubeconfig.map(|_| (home.cluster(REMOTE), true));
+    for (client, is_remote) in [(home, false)].into_iter().chain(remote) {
         for kind in [Kind::ConfigMap, Kind::Secret] {
             let api = client.api_at::<DynamicObject>(kind.resource());
             let objects = context.informer(&api);
@@ -89,7 +89,6 @@ async fn run(context: Context, flags: Flags) -> Result<(), SyncError> {
             } else {
                 context.enqueue(&objects, &queue, owners(mirrors()))?;
             }
-            let api = if flags.dry_run { api.dry_run() } else { api };
             places.push(Place { kind, is_remote, api, cache: objects.lister(), by_mirror });
         }
     }
@@ -117,45 +116,76 @@ impl Controller for Mirrorer {
 
     async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {
         let Some(mirror) = self.mirrors.get(key) else { return Ok(()) };
+        if mirror.is_deleting() && !FINALIZER.is_on(&mirror.metadata) {
+            return Ok(());
+        }
+        if let Some(obstacle) = self.obstacle(&mirror) {
+            return self.report(key, &[obstacle]).await;
+        }
         if mirror.is_deleting() {
             self.remove_remote_copies(&mirror).await?;
             return Ok(FINALIZER.remove(&self.api, &mirror.metadata).await?);
         }
-        FINALIZER.add(&self.api, &mirror.metadata).await?;
+        if !mirror.spec.remote.is_empty() {
+            FINALIZER.add(&self.api, &mirror.metadata).await?;
+        }
         let problems = self.make_copies(&mirror).await?;
-        self.report(key, &problems).await
+        self.report(key, &problems).await?;
+        self.restart_readers(&mirror).await
     }
 }
 
 impl Mirrorer {
-    /// Gives what stands in the way.
+    /// Why this process must not touch the copies of `mirror`. What it cannot see is not gone.
+    fn obstacle(&self, mirror: &Mirror) -> Option<String> {
+        let spec = &mirror.spec;
+        let is_watched = |name: &&String| self.namespaces.iter().any(|watched| watched.is_empty() || watched == *name);
+        let at_home = [&spec.from].into_iter().chain(&spec.to).filter(|_| !mirror.is_deleting());
+        let needs_remote = !spec.remote.is_empty() || FINALIZER.is_on(&mirror.metadata);
+        if mirror.name().len() > LONGEST_LABEL {
+            Some(format!("its name is longer than {LONGEST_LABEL} characters"))
+        } else if needs_remote && !self.places.iter().any(|place| place.is_remote) {
+            Some("the operator needs --remote-kubeconfig for its remote copies".into())
+        } else {
+            let unwatched = at_home.chain(&spec.remote).find(|name| !is_watched(name))?;
+            Some(format!("the namespace {unwatched} is not among --namespaces"))
+        }
+    }
+
+    /// Gives what stands in the way. A copy that fails does not hold up the others.
     async fn make_copies(&self, mirror: &Mirror) -> Result<Vec<String>, SyncError> {
         let spec = &mirror.spec;
         let source_key = ObjectKey::new(&spec.from, &spec.name);
         let home = self.places.iter().find(|place| place.kind == spec.kind && !place.is_remote);
         let source = home.and_then(|home| home.cache.get(&source_key)).filter(|source| source.label(COPY_OF).is_none());
+        let content = source.as_deref().map(content_of).unwrap_or_default();
         let mut problems = Vec::from_iter(source.is_none().then(|| format!("there is no {source_key}")));
+        let mut outcome = Ok(());
 
         for place in &self.places {
             let namespaces = if place.is_remote { &spec.remote } else { &spec.to };
             let namespaces = namespaces.iter().filter(|_| place.kind == spec.kind && source.is_some());
             let wanted = Vec::from_iter(namespaces.map(|namespace| ObjectKey::new(namespace, &spec.name)));
-            for stray in place.by_mirror.get(mirror.name()).iter().filter(|copy| !wanted.contains(&copy.key())) {
-                place.api.delete_if_exists(stray.key(), &DeleteOptions::default().if_same(stray)).await?;
+            for copy in place.by_mirror.get(mirror.name()) {
+                // The type of a Secret cannot change, so that takes a new copy.
+                if !wanted.contains(&copy.key()) || copy.fields.get("type") != content.get("type") {
+                    place.api.delete_if_exists(copy.key(), &DeleteOptions::default().if_same(&copy)).await?;
+                }
             }
-            let data = source.as_deref().map(data_of).unwrap_or_default();
             for key in &wanted {
                 match place.cache.get(key) {
-                    None => self.create_copy(place, mirror, key, &data).await?,
+                    None => outcome = outcome.and(self.create_copy(place, mirror, key, &content).await),
                     Some(other) if other.label(COPY_OF) != Some(mirror.name()) => {
                         problems.push(format!("{key} is taken"));
                     }
-                    Some(copy) if data_of(&copy) != data => self.mend_copy(place, &copy, &data).await?,
+                    Some(copy) if content_of(&copy) != content => {
+                        outcome = outcome.and(self.mend_copy(place, &copy, &content).await);
+                    }
                     Some(_) => {}
                 }
             }
         }
-        Ok(problems)
+        outcome.map(|()| problems)
     }
 
     async fn create_copy(
@@ -163,13 +193,14 @@ impl Mirrorer {
         place: &Place,
         mirror: &Mirror,
         key: &ObjectKey,
-        data: &Value,
+        content: &Content,
     ) -> Result<(), SyncError> {
         let owned_by = Vec::from_iter((!place.is_remote).then(|| owner_reference(&mirrors(), mirror)));
         let labels = json!({COPY_OF: mirror.name()});
-        let metadata =
+        let mut copy = Value::from(content.clone());
+        copy["metadata"] =
             json!({"namespace": key.namespace(), "name": key.name(), "labels": labels, "ownerReferences": owned_by});
-        if let Err(error) = place.api.create(&json!({"metadata": metadata, "data": data})).await {
+        if let Err(error) = place.api.create(&copy).await {
             if error.failure().is_some() {
                 *self.in_doubt_until.lock().await = Instant::now() + IN_DOUBT;
             }
@@ -179,21 +210,27 @@ impl Mirrorer {
         Ok(())
     }
 
-    async fn mend_copy(&self, place: &Place, copy: &DynamicObject, data: &Value) -> Result<(), SyncError> {
-        let patch = Patch::json(json!([{"op": "add", "path": "/data", "value": data}])).if_unchanged(copy);
-        place.api.patch(copy.key(), &patch).await?;
-        self.written.inc();
-
-        let pods = place
-            .api
-            .client()
-            .api_at::<PartialObjectMetadata>(Resource::of::<Pod>())
-            .namespace(copy.identity().namespace);
-        let readers = pods.labels(LabelSelector::everything().and_equals(RESTART_FOR, copy.name())?);
-        for pod in readers.list(&ListOptions::default()).await?.items {
-            readers.evict(pod.key(), &DeleteOptions::default().if_same(&pod)).await?;
+    async fn mend_copy(&self, place: &Place, copy: &DynamicObject, content: &Content) -> Result<(), SyncError> {
+        let mut steps = Vec::from_iter(restart::step_that_marks(&place.api, copy).await?);
+        for field in CONTENT.into_iter().filter(|field| content.get(*field) != copy.fields.get(*field)) {
+            steps.push(match content.get(field) {
+                Some(value) => json!({"op": "add", "path": format!("/{field}"), "value": value}),
+                None => json!({"op": "remove", "path": format!("/{field}")}),
+            });
         }
+        place.api.patch(copy.key(), &Patch::json(json!(steps)).if_unchanged(copy)).await?;
+        self.written.inc();
         Ok(())
+    }
+
+    async fn restart_readers(&self, mirror: &Mirror) -> Result<(), SyncError> {
+        let mut outcome = Ok(());
+        for place in &self.places {
+            for copy in place.by_mirror.get(mirror.name()) {
+                outcome = outcome.and(restart::evict_if_marked(&place.api, &copy).await);
+            }
+        }
+        outcome
     }
 
     /// Nothing will look for them once the Mirror is gone. So this asks the server, and not a cache that may be behind.
@@ -229,6 +266,8 @@ impl Mirrorer {
     }
 }
 
-fn data_of(object: &DynamicObject) -> Value {
-    object.fields.get("data").cloned().unwrap_or_else(|| json!({}))
+type Content = Map<String, Value>;
+
+fn content_of(object: &DynamicObject) -> Content {
+    CONTENT.into_iter().filter_map(|field| Some((field.to_owned(), object.fields.get(field)?.clone()))).collect()
 }

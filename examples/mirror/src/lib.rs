@@ -2,6 +2,7 @@
 
 pub mod controller;
 pub mod resource;
+pub mod restart;
 
 use std::path::PathBuf;
 
@@ -19,7 +20,7 @@ pub struct Flags {
     /// The kubeconfig of the second cluster
     #[arg(long, value_name = "FILE")]
     pub remote_kubeconfig: Option<PathBuf>,
-    /// Have the servers check each copy, and store none
+    /// Have the servers check each write, and store none but Events
     #[arg(long)]
     pub dry_run: bool,
 }

@@ -60,7 +60,7 @@ impl ExecConfig {
         Ok(Self {
             api_version: api_version.to_owned(),
             // A bare name is looked up in `PATH`.
-            command: if command.contains(is_separator) { user.dir.join(command) } else { command.into() },
+            command: if command.contains(is_separator) { user.path(command) } else { command.into() },
             args: exec.args.clone().unwrap_or_default(),
             env,
             install_hint: given(exec.install_hint.as_ref()).map(str::to_owned),

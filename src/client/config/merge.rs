@@ -5,7 +5,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use super::{
@@ -32,13 +32,28 @@ pub(super) struct Defined<T> {
     /// Names it in a message: the file, the kind and the name.
     pub place: String,
     /// What its relative paths are relative to.
-    pub dir: PathBuf,
+    dir: PathBuf,
 }
 
 impl<T> Defined<T> {
     /// Names one of its fields in a message.
     pub fn field(&self, name: &str) -> String {
         format!("{}: {name}", self.place)
+    }
+
+    /// The file that one of its fields names. As in kubectl, `..` undoes the step before it, even if that is a link.
+    pub fn path(&self, written: &str) -> PathBuf {
+        if Path::new(written).is_absolute() {
+            return written.into();
+        }
+        let mut path = PathBuf::new();
+        for step in self.dir.join(written).components() {
+            match step {
+                Component::ParentDir => _ = path.pop(),
+                step => path.push(step),
+            }
+        }
+        path
     }
 
     pub fn invalid(&self, problem: impl Into<String>) -> ConfigError {

@@ -119,7 +119,7 @@ fn file_or_data<T>(
         (None, None) => Ok(None),
         (Some(_), Some(_)) => Err(entry.invalid(format!("has both {field} and {field}-data"))),
         (Some(path), None) => {
-            let source = Source::file(entry.field(field), entry.dir.join(path));
+            let source = Source::file(entry.field(field), entry.path(path));
             source.read()?;
             Ok(Some(source))
         }
@@ -148,7 +148,7 @@ fn auth(user: &Defined<User>, cluster: &Cluster, config: &Config) -> Result<Auth
     }
 
     let token = given(token.as_ref()).map(|token| Source::inline(user.field("token"), token));
-    let token_file = given(token_file.as_ref()).map(|path| Source::file(user.field("tokenFile"), user.dir.join(path)));
+    let token_file = given(token_file.as_ref()).map(|path| Source::file(user.field("tokenFile"), user.path(path)));
     let (username, password) = (username.clone().unwrap_or_default(), password.clone().unwrap_or_default());
     let has_password = !username.is_empty() || !password.is_empty();
     match (token, token_file) {

@@ -84,6 +84,9 @@ fn classify(error: &(dyn Error + 'static)) -> Option<Failure> {
             _ => None,
         };
     }
+    if error.is::<tower::timeout::error::Elapsed>() {
+        return Some(Failure::Timeout);
+    }
     if let Some(error) = error.downcast_ref::<hyper::Error>() {
         // hyper's only timer in a client is the one that waits for the answer to a ping.
         let lost = error.is_timeout() || error.is_incomplete_message() || error.is_canceled() || error.is_closed();

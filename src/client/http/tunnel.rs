@@ -7,12 +7,13 @@ use std::{error::Error, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use http::Uri;
+use hyper::rt::{Read, Write};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{
         Client,
         connect::{
-            Connect, HttpConnector,
+            Connection, HttpConnector,
             proxy::{SocksV5, Tunnel},
         },
     },
@@ -20,6 +21,7 @@ use hyper_util::{
 };
 use percent_encoding::percent_decode_str;
 use rustls::{ClientConfig, pki_types::ServerName};
+use tower::{Service, timeout::Timeout, util::BoxCloneSyncService};
 use url::Url;
 
 use super::headers;
@@ -48,11 +50,14 @@ impl TunnelSettings<'_> {
             format!("{}://{host}:{}", if is_socks { "http" } else { self.proxy.scheme() }, port.unwrap_or(1080));
         let address: Uri = address.parse().map_err(|_| ConfigError::invalid("the proxy's URL", "has no host"))?;
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let login = self.proxy.password().map(|password| (decode(self.proxy.username()), decode(password)));
+        let (user, password) = (self.proxy.username(), self.proxy.password());
+        let login =
+            (!user.is_empty() || password.is_some()).then(|| (decode(user), decode(password.unwrap_or_default())));
 
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
+        // Besides the limit in `over`: this one is divided among the addresses of the proxy.
         tcp.set_connect_timeout(Some(self.connect_timeout));
         tcp.set_keepalive(Some(self.connect_timeout));
         let to_server = HttpsConnectorBuilder::new()
@@ -83,7 +88,12 @@ impl TunnelSettings<'_> {
         })
     }
 
-    fn over(&self, connector: impl Connect + Clone + Send + Sync + 'static) -> Arc<SendFn> {
+    fn over<C>(&self, connector: C) -> Arc<SendFn>
+    where
+        C: Service<Uri, Error: Into<SendError>, Future: Send> + Clone + Send + Sync + 'static,
+        C::Response: Connection + Read + Write + Unpin + Send,
+    {
+        let connector = BoxCloneSyncService::new(Timeout::new(connector, self.connect_timeout));
         let client = Client::builder(TokioExecutor::new())
             .timer(TokioTimer::new())
             .pool_timer(TokioTimer::new())

@@ -22,6 +22,7 @@ use kubeloop::{
 
 const COMPONENT: &str = "cloudCIDRAllocator";
 const CLOUD_FAILED: &str = "CloudCIDRAllocatorFailed";
+const OUTSIDE: &str = "CIDROutsideClusterRange";
 const OVERLAP: &str = "CloudCIDRAllocatorOverlap";
 /// A cloud has no watch, so this is how soon a change of an alias is noticed.
 const RESYNC: Duration = Duration::from_secs(30);
@@ -30,7 +31,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(10);
 
 /// What the cloud modes need of a cloud. An instance is named by its Node's provider id.
 pub(super) trait Cloud: Send + Sync + 'static {
-    /// The instance's ranges that are meant for Pods, of either family.
+    /// The instance's ranges that are meant for Pods.
     fn aliases(&self, provider_id: &str) -> impl Future<Output = Result<Vec<IpNet>, SyncError>> + Send;
 
     /// Gives the instance its first, and waits until it has it. If it surely has not, the cause is an [`AliasRefused`].
@@ -48,7 +49,6 @@ struct CloudAllocator<C> {
     pool: Pool,
     cloud: C,
     mode: Allocator,
-    is_ipv4: bool,
     /// The Nodes whose range cannot be read, and so cannot be taken back.
     unreadable: DashMap<ObjectKey, Arc<Node>>,
 }
@@ -79,7 +79,6 @@ pub(super) async fn run(context: Context, config: &Config, cloud: impl Cloud) ->
         pool,
         cloud,
         mode: config.allocator,
-        is_ipv4: config.cluster.primary().addr().is_ipv4(),
         unreadable: DashMap::new(),
     };
     context.run(allocator, queue, WORKERS).await
@@ -108,7 +107,8 @@ impl<C: Cloud> Controller for CloudAllocator<C> {
             Action::Allocate => self.allocate(&node).await?,
             Action::AddAlias(range) => self.add_alias(&node, range).await?,
             Action::CopyAlias(alias) => {
-                self.pool.fitting(0, &alias.to_string())?;
+                let outside = |cause| self.warn(&node, OUTSIDE, format!("the instance's alias: {cause}"));
+                self.pool.fitting(0, &alias.to_string()).map_err(outside)?;
                 if self.pool.is_reserved(alias) {
                     let problem = format!("the instance's alias {alias} overlaps the service range");
                     return Err(self.warn(&node, OVERLAP, problem).into());
@@ -140,9 +140,10 @@ impl<C: Cloud> CloudAllocator<C> {
             self.unreadable.insert(node.key(), node.clone());
             return Err(SyncError::permanent(format!("podCIDR: {error}")));
         }
-        self.pool.fitting(0, text).map(Some).map_err(|cause| {
-            SyncError::permanent(self.warn(node, "CIDROutsideClusterRange", format!("podCIDR: {cause}")))
-        })
+        self.pool
+            .fitting(0, text)
+            .map(Some)
+            .map_err(|cause| SyncError::permanent(self.warn(node, OUTSIDE, format!("podCIDR: {cause}"))))
     }
 
     /// The cloud goes first, because a Node's range can never be changed. After a crash in between, the next process
@@ -165,8 +166,7 @@ impl<C: Cloud> CloudAllocator<C> {
     }
 
     async fn alias_of(&self, node: &Node) -> Result<Option<IpNet>, SyncError> {
-        let mut aliases = self.cloud.aliases(&node.spec.provider_id).await?;
-        aliases.retain(|alias| alias.addr().is_ipv4() == self.is_ipv4);
+        let aliases = self.cloud.aliases(&node.spec.provider_id).await?;
         if aliases.len() > 1 {
             tracing::warn!(aliases = list(&aliases), "the instance has more than one alias for Pods");
         }

@@ -47,6 +47,7 @@ pub(super) struct Compute {
     project: Option<String>,
     /// Empty for the subnet's primary range, as in the API.
     range_name: String,
+    cluster_range: IpNet,
     polls: Bucket,
     throttle: Throttle,
 }
@@ -124,7 +125,7 @@ struct Problem {
 impl Cloud for Compute {
     async fn aliases(&self, provider_id: &str) -> Result<Vec<IpNet>, SyncError> {
         let address = Address::parse(provider_id, self.project.as_deref())?;
-        self.patiently(self.instance(&address)).await?.pod_ranges(&self.range_name)
+        self.patiently(self.instance(&address)).await?.pod_ranges(&self.range_name, self.cluster_range)
     }
 
     async fn add_alias(&self, provider_id: &str, range: IpNet) -> Result<(), SyncError> {
@@ -140,6 +141,7 @@ impl Compute {
             client,
             project,
             range_name,
+            cluster_range: config.cluster.primary(),
             polls: Bucket::new(POLLS_PER_SECOND.into(), POLLS_PER_SECOND),
             throttle: Throttle::new(),
         }
@@ -156,8 +158,8 @@ impl Compute {
     async fn start_adding(&self, address: &Address, range: IpNet) -> Result<Operation, SyncError> {
         let instance = self.instance(address).await?;
         // An operation that an earlier process started may have ended since the caller looked.
-        let is_another = |alias: &IpNet| alias.addr().is_ipv4() == range.addr().is_ipv4() && *alias != range;
-        if let Some(another) = instance.pod_ranges(&self.range_name)?.into_iter().find(is_another) {
+        let present = instance.pod_ranges(&self.range_name, self.cluster_range)?;
+        if let Some(another) = present.into_iter().find(|alias| *alias != range) {
             return Err(AliasRefused(format!("the instance has been given the alias {another} meanwhile")).into());
         }
         let interface = instance.network_interfaces.into_iter().next();
@@ -240,14 +242,19 @@ impl Address {
 }
 
 impl Instance {
-    /// For each interface, its aliases in the range of this name, and then its share of IPv6.
-    fn pod_ranges(&self, range_name: &str) -> Result<Vec<IpNet>, SyncError> {
+    /// For each interface, its aliases in the range of this name, and then its share of IPv6, as far as they are of
+    /// the cluster range's family. Interfaces after the first lead to other networks, so theirs must overlap that range.
+    fn pod_ranges(&self, range_name: &str, cluster: IpNet) -> Result<Vec<IpNet>, SyncError> {
         let mut ranges = Vec::new();
-        for interface in &self.network_interfaces {
+        for (place, interface) in self.network_interfaces.iter().enumerate() {
             let aliases = interface.alias_ip_ranges.iter().filter(|alias| alias.subnetwork_range_name == range_name);
             let ipv6 = interface.ipv6().map(|address| format!("{address}/{IPV6_POD_PREFIX}"));
             for text in aliases.map(|alias| &alias.ip_cidr_range).chain(&ipv6) {
-                ranges.push(parse_cidr(text).map_err(|error| format!("the instance's alias {error}"))?);
+                let range = parse_cidr(text).map_err(|error| format!("the instance's alias {error}"))?;
+                let overlaps = cluster.contains(&range) || range.contains(&cluster);
+                if overlaps || (place == 0 && range.addr().is_ipv4() == cluster.addr().is_ipv4()) {
+                    ranges.push(range);
+                }
             }
         }
         Ok(ranges)
@@ -291,16 +298,16 @@ mod tests {
 
     #[test]
     fn an_interface_gives_its_aliases_and_then_its_ipv6_range() {
-        let ranges = |interfaces| {
+        let ranges = |interfaces: &serde_json::Value, cluster: &str| {
             let instance: Instance = serde_json::from_value(json!({"networkInterfaces": interfaces})).unwrap();
-            instance.pod_ranges("").unwrap().iter().map(IpNet::to_string).collect::<Vec<_>>()
+            instance.pod_ranges("", cluster.parse().unwrap()).unwrap().iter().map(IpNet::to_string).collect::<Vec<_>>()
         };
         let both = json!({"aliasIpRanges": [{"ipCidrRange": "10.11.1.0/24"}], "ipv6Address": "2001:2d00::1:0:0"});
         let access = |kind| json!({"ipv6AccessType": kind, "ipv6AccessConfigs": [{"externalIpv6": "fd01::"}, {"externalIpv6": "fd02::9"}]});
-        assert_eq!(
-            ranges(json!([both, access("INTERNAL"), access("EXTERNAL")])),
-            ["10.11.1.0/24", "2001:2d00::1:0:0/112", "fd02::/112"]
-        );
-        assert_eq!(ranges(json!([])), [""; 0]);
+        let interfaces = json!([both, access("INTERNAL"), access("EXTERNAL")]);
+        assert_eq!(ranges(&interfaces, "10.1.0.0/16"), ["10.11.1.0/24"]);
+        assert_eq!(ranges(&interfaces, "fd00::/8"), ["2001:2d00::1:0:0/112", "fd02::/112"]);
+        assert_eq!(ranges(&interfaces, "2001::/16"), ["2001:2d00::1:0:0/112"]);
+        assert_eq!(ranges(&json!([]), "10.1.0.0/16"), [""; 0]);
     }
 }

@@ -61,10 +61,17 @@ impl MachineApi {
 }
 
 /// Asks the server until it serves one, or the one that is `chosen`. Meanwhile it is ready only if that is `optional`.
-pub(super) async fn discover(context: &Context, chosen: Option<MachineApi>, optional: bool) -> MachineApi {
+pub(super) async fn discover(
+    context: &Context,
+    chosen: Option<MachineApi>,
+    optional: bool,
+    mut just_refused: Option<MachineApi>,
+) -> MachineApi {
     let wanted = chosen.map_or(MachineApi::ALL.to_vec(), |api| vec![api]);
     loop {
         let (problem, tolerable) = match first_served(context.client(), &wanted).await {
+            // The server contradicts itself, as it can while it starts. Trying again at once could be a tight loop.
+            Ok(Some(api)) if just_refused.take() == Some(api) => (format!("not served: machines in {api}"), false),
             Ok(Some(api)) => {
                 tracing::info!(%api, "found the Machine API");
                 context.set_readiness(Ok(()));

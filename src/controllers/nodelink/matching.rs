@@ -30,18 +30,26 @@ pub(super) struct Cache {
     /// Provider ids are unique, so an object that does not decode does not hold up a match by one.
     by_provider_id: Index<Host>,
     by_internal_ip: Index<Host>,
+    /// Any of the indexes, but one that does not skip what it cannot decode.
+    guarded: Index<Host>,
 }
 
 impl Cache {
     fn new(informer: &SharedInformer<Host>) -> Result<Self, InformerError> {
-        informer.add_index("providerID", Host::provider_ids)?;
+        let guarded = informer.add_index("providerID", Host::provider_ids)?;
         informer.add_index("internalIP", Host::internal_ips)?;
         let decodable = informer.lister().skipping_undecodable();
         Ok(Self {
             all: informer.lister(),
             by_provider_id: decodable.index("providerID")?,
             by_internal_ip: decodable.index("internalIP")?,
+            guarded,
         })
+    }
+
+    /// An object that does not decode may be the better match. If there is one, this read stops the sync.
+    fn stop_if_one_is_unreadable(&self) {
+        self.guarded.keys("");
     }
 }
 
@@ -70,7 +78,7 @@ impl Matcher {
         let linked = link.as_ref().and_then(|link| self.machines.all.get(link));
         if let Some(machine) = linked.filter(|machine| self.could_be_the_same_host(node, machine)) {
             if !node.provider_ids().is_empty() {
-                self.stop_if_a_machine_is_unreadable();
+                self.machines.stop_if_one_is_unreadable();
             }
             return Ok(Some(machine));
         }
@@ -83,14 +91,9 @@ impl Matcher {
         let mut by_address = self.machines.by_internal_ip.get(&address);
         by_address.retain(|machine| self.could_be_the_same_host(node, machine));
         if !by_address.is_empty() {
-            self.stop_if_a_machine_is_unreadable();
+            self.machines.stop_if_one_is_unreadable();
         }
         only_one(by_address)
-    }
-
-    /// A Machine that does not decode may be the better match. If there is one, reading all keys stops the sync.
-    fn stop_if_a_machine_is_unreadable(&self) {
-        self.machines.all.keys();
     }
 
     /// The Nodes for which a change to `machine` may matter.
@@ -107,7 +110,11 @@ impl Matcher {
         if machine_ids.is_empty() {
             return true;
         }
-        node.provider_ids().is_empty() && self.nodes.by_provider_id.get_any(&machine_ids).is_empty()
+        if !node.provider_ids().is_empty() || !self.nodes.by_provider_id.get_any(&machine_ids).is_empty() {
+            return false;
+        }
+        self.nodes.stop_if_one_is_unreadable();
+        true
     }
 }
 

@@ -16,6 +16,7 @@ pub use machine_api::{MachineApi, UnknownMachineApi};
 use matching::Matcher;
 use objects::{Host, Machine, Node};
 use serde_json::json;
+use tokio::sync::Notify;
 
 use kubeloop::{
     Object, ObjectKey,
@@ -60,11 +61,35 @@ struct NodeLink {
 /// Waits until a Machine API is served, then links Nodes until the manager stops.
 pub async fn run(context: Context, config: Config) -> Result<(), SyncError> {
     let context = context.with_resync(RESYNC);
-    let machine_api = machine_api::discover(&context, config.api, config.optional).await;
+    let mut just_refused = None;
+    loop {
+        let machine_api = machine_api::discover(&context, config.api, config.optional, just_refused).await;
+        let (scope, not_served) = (context.scope(), Arc::new(Notify::new()));
+        tokio::select! {
+            biased;
+            () = not_served.notified() => scope.stop().await,
+            outcome = link_nodes(&scope, &config, machine_api, not_served.clone()) => return outcome,
+        }
+        just_refused = Some(machine_api);
+    }
+}
+
+/// Works through one Machine API. Notifies `not_served` if the server drops that, as it may in an upgrade.
+async fn link_nodes(
+    context: &Context,
+    config: &Config,
+    machine_api: MachineApi,
+    not_served: Arc<Notify>,
+) -> Result<(), SyncError> {
     let api_of_nodes = context.client().api_at(Resource::of::<core::Node>());
     let api_of_machines =
-        context.client().api_at(machine_api.resource()).namespace(&config.namespace.unwrap_or_default());
+        context.client().api_at(machine_api.resource()).namespace(config.namespace.as_deref().unwrap_or_default());
     let (nodes, machines) = (context.informer(&api_of_nodes), context.informer(&api_of_machines));
+    machines.set_watch_error_handler(move |error| {
+        if error.is_not_found() {
+            not_served.notify_one();
+        }
+    })?;
     let matcher = Matcher::new(machine_api, &nodes, &machines)?;
 
     let queue = context.queue(NAME, default_controller_rate_limiter());

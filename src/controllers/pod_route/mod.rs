@@ -65,6 +65,7 @@ pub fn gateways() -> Resource {
 struct PodRoute {
     context: Context,
     node_name: String,
+    namespace: String,
     gateways: Lister<Gateway>,
     queue: WorkQueue<&'static str>,
     switch: Switch,
@@ -91,6 +92,7 @@ pub async fn run(context: Context, config: Config) -> Result<(), SyncError> {
     let controller = PodRoute {
         context: context.clone(),
         node_name: config.node_name,
+        namespace: namespace.to_owned(),
         gateways: gateways.lister(),
         queue: WorkQueue::clone(&queue),
         switch: Switch::new(client),
@@ -106,8 +108,13 @@ impl Controller for PodRoute {
 
     async fn sync(&self, _: &&'static str) -> Result<(), SyncError> {
         let mut term = self.term.lock().await;
-        let is_gateway = active(&self.gateways.list()) == Some(&self.node_name);
-        let outcome = if is_gateway { self.serve(&mut term).await } else { self.stand_down(&mut term).await };
+        let why_idle = match active(&self.gateways.list()) {
+            None => Some(format!("there is no Gateway in the namespace {}", self.namespace)),
+            Some(gateway) if *gateway != self.node_name => Some("another node is the gateway".to_owned()),
+            Some(_) => None,
+        };
+        self.context.set_idle(why_idle.as_deref());
+        let outcome = if why_idle.is_none() { self.serve(&mut term).await } else { self.stand_down(&mut term).await };
         self.context.set_readiness(match &outcome {
             Err(error) => Err(error.to_string()),
             Ok(()) if term.as_ref().is_some_and(|term| !term.has_begun()) => Err("waiting for the Pods".into()),

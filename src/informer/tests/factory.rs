@@ -102,3 +102,21 @@ async fn a_factory_reports_an_informer_that_died_and_ends_the_others_when_droppe
     settle().await;
     assert!(healthy.is_closed());
 }
+
+#[tokio::test(start_paused = true)]
+async fn after_a_restore_a_version_that_comes_again_is_not_taken_for_the_cached_one() {
+    let (script, client) = Script::connect();
+    let factory = InformerFactory::new(plain());
+    let (informer, heard) = (factory.informer(&widgets(&client)), Heard::default());
+    informer.add_handler(heard.handler()).unwrap();
+    let watch = script.list(10, &[colored("a", 7, &["before"])]).feed();
+    factory.start();
+    sleep(2 * SECOND).await;
+
+    let _silent = script.feed();
+    let _watch = script.list(8, &[]).list(8, &[colored("a", 7, &["after"])]).feed();
+    drop(watch);
+    sleep(10 * SECOND).await;
+    assert_eq!(informer.lister().list()[0].colors, ["after"]);
+    assert_eq!(heard.take().await, ["listed a@7", "resynced a@7"]);
+}

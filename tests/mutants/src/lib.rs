@@ -11,7 +11,7 @@ use kubeloop::{
     recording::Recording,
     testing::{Drive, Replay, Simulation},
 };
-use mirror::{Flags, REMOTE, resource};
+use mirror::{Flags, REMOTE, resource, restart};
 use scenario::{Copies, Operator, every_copy_is_right, flags};
 
 include!(concat!(env!("OUT_DIR"), "/mutants.rs"));

@@ -44,7 +44,7 @@ impl Clusters {
             loop {
                 let found = try_kubectl(plane, arguments, "").unwrap_or_else(|error| error);
                 let logs = String::from_iter(replicas.iter().map(|replica| replica.log()));
-                if let Some(refusal) = logs.lines().find(|line| line.contains("is forbidden")) {
+                if let Some(refusal) = logs.lines().find(|line| line.contains("is forbidden: User")) {
                     return Err(refusal.to_owned());
                 } else if found.contains(expected) {
                     return Ok(());

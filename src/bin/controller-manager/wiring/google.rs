@@ -7,6 +7,7 @@ use std::{
     io::Read,
     path::{Path, PathBuf},
     process::Stdio,
+    sync::OnceLock,
     time::Duration,
 };
 
@@ -44,6 +45,16 @@ pub struct DefaultCredentials {
     /// The outcome of the last search, and until when it holds. The first is made by the first request, so that a
     /// metadata server that is not up yet costs only a retry.
     found: Mutex<Option<(Result<String, String>, Instant)>>,
+    /// The first that gave a token. If it fails later, no other may stand in: that would be to act as someone else.
+    source: OnceLock<Source>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Source {
+    NamedFile(PathBuf),
+    Login(PathBuf),
+    MetadataServer,
+    Gcloud,
 }
 
 #[derive(Deserialize)]
@@ -54,7 +65,7 @@ struct Token {
 
 impl DefaultCredentials {
     pub fn new(http: HttpTransport) -> Self {
-        Self { http, found: Mutex::default() }
+        Self { http, found: Mutex::default(), source: OnceLock::new() }
     }
 
     async fn token(&self) -> Result<String, String> {
@@ -64,7 +75,7 @@ impl DefaultCredentials {
         {
             return outcome.clone();
         }
-        let (outcome, life) = match search().await {
+        let (outcome, life) = match search(&self.source, Source::candidates(), Source::token).await {
             Ok(token) => {
                 (Ok(token.access_token), Duration::from_secs(token.expires_in.min(3600)).saturating_sub(MARGIN))
             }
@@ -93,30 +104,57 @@ impl Transport for DefaultCredentials {
     }
 }
 
-async fn search() -> Result<Token, String> {
-    if let Some(path) = std::env::var_os("GOOGLE_APPLICATION_CREDENTIALS").filter(|path| !path.is_empty()) {
-        return ask("GOOGLE_APPLICATION_CREDENTIALS", from_file(&PathBuf::from(path))).await;
+impl Source {
+    fn candidates() -> Vec<Self> {
+        let named = std::env::var_os("GOOGLE_APPLICATION_CREDENTIALS").filter(|path| !path.is_empty());
+        let login =
+            std::env::home_dir().unwrap_or_default().join(".config/gcloud/application_default_credentials.json");
+        match named {
+            Some(path) => vec![Self::NamedFile(path.into())],
+            None if login.exists() => vec![Self::Login(login)],
+            None => vec![Self::MetadataServer, Self::Gcloud],
+        }
     }
-    let login = std::env::home_dir().unwrap_or_default().join(".config/gcloud/application_default_credentials.json");
-    // If a login fails, the next source must not stand in for it: that would be to act as someone else.
-    if login.exists() {
-        return ask("gcloud's login", from_file(&login)).await;
+
+    fn name(&self) -> &'static str {
+        match self {
+            Self::NamedFile(_) => "GOOGLE_APPLICATION_CREDENTIALS",
+            Self::Login(_) => "gcloud's login",
+            Self::MetadataServer => "the metadata server",
+            Self::Gcloud => "gcloud",
+        }
     }
-    let sources: [(&str, BoxFuture<_>); 2] =
-        [("the metadata server", Box::pin(from_metadata_server())), ("gcloud", Box::pin(from_gcloud()))];
+
+    async fn token(self) -> Result<Token, String> {
+        match self {
+            Self::NamedFile(path) | Self::Login(path) => from_file(&path).await,
+            Self::MetadataServer => from_metadata_server().await,
+            Self::Gcloud => from_gcloud().await,
+        }
+    }
+}
+
+/// Asks the `chosen` source. Until there is one, asks each of the `candidates`.
+async fn search<F: Future<Output = Result<Token, String>>>(
+    chosen: &OnceLock<Source>,
+    candidates: Vec<Source>,
+    ask: impl Fn(Source) -> F,
+) -> Result<Token, String> {
     let mut causes = Vec::new();
-    for (name, source) in sources {
-        match ask(name, source).await {
-            Ok(token) => return Ok(token),
-            Err(cause) => causes.push(cause),
+    for source in chosen.get().map_or(candidates, |chosen| vec![chosen.clone()]) {
+        let name = source.name();
+        match timeout(PATIENCE, ask(source.clone())).await {
+            Ok(Ok(token)) => {
+                if chosen.set(source).is_ok() {
+                    tracing::info!(source = name, "found Google credentials");
+                }
+                return Ok(token);
+            }
+            Ok(Err(cause)) => causes.push(format!("{name}: {cause}")),
+            Err(_) => causes.push(format!("{name}: no answer in {PATIENCE:?}")),
         }
     }
     Err(causes.join("; "))
-}
-
-async fn ask(name: &str, source: impl Future<Output = Result<Token, String>>) -> Result<Token, String> {
-    let outcome = timeout(PATIENCE, source).await.unwrap_or_else(|_| Err(format!("no answer in {PATIENCE:?}")));
-    outcome.map_err(|cause| format!("{name}: {cause}"))
 }
 
 /// No error quotes the file, or its path: it is a common slip to put the key itself into the variable.
@@ -131,6 +169,9 @@ async fn from_file(path: &Path) -> Result<Token, String> {
     if !field("refresh_token").is_empty() {
         let login = ["client_id", "client_secret", "refresh_token"].map(|name| (name, field(name)));
         return exchange(url, "refresh_token", &login).await;
+    }
+    if let kind @ ("external_account" | "impersonated_service_account") = field("type") {
+        return Err(format!("files of the type {kind} are not supported"));
     }
     let account = CustomServiceAccount::from_json(&text);
     let account = account.map_err(|_| "the file holds neither a service account's key nor a user's login")?;
@@ -177,4 +218,23 @@ async fn from_gcloud() -> Result<Token, String> {
     }
     let access_token = String::from_utf8_lossy(&output.stdout).trim().to_owned();
     Ok(Token { access_token, expires_in: SHORT_LIFE.as_secs() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn once_a_source_has_given_a_token_no_other_stands_in_for_it() {
+        let chosen = OnceLock::new();
+        let search_while_down = async |down: Source| {
+            let ask = |source: Source| {
+                let token = Token { access_token: source.name().into(), expires_in: 0 };
+                std::future::ready(if source == down { Err("down".into()) } else { Ok(token) })
+            };
+            search(&chosen, vec![Source::MetadataServer, Source::Gcloud], ask).await.map(|token| token.access_token)
+        };
+        assert_eq!(search_while_down(Source::Gcloud).await.unwrap(), "the metadata server");
+        assert_eq!(search_while_down(Source::MetadataServer).await.unwrap_err(), "the metadata server: down");
+    }
 }

@@ -97,6 +97,30 @@ async fn unanswered_handshake_times_out_after_30_seconds() {
 }
 
 #[tokio::test]
+async fn a_tunnel_for_a_tls_server_name_sends_a_login_without_a_password_and_has_the_same_30_seconds() {
+    let proxy = Peer::new("http").await;
+    let address = proxy.listener.local_addr().unwrap();
+    let cluster = json!({
+        "server": format!("https://{address}"), "proxy-url": format!("http://me@{address}"),
+        "tls-server-name": "kubernetes", "certificate-authority": "ca.crt",
+    });
+    let home = Home::new();
+    let transport = HttpTransport::new(&home.config_of(&cluster, &json!({}))).unwrap();
+    let mut request = Box::pin(get(&transport, "/"));
+    let hear = async {
+        let mut stream = BufReader::new(proxy.listener.accept().await.unwrap().0);
+        (read_head(&mut stream).await.unwrap(), stream)
+    };
+    let (head, _silent) = tokio::select! {
+        heard = hear => heard,
+        early = &mut request => panic!("no connection, but {early:?}"),
+    };
+    tokio::time::pause();
+    let outcome = tokio::time::timeout(Duration::from_secs(31), request).await.unwrap();
+    assert_eq!((outcome.unwrap_err().failure(), head.contains("Basic bWU6")), (Failure::Timeout, true), "{head}");
+}
+
+#[tokio::test]
 async fn connection_closed_or_reset_during_the_handshake_is_lost() {
     // Closing a socket with unread data resets the connection.
     for read in [1, 4096] {

@@ -1,0 +1,132 @@
+//! Mirrors that cannot be served in full, and sources that hold more than `data`.
+
+use std::time::Duration;
+
+use kubeloop::{
+    prelude::*,
+    testing::{Fault, MemoryServer},
+};
+use mirror::{
+    Flags, controller,
+    resource::{Kind, mirrors},
+};
+use serde_json::{Value, json};
+
+/// A server with the ConfigMap `source/web` and a Mirror of it, whose `spec` has these changes.
+fn cluster(name: &str, changes: Value) -> MemoryServer {
+    let server = MemoryServer::new();
+    server.serve(mirrors());
+    for namespace in ["source", "a", "b"] {
+        server.create(&Resource::cluster("v1", "Namespace", "namespaces"), json!({"metadata": {"name": namespace}}));
+    }
+    server.create(&maps(), json!({"metadata": {"namespace": "source", "name": "web"}, "data": {"v": "1"}}));
+    let spec = json!({"kind": "ConfigMap", "name": "web", "from": "source", "to": ["a"]});
+    server.create(&mirrors(), json!({"metadata": {"name": name}, "spec": spec}));
+    server.patch(&mirrors(), name, Value::from_iter([("spec", changes)]));
+    server
+}
+
+fn maps() -> Resource {
+    Kind::ConfigMap.resource()
+}
+
+fn web(namespace: &str) -> ObjectKey {
+    ObjectKey::new(namespace, "web")
+}
+
+/// Runs the operator for a minute of the paused clock.
+async fn run(server: &MemoryServer, flags: &Flags) {
+    let manager = controller::install(flags, Manager::new(server.client()));
+    manager.run(tokio::time::sleep(Duration::from_secs(60))).await.unwrap();
+}
+
+fn only_in(namespaces: &[&str]) -> Flags {
+    Flags { namespaces: namespaces.iter().map(ToString::to_string).collect(), ..Flags::default() }
+}
+
+fn complaint(server: &MemoryServer, name: &str) -> String {
+    server.get(&mirrors(), name).unwrap()["status"]["conditions"][0]["message"].to_string()
+}
+
+#[tokio::test(start_paused = true)]
+async fn copies_stay_when_their_source_is_in_a_namespace_that_is_not_watched() {
+    let server = cluster("web", json!({}));
+    run(&server, &only_in(&["source", "a"])).await;
+    run(&server, &only_in(&["a"])).await;
+    assert!(server.get(&maps(), web("a")).is_some());
+    assert!(complaint(&server, "web").contains("source is not among --namespaces"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mirror_that_cannot_be_served_says_why_and_gets_no_copy() {
+    for (name, changes, expected) in [
+        ("web".to_owned(), json!({"to": ["a", "b"]}), "b is not among --namespaces"),
+        ("web".to_owned(), json!({"remote": ["a"]}), "--remote-kubeconfig"),
+        ("w".repeat(64), json!({}), "longer than 63"),
+    ] {
+        let server = cluster(&name, changes);
+        run(&server, &only_in(&["source", "a"])).await;
+        assert!(complaint(&server, &name).contains(expected), "{expected}");
+        assert_eq!(server.list(&maps()).len(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mirror_with_remote_copies_is_let_go_only_by_an_operator_that_removes_them() {
+    let server = cluster("web", json!({"remote": ["default"]}));
+    let with_remote = Flags { remote_kubeconfig: Some("unused".into()), ..Flags::default() };
+    run(&server, &with_remote).await;
+    server.delete(&mirrors(), "web");
+    for flags in [Flags::default(), Flags { dry_run: true, ..with_remote.clone() }] {
+        run(&server, &flags).await;
+        assert!(server.get(&mirrors(), "web").is_some(), "{flags:?}");
+    }
+    run(&server, &with_remote).await;
+    assert_eq!((server.get(&mirrors(), "web"), server.cluster(mirror::REMOTE).list(&maps())), (None, vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_namespace_that_refuses_its_copy_does_not_hold_up_the_others() {
+    let server = cluster("web", json!({"to": ["a", "b"]}));
+    server.inject(|request| (request.is_write() && request.path.contains("/a/")).then_some(Fault::Status(403)));
+    run(&server, &Flags::default()).await;
+    assert!(server.get(&maps(), web("b")).is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_eviction_that_is_refused_is_made_up_for_later_and_spares_newer_pods() {
+    let (server, pods) = (cluster("web", json!({})), Resource::namespaced("v1", "Pod", "pods"));
+    let add_reader = |name| {
+        let labels = json!({"example.com/restart-for": "web"});
+        server.create(&pods, json!({"metadata": {"namespace": "a", "name": name, "labels": labels}}));
+    };
+    run(&server, &Flags::default()).await;
+    add_reader("old");
+    server.patch(&maps(), web("source"), json!({"data": {"v": "2"}}));
+    server.inject(|request| request.path.contains("/eviction").then_some(Fault::Status(429)));
+    run(&server, &Flags::default()).await;
+
+    add_reader("new");
+    server.inject(|_| None);
+    run(&server, &Flags::default()).await;
+    assert_eq!(Vec::from_iter(server.list(&pods).iter().map(|pod| pod["metadata"]["name"].clone())), ["new"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn binary_data_and_the_type_of_a_secret_are_copied() {
+    let server = cluster("web", json!({}));
+    for binary_data in [json!({"icon": "AAE="}), json!({"icon": "AAI="}), Value::Null] {
+        server.patch(&maps(), web("source"), json!({"binaryData": binary_data}));
+        run(&server, &Flags::default()).await;
+        assert_eq!(server.get(&maps(), web("a")).unwrap()["binaryData"], binary_data);
+    }
+
+    let secrets = Kind::Secret.resource();
+    server.patch(&mirrors(), "web", json!({"spec": {"kind": "Secret"}}));
+    for kind in ["example.com/one", "example.com/another"] {
+        server.create(&secrets, json!({"metadata": {"namespace": "source", "name": "web"}, "type": kind}));
+        run(&server, &Flags::default()).await;
+        assert_eq!(server.get(&secrets, web("a")).unwrap()["type"], kind);
+        server.delete(&secrets, web("source"));
+    }
+}
