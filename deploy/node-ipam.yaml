@@ -13,16 +13,18 @@ spec:
   template:
     spec:
       hostNetwork: true
+      # Add any other taint that your network plugin leaves on a Node until that has a range.
       tolerations:
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
         - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+        - {key: node.cilium.io/agent-not-ready, operator: Exists}
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
       containers:
         - name: controller-manager
           args:
             - --http-bind-address=127.0.0.1:10290
             - --logging-format=json
-            # The service range below only keeps node-ipam away from it. service-cidr would write it to the cluster.
+            # These replace the flags in deployment.yaml. To run service-cidr too, take out ",-service-cidr".
             - --controllers=*,-service-cidr
             - --allocate-node-cidrs
             - --cluster-cidr=10.244.0.0/16

@@ -45,14 +45,20 @@ impl Controller for Greeter {
         let Some(greeting) = self.greetings.get(key).filter(|it| !it.is_deleting()) else { return Ok(()) };
         let text = format!("Hello, {}!", greeting.spec.name);
 
-        let cached = self.maps.get(key);
-        if cached.as_ref().is_some_and(|map| !is_controlled_by(&map.metadata, &greeting)) {
-            return Err(format!("the ConfigMap {key} is someone else's").into());
-        }
-        if cached.as_ref().and_then(|map| map.data.as_ref()?.get("text")) != Some(&text) {
-            let metadata = json!({"name": key.name(), "ownerReferences": [owner_reference(&greetings(), &greeting)]});
-            let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"text": text}});
-            self.maps_api.patch(key, &Patch::apply("greeter", map).force()).await?;
+        match self.maps.get(key) {
+            // If the cache is behind and there is one, this fails, and the retry sees it.
+            None => {
+                let owners = [owner_reference(&greetings(), &greeting)];
+                let metadata = json!({"namespace": key.namespace(), "name": key.name(), "ownerReferences": owners});
+                self.maps_api.create(&json!({"metadata": metadata, "data": {"text": text}})).await?;
+            }
+            Some(map) if !is_controlled_by(&map.metadata, &greeting) => {
+                return Err(format!("the ConfigMap {key} is someone else's").into());
+            }
+            Some(map) if map.data.as_ref().and_then(|data| data.get("text")) != Some(&text) => {
+                self.maps_api.patch(key, &Patch::merge(json!({"data": {"text": text}})).if_unchanged(&map)).await?;
+            }
+            Some(_) => {}
         }
         let status = Status { text };
         if greeting.status != status {
@@ -103,5 +109,5 @@ create: {apiVersion: example.com/v1, kind: Greeting, metadata: {namespace: defau
 ";
     let drive = kubeloop::testing::Drive::parse("steps", steps).unwrap();
     let outcome = drive.run(|client| Manager::new(client).controller("greeter", greeter));
-    assert!(outcome.writes().is_empty(), "{outcome}");
+    assert!(outcome.writes().is_empty() && outcome.to_string().contains("is someone else's"), "{outcome}");
 }

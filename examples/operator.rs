@@ -93,6 +93,7 @@ impl Controller for Operator {
 
 impl Operator {
     fn deployment_for(&self, site: &Website) -> Patch {
+        // A selector cannot change. So if the name is taken and our cache has not seen that yet, the apply fails.
         let labels = json!({"example.com/website": site.metadata.uid});
         let deployment = json!({
             "metadata": {"name": site.name(), "ownerReferences": [owner_reference(self.api.resource(), site)]},

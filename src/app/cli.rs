@@ -15,6 +15,9 @@ pub enum Command {
         file: PathBuf,
         #[command(flatten)]
         output: OutputFlags,
+        /// The controllers' flags [default: those of the recording]
+        #[arg(last = true, value_name = "FLAGS")]
+        flags: Vec<String>,
     },
     /// Show what the controllers would do with the changes in these files, offline
     Drive {
@@ -25,7 +28,7 @@ pub enum Command {
         #[arg(last = true, value_name = "FLAGS")]
         flags: Vec<String>,
     },
-    /// Print the smallest roles that allow what recorded runs did
+    /// Print roles that allow what recorded runs did
     Rbac(RbacFlags),
     /// Print the program's CustomResourceDefinitions
     Crds,

@@ -101,6 +101,8 @@ impl<Flags: Args + Sync> App<Flags> {
 
     /// Keeps the value of `--FLAG` out of recordings, which hold all of the program's other flags. Give its name without
     /// the dashes. If there is no such flag, the program refuses to start.
+    ///
+    /// A replay gets `redacted` as its value. If the flag does not take that, run `replay FILE -- FLAGS`.
     pub fn secret_flag(mut self, flag: &'static str) -> Self {
         self.0.secret_flags.push(flag);
         self
@@ -127,7 +129,7 @@ impl<Flags: Args + Sync> App<Flags> {
     fn run_subcommand(&self, command: Command) -> Result<(), Exit> {
         let program = &self.0;
         match command {
-            Command::Replay { file, output } => offline::replay(program, &file, &output),
+            Command::Replay { file, output, flags } => offline::replay(program, &file, &output, &flags),
             Command::Demo { output } => offline::demo(program, &output),
             Command::Drive { files, flags } => offline::drive(program, &files, &flags),
             Command::Rbac(options) => print(&rbac::manifests(program.name, &options)?),

@@ -21,16 +21,21 @@ use crate::{
     replay::Replay,
 };
 
-pub fn replay<Flags: Args + Sync>(program: &Program<Flags>, file: &Path, output: &OutputFlags) -> Result<(), Exit> {
+pub fn replay<Flags: Args + Sync>(
+    program: &Program<Flags>,
+    file: &Path,
+    output: &OutputFlags,
+    arguments: &[String],
+) -> Result<(), Exit> {
     if output.html.as_ref().is_some_and(|page| page.canonicalize().ok() == file.canonicalize().ok() && file.exists()) {
         return Err(Exit::flag("html", "that would replace the recording itself"));
     }
-    play(program, file, Recording::open(file).map_err(Exit::usage)?, output, false)
+    play(program, file, Recording::open(file).map_err(Exit::usage)?, output, arguments, false)
 }
 
 pub fn demo<Flags: Args + Sync>(program: &Program<Flags>, output: &OutputFlags) -> Result<(), Exit> {
     let demo = program.demo.ok_or_else(|| Exit::usage("this program has no demo"))?;
-    play(program, "the demo".as_ref(), Recording::parse("the demo", demo).map_err(Exit::usage)?, output, true)
+    play(program, "the demo".as_ref(), Recording::parse("the demo", demo).map_err(Exit::usage)?, output, &[], true)
 }
 
 pub fn drive<Flags: Args + Sync>(
@@ -39,11 +44,7 @@ pub fn drive<Flags: Args + Sync>(
     arguments: &[String],
 ) -> Result<(), Exit> {
     let drive = Drive::open(files).map_err(Exit::usage)?;
-    let flags = match drive.header().filter(|_| arguments.is_empty()) {
-        Some(header) => recorded_flags(program, "the recording", header)?,
-        None => given::parse(arguments)?,
-    };
-    program.check(&flags)?;
+    let flags = chosen_flags(program, arguments, "the recording", drive.header())?;
     let (definitions, stand_ins) = (program.definitions.clone(), program.stand_ins.clone());
     let drive = drive.prepare(move |server| {
         let resource =
@@ -61,10 +62,11 @@ fn play<Flags: Args + Sync>(
     path: &Path,
     recording: Recording,
     output: &OutputFlags,
+    arguments: &[String],
     narrate: bool,
 ) -> Result<(), Exit> {
     let (header, name) = (recording.header().clone(), path.display().to_string());
-    let flags = recorded_flags(program, &name, &header)?;
+    let flags = chosen_flags(program, arguments, &name, Some(&header))?;
     let mut replay = Replay::new(recording);
     if output.html.is_some() {
         replay = replay.traced();
@@ -97,9 +99,16 @@ fn write_for_owner_only(path: &Path, text: &str) -> io::Result<()> {
     file.write_all(text.as_bytes())
 }
 
-fn recorded_flags<Flags: Args>(program: &Program<Flags>, name: &str, header: &Header) -> Result<Flags, Exit> {
-    let checked = given::parse(&header.flags).and_then(|flags| program.check(&flags).map(|_| flags));
-    checked.map_err(|(Exit::Usage(cause) | Exit::Failure(cause))| {
-        Exit::Usage(format!("{name}: the header's flags: {cause}"))
+/// The flags in `arguments`, or if there are none, those in the header of the recording of this `name`.
+fn chosen_flags<Flags: Args>(
+    program: &Program<Flags>,
+    arguments: &[String],
+    name: &str,
+    header: Option<&Header>,
+) -> Result<Flags, Exit> {
+    let checked = |arguments| given::parse(arguments).and_then(|flags| program.check(&flags).map(|_| flags));
+    let Some(header) = header.filter(|_| arguments.is_empty()) else { return checked(arguments) };
+    checked(&header.flags).map_err(|(Exit::Usage(cause) | Exit::Failure(cause))| {
+        Exit::Usage(format!("{name}: the header's flags: {cause}; give others after `--`"))
     })
 }

@@ -1,4 +1,4 @@
-//! The smallest roles that allow what recorded runs did.
+//! Roles that allow what recorded runs did.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,11 +15,14 @@ use crate::{
     ObjectKey,
     client::ApiPath,
     recording::{Call, Entry, Recording},
+    runtime::printable::Printable,
     shards::LeaseNames,
 };
 
 const CAVEAT: &str = "# These roles allow only what the recorded runs did. A path that they did not take, such as a\n\
                       # deletion or an Event on some failure, may need more.\n";
+const WIDENED: &str = "# The program watches the whole cluster, so these hold in all namespaces, though the runs used them\n\
+                       # only in some. Move one into a Role if it concerns a fixed namespace:\n";
 const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// What a rule is for. An empty namespace is the whole cluster, and an empty name is any.
@@ -42,8 +45,9 @@ pub fn manifests(program: &str, flags: &RbacFlags) -> Result<String, Exit> {
     if rights.0.is_empty() {
         return Err(Exit::usage("the recordings hold no request to that cluster"));
     }
-    let mut documents = Vec::new();
-    for (namespace, rules) in rights.widened().rules_by_namespace() {
+    let (mut documents, widened) = (Vec::new(), rights.widened());
+    let comment = CAVEAT.to_owned() + &widened.beyond(&rights);
+    for (namespace, rules) in widened.rules_by_namespace() {
         let (kind, mut metadata) =
             (if namespace.is_empty() { "ClusterRole" } else { "Role" }, json!({"name": program}));
         if !namespace.is_empty() {
@@ -61,7 +65,7 @@ pub fn manifests(program: &str, flags: &RbacFlags) -> Result<String, Exit> {
             }));
         }
     }
-    Ok(CAVEAT.to_owned() + &as_yaml(&documents)?)
+    Ok(comment + &as_yaml(&documents)?)
 }
 
 impl Rights {
@@ -126,7 +130,7 @@ impl Rights {
     }
 
     /// A program that watches the whole cluster will act wherever its objects are, not only where the runs had some.
-    fn widened(self) -> Self {
+    fn widened(&self) -> Self {
         let is_watched = |(subject, verbs): (&RuleSubject, &BTreeSet<_>)| {
             verbs.contains("watch").then_some(subject.namespace.is_empty())
         };
@@ -146,6 +150,19 @@ impl Rights {
             );
         }
         widened
+    }
+
+    /// A comment that names the rights which hold in all namespaces here, and were `used` only in some.
+    fn beyond(&self, used: &Self) -> String {
+        let mut lines = Vec::new();
+        for (subject, verbs) in self.0.iter().filter(|(subject, _)| subject.namespace.is_empty()) {
+            let widened = verbs - &used.0.get(subject).cloned().unwrap_or_default();
+            if !widened.is_empty() {
+                let (resource, verbs) = (Printable(&subject.resource), Vec::from_iter(widened).join(", "));
+                lines.push(format!("#   {resource}: {verbs}\n"));
+            }
+        }
+        if lines.is_empty() { String::new() } else { WIDENED.to_owned() + &lines.concat() }
     }
 
     fn rules_by_namespace(self) -> BTreeMap<String, Vec<Value>> {

@@ -67,6 +67,9 @@ impl InformerOptions {
 
     /// Covers only these namespaces, with a watch for each, and so needs no right to list across the cluster.
     /// None, the default, means all. It does not apply where the `Api` names a namespace, or the resource has none.
+    ///
+    /// They are one cache, which is either whole or not updated. While one of them is forbidden, as it is once its
+    /// RoleBinding was deleted with it, the informer hears of no change in any, and `/readyz` fails with that cause.
     pub fn namespaces(self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { namespaces: namespaces.into_iter().map(Into::into).collect(), ..self }
     }

@@ -169,7 +169,14 @@ impl<K: Object> Api<K> {
     async fn send_patch(&self, key: &ObjectKey, patch: &Patch, subresource: &str) -> Result<K, Error> {
         let query = [("fieldManager", patch.field_manager.as_str()), ("force", if patch.force { "true" } else { "" })];
         let target = with_query(self.object_path(key)? + subresource, &query);
-        let whole = (patch.content_type == APPLY).then(|| self.complete(&patch.body)).transpose()?;
+        let mut whole = (patch.content_type == APPLY).then(|| self.complete(&patch.body)).transpose()?;
+        // The server creates a missing object whatever version an apply names. Only a UID stops that.
+        if let Some(Value::Object(metadata)) = whole.as_mut().and_then(|(_, whole)| whole.get_mut("metadata"))
+            && subresource.is_empty()
+            && !patch.uid.is_empty()
+        {
+            metadata.insert("uid".into(), patch.uid.as_str().into());
+        }
         let body = whole.as_ref().map_or(&patch.body, |(_, whole)| whole);
         self.write(Self::request(Method::PATCH, target).with_json(patch.content_type, body)).await
     }

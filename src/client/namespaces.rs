@@ -74,10 +74,9 @@ impl SeveralNamespaces {
             return Ok(response);
         }
         let bytes = response.bytes(MAX_PAGE_BYTES).await?;
-        // The caller says what is wrong with a reply that is no list.
-        let Ok(mut page) = serde_json::from_slice::<Page>(&bytes) else {
-            return Ok(Response::whole(StatusCode::OK, bytes));
-        };
+        let text = String::from_utf8_lossy(&bytes);
+        let mut page: Page = serde_json::from_str(&text)
+            .map_err(|error| TransportError::new(Failure::Other, format!("the reply is no list: {error}")))?;
         let text = |field| page.metadata[field].as_str().unwrap_or_default().to_owned();
         let version = if version.is_empty() { text("resourceVersion") } else { version };
         let next = match text("continue").as_str() {

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Api, Resource,
     api::{JSON, METADATA},
-    wire::{Message, TableReading},
+    wire::{Message, ProtobufReading},
 };
 use crate::{DynamicObject, Object};
 
@@ -33,8 +33,8 @@ pub(super) struct Offer {
     pub accept: &'static str,
     /// The same without protobuf.
     pub json: &'static str,
-    /// Set if protobuf is to be read by the table.
-    pub reading: Option<Arc<TableReading>>,
+    /// Set if protobuf is asked for.
+    pub reading: Option<Arc<ProtobufReading>>,
 }
 
 impl Offer {
@@ -61,20 +61,22 @@ impl<K: Object> Api<K> {
         let message = if K::METADATA_ONLY {
             Message::of_kind("meta.k8s.io/v1", "PartialObjectMetadata")
         } else if K::PROTOBUF.is_some() {
-            return Offer { accept: protobuf, json, reading: None };
+            None
         } else {
             Message::of_kind(self.resource().api_version(), self.resource().kind())
         };
-        let Some(message) = message else { return only_json };
+        if message.is_none() && K::PROTOBUF.is_none() {
+            return only_json;
+        }
         Offer {
             accept: protobuf,
             json,
-            reading: Some(Arc::new(TableReading { message, given_up: CancellationToken::new() })),
+            reading: Some(Arc::new(ProtobufReading { message, given_up: CancellationToken::new() })),
         }
     }
 
     /// Gives up a list or a watch, and has all later ones ask for JSON.
-    pub(super) fn go_back_to_json(&self, reading: &TableReading, cause: &str) {
+    pub(super) fn go_back_to_json(&self, reading: &ProtobufReading, cause: &str) {
         reading.given_up.cancel();
         if self.client().back_to_json.lock().insert(self.subject()) {
             let resource = self.resource();

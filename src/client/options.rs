@@ -12,6 +12,8 @@ pub struct ListOptions {
     pub(super) resource_version: String,
     pub(super) limit: u32,
     pub(super) continue_token: String,
+    /// `resourceVersionMatch`.
+    pub(super) version_match: &'static str,
 }
 
 impl ListOptions {

@@ -17,12 +17,15 @@ pub struct Patch {
     pub(super) body: Value,
     pub(super) field_manager: String,
     pub(super) force: bool,
+    /// The UID of the object that must be unchanged, if any.
+    pub(super) uid: String,
 }
 
 impl Patch {
     /// A JSON merge patch: maps are merged, `null` removes a key, and a list is replaced whole.
     pub fn merge(body: Value) -> Self {
-        Self { content_type: "application/merge-patch+json", body, field_manager: String::new(), force: false }
+        let (field_manager, uid) = Default::default();
+        Self { content_type: "application/merge-patch+json", body, field_manager, force: false, uid }
     }
 
     /// Like [`merge`](Self::merge), but lists such as `conditions` are merged by their key. For built-in types only.
@@ -51,6 +54,7 @@ impl Patch {
     /// Fails with a conflict if `object` has changed since it was read. Use it when the patch depends on what was read.
     pub fn if_unchanged<Via>(mut self, object: &impl AsObject<Via>) -> Self {
         let version = object.object_identity().resource_version;
+        object.object_identity().uid.clone_into(&mut self.uid);
         match &mut self.body {
             Value::Array(operations) => {
                 operations.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));

@@ -76,6 +76,10 @@ pub enum WatchEvent<K> {
 impl<K: Object> Api<K> {
     /// Lists the collection, or a page of it.
     pub async fn list(&self, options: &ListOptions) -> Result<List<K>, Error> {
+        // Left to itself, the server takes a version with a limit to mean exactly that old state.
+        let would_be_exact = options.limit > 0 && !matches!(&*options.resource_version, "" | "0");
+        let options =
+            &ListOptions { version_match: if would_be_exact { "NotOlderThan" } else { "" }, ..options.clone() };
         match self.list_once(options).await {
             Err(Error::Status { status, .. }) if *status == start_over() => self.list_once(options).await,
             outcome => outcome,
@@ -141,8 +145,12 @@ impl<K: Object> Api<K> {
 
     pub(crate) async fn list_raw(&self, options: &ListOptions, mut each: impl FnMut(Raw)) -> Result<ListMeta, Error> {
         let limit = if options.limit == 0 { String::new() } else { options.limit.to_string() };
-        let query =
-            [("resourceVersion", &*options.resource_version), ("limit", &limit), ("continue", &options.continue_token)];
+        let query = [
+            ("resourceVersion", &*options.resource_version),
+            ("resourceVersionMatch", options.version_match),
+            ("limit", &limit),
+            ("continue", &options.continue_token),
+        ];
         loop {
             let offer = self.offer(Verb::List);
             let (request, mut response) = self.open(&query, &offer).await?;

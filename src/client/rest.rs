@@ -230,6 +230,7 @@ impl Client {
 
     /// Sends any request to the API server, throttled and retried. A reply that is no success becomes an error.
     pub async fn send(&self, mut request: Request) -> Result<Response, Error> {
+        request.is_for_a_cluster = request.backend.is_none() && self.cluster.is_some();
         request.backend = request.backend.or(self.cluster);
         if self.is_dry_run && request.is_write() {
             request.ask_for_dry_run()?;

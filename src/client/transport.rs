@@ -47,6 +47,8 @@ pub struct Request {
     pub body: Bytes,
     /// Whether it belongs to the leader election, which a recording leaves out.
     pub(crate) unrecorded: bool,
+    /// Whether `backend` names another cluster.
+    pub(crate) is_for_a_cluster: bool,
 }
 
 impl Request {
@@ -59,6 +61,7 @@ impl Request {
             headers: HeaderMap::new(),
             body: Bytes::new(),
             unrecorded: false,
+            is_for_a_cluster: false,
         }
     }
 

@@ -67,7 +67,9 @@ impl Reading {
     }
 
     fn add_document(&mut self, mut document: Value, watch: &mut WatchFile) -> Result<(), String> {
-        let fields = document.as_object().map(|fields| Vec::from_iter(fields.keys().cloned())).unwrap_or_default();
+        let mut fields = document.as_object().map(|fields| Vec::from_iter(fields.keys().cloned())).unwrap_or_default();
+        // Any other crate in the build can make serde_json keep the order of the file.
+        fields.sort();
         match &Vec::from_iter(fields.iter().map(String::as_str))[..] {
             ["object", "type"] => watch.add_event(&mut document)?,
             [verb @ ("create" | "patch" | "delete" | "wait")] | ["cluster", verb @ ("create" | "patch" | "delete")] => {

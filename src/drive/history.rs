@@ -45,11 +45,13 @@ pub(super) struct Chronicle {
     pub written_by_us: BTreeSet<VersionId>,
 }
 
-/// The kind, the namespace and the name.
-pub(super) type ObjectName = [String; 3];
+/// The group, the kind, the namespace and the name.
+pub(super) type ObjectName = [String; 4];
 
 pub(super) fn name_of(object: &Value) -> ObjectName {
-    [object["kind"].as_str().unwrap_or_default(), meta(object, "namespace"), meta(object, "name")].map(String::from)
+    let [api_version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
+    let group = api_version.split_once('/').unwrap_or_default().0;
+    [group, kind, meta(object, "namespace"), meta(object, "name")].map(String::from)
 }
 
 /// The namespace, the name and the version. No two objects share a version, so it needs no kind.
@@ -100,7 +102,7 @@ impl Chronicle {
                 (Seen::WrittenByUs, _) | (Seen::Deleted, None) => Vec::new(),
                 (Seen::Deleted, _) if self.ended_by_us.contains(meta(&object, "uid")) => Vec::new(),
                 (Seen::Deleted, Some(before)) => vec![end_of(before)],
-                // In a recording, an informer that starts late or a list in a sync also shows what was made since the start.
+                // In a recording, an informer that starts late or a read in a sync also shows what was made since the start.
                 (Seen::AtTheStart, None) if at.is_none() || all_steps.is_empty() => {
                     opening.start.push(object.clone());
                     Vec::new()
@@ -110,7 +112,9 @@ impl Chronicle {
                 (_, Some(before)) => steps_between(before, &object),
             };
             steps.retain(|step| !is_part_of_an_eviction(step, &self.evicted_by_us));
-            time = time.max(at.unwrap_or_default());
+            if !steps.is_empty() {
+                time = time.max(at.unwrap_or_default());
+            }
             all_steps.extend(steps.into_iter().map(|step| (time, step)));
             if how != Seen::Deleted {
                 latest.insert(name, object);

@@ -5,8 +5,9 @@
 //!
 //! Files (`files.rs`, `recorded.rs`) show objects in one state after another. The differences between those
 //! (`history.rs`) are the steps of a script (`script.rs`). The others play them on an in-memory server (`others.rs`,
-//! `run.rs`), and what the controllers make of each step is told as a story (`story.rs`, `telling.rs`).
+//! `run.rs`), and what the controllers make of each step is told as a story (`story.rs`, `telling.rs`, `failures.rs`).
 
+mod failures;
 mod files;
 mod history;
 mod others;

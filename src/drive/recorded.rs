@@ -8,7 +8,7 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    history::{Chronicle, ObjectName, Seen, Sighting, VersionId, name_of, typed, version_id_of, version_of},
+    history::{Chronicle, Seen, Sighting, VersionId, typed, version_id_of, version_of},
     script::Opening,
 };
 use crate::{
@@ -18,6 +18,7 @@ use crate::{
 };
 
 const PARTIAL: &str = "PartialObjectMetadata";
+const SELECTORS: [&str; 2] = ["labelSelector", "fieldSelector"];
 
 struct RecordingReader<'a> {
     history: &'a mut Chronicle,
@@ -30,21 +31,30 @@ struct RecordingReader<'a> {
     /// The line on which each version of each object was first seen.
     seen: BTreeMap<VersionId, usize>,
     /// By namespace and name, the UID of each Pod that nobody has deleted yet.
-    live_pods: BTreeMap<[String; 2], String>,
+    live_pods: BTreeMap<MemberName, String>,
     /// For each request to evict one of those, its UID.
     evictions: BTreeMap<u64, String>,
     /// The line of each request.
     sent: BTreeMap<u64, usize>,
     /// The place of each sighting that does not say its kind, and its resource.
     untyped: Vec<(usize, (String, String))>,
+    /// The places of the deletions that may only mean that an object no longer matches a selector.
+    left_a_selection: BTreeSet<usize>,
+}
+
+/// The namespace and the name. Not the kind, which differs when only the metadata is asked for.
+type MemberName = [String; 2];
+
+fn name_of(object: &Value) -> MemberName {
+    ["namespace", "name"].map(|field| meta(object, field).to_owned())
 }
 
 #[derive(Default)]
 struct Watched {
     has_had_a_snapshot: bool,
-    members: BTreeMap<ObjectName, Value>,
+    members: BTreeMap<MemberName, Value>,
     /// The request whose snapshot is coming in, and the members that it has not shown yet.
-    snapshot: Option<(u64, BTreeSet<ObjectName>)>,
+    snapshot: Option<(u64, BTreeSet<MemberName>)>,
 }
 
 /// The client's own has no name.
@@ -57,9 +67,21 @@ pub(super) fn clusters_in(recording: &Recording) -> BTreeSet<String> {
 }
 
 pub(super) fn read(recording: &Recording, cluster: &str, opening: &mut Opening, history: &mut Chronicle) {
-    let (line, at, kinds, collections, seen, live_pods, evictions, sent, untyped) = Default::default();
-    let mut reader =
-        RecordingReader { history, line, at, kinds, collections, seen, live_pods, evictions, sent, untyped };
+    let (line, at, kinds, collections, seen, live_pods, evictions, sent, untyped, left_a_selection) =
+        Default::default();
+    let mut reader = RecordingReader {
+        history,
+        line,
+        at,
+        kinds,
+        collections,
+        seen,
+        live_pods,
+        evictions,
+        sent,
+        untyped,
+        left_a_selection,
+    };
     let mut calls = BTreeMap::new();
     for Line { at, entry, .. } in &recording.lines {
         reader.line += 1;
@@ -97,7 +119,7 @@ impl RecordingReader<'_> {
         if call.is_write() {
             self.own_write(call, &route, body);
         } else if route.name.is_some() {
-            self.sighting(&route, body, Seen::Later);
+            self.sighting(&route, body, Seen::AtTheStart);
         } else if call.parameter("watch").is_none() {
             self.page(call, &route, &body);
         } else if call.parameter("sendInitialEvents").is_some() {
@@ -164,7 +186,7 @@ impl RecordingReader<'_> {
             "ADDED" | "MODIFIED" => self.member(call, &route, object),
             "DELETED" => {
                 self.watched(call).members.remove(&name_of(&object));
-                self.sighting(&route, object, Seen::Deleted);
+                self.departure(call, &route, object);
             }
             "BOOKMARK" => {
                 self.learn(&route, object["kind"].as_str().unwrap_or_default(), None);
@@ -177,7 +199,7 @@ impl RecordingReader<'_> {
     }
 
     fn watched(&mut self, call: &Call) -> &mut Watched {
-        let selectors = ["labelSelector", "fieldSelector"].map(|name| call.parameter(name).unwrap_or_default());
+        let selectors = SELECTORS.map(|name| call.parameter(name).unwrap_or_default());
         let path = call.path.split('?').next().unwrap_or_default();
         self.collections.entry(format!("{path} {selectors:?}")).or_default()
     }
@@ -204,7 +226,15 @@ impl RecordingReader<'_> {
             if let Some(version) = object.pointer_mut("/metadata/resourceVersion") {
                 *version = meta(last, "resourceVersion").into();
             }
-            self.sighting(route, object, Seen::Deleted);
+            self.departure(call, route, object);
+        }
+    }
+
+    fn departure(&mut self, call: &Call, route: &ApiPath, object: Value) {
+        let place = self.history.sightings.len();
+        self.sighting(route, object, Seen::Deleted);
+        if SELECTORS.iter().any(|name| call.parameter(name).is_some()) {
+            self.left_a_selection.extend(place..self.history.sightings.len());
         }
     }
 
@@ -220,7 +250,7 @@ impl RecordingReader<'_> {
             self.untyped.push((self.history.sightings.len(), (route.api_version.clone(), route.plural.clone())));
         }
         if route.plural == "pods" {
-            let name = ["namespace", "name"].map(|field| meta(&object, field).to_owned());
+            let name = name_of(&object);
             if how == Seen::Deleted || is_deleting(&object) {
                 self.live_pods.remove(&name);
             } else {
@@ -252,5 +282,21 @@ impl RecordingReader<'_> {
         for (key @ (api_version, plural), (_, is_namespaced)) in &self.kinds {
             opening.resources.push(resource(api_version, &kind_of(key), plural, *is_namespaced));
         }
+        self.forget_deletions_of_the_living();
+    }
+
+    fn forget_deletions_of_the_living(self) {
+        let sightings = &mut self.history.sightings;
+        let mut last_alive = BTreeMap::<String, u64>::new();
+        for Sighting { object, version, .. } in sightings.iter().filter(|sighting| sighting.how != Seen::Deleted) {
+            let last = last_alive.entry(meta(object, "uid").to_owned()).or_default();
+            *last = (*last).max(*version);
+        }
+        last_alive.remove("");
+        let is_disproved = |(place, Sighting { object, version, .. }): &(usize, Sighting)| {
+            self.left_a_selection.contains(place) && last_alive.get(meta(object, "uid")) >= Some(version)
+        };
+        let kept = std::mem::take(sightings).into_iter().enumerate().filter(|it| !is_disproved(it));
+        *sightings = kept.map(|(_, sighting)| sighting).collect();
     }
 }

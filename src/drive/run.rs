@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep};
 
 use super::{
+    failures::FailingKeys,
     others::Others,
     script::{Deed, Invariant, Prepare, Script},
     story::Story,
@@ -14,6 +15,7 @@ use crate::{
     client::{ApiPath, Client},
     manager::Manager,
     server::{Fault, Faulty, MemoryServer},
+    telemetry::trace::Tracer,
 };
 
 /// Even a loop of requests must let the clock move.
@@ -27,6 +29,7 @@ struct Driver<'a> {
     invariants: &'a [Invariant],
     pause: Duration,
     story: Story,
+    failing: Arc<FailingKeys>,
     /// The story has the changes up to this one, and this many requests.
     told: (u64, usize),
 }
@@ -42,13 +45,16 @@ pub(super) async fn run(
     let server = MemoryServer::new();
     prepare.iter().for_each(|prepare| prepare(&server));
     let (mut others, refusals) = Others::set_up(script, &server);
-    let mut driver = Driver { server: &server, invariants, pause, story: Story::default(), told: (0, 0) };
+    let mut driver =
+        Driver { server: &server, invariants, pause, story: Story::default(), failing: Arc::default(), told: (0, 0) };
     driver.skip_what_others_did();
     driver.story.start(script.clusters.values().map(|opening| opening.start.len()).sum(), &refusals);
 
     let wire = Faulty::new(server.clone());
     wire.inject(|_| Some(Fault::Delay(LATENCY)));
-    let client = Client::from_transport(wire).with_env(Env::simulated(server.now(), 0));
+    let mut env = Env::simulated(server.now(), 0);
+    env.tracer = Tracer::to(driver.failing.clone());
+    let client = Client::from_transport(wire).with_env(env);
     let namespace = script.header.as_ref().map(|header| header.namespace.as_str()).filter(|name| !name.is_empty());
     let manager = build(client.with_default_namespace(namespace.unwrap_or("default")));
 
@@ -111,6 +117,9 @@ impl Driver<'_> {
     fn tell_the_answer(&mut self) -> Result<(), String> {
         let requests = self.server.requests_from(self.told.1);
         self.story.answer(&self.server.alterations_after(self.told.0), &requests);
+        for ((queue, key), error) in self.failing.take() {
+            self.story.failing(&queue, &key, &error);
+        }
         self.told = (self.server.serial(), self.told.1 + requests.len());
         for request in &requests {
             match (request.status, ApiPath::parse(&request.path)) {

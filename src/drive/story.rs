@@ -65,15 +65,20 @@ impl Story {
                 _ if matches!(alteration.resource.kind(), "Event" | "Lease") => {}
                 [before, after] => {
                     let name = self.teller.name(&alteration.cluster, after.or(before).unwrap_or(&Value::Null));
-                    objects.entry(name).or_insert([before, after])[1] = after;
+                    objects.entry((name, alteration.resource.group())).or_insert([before, after])[1] = after;
                 }
             }
         }
-        for (name, states) in objects {
+        for ((name, _), states) in objects {
             self.net_change(&name, states);
         }
         remarks.extend(requests.iter().filter(|it| it.method != "GET").filter_map(|write| self.remark_on(write)));
         remarks.iter().for_each(|remark| _ = writeln!(self.text, "  {}", Printable(remark)));
+    }
+
+    pub fn failing(&mut self, queue: &str, key: &str, error: &str) {
+        let line = self.teller.steady(&format!("the sync of {key} in {queue} fails: {error}"));
+        _ = writeln!(self.text, "  x {}", Printable(&line));
     }
 
     fn net_change(&mut self, name: &str, states: [Option<&Value>; 2]) {

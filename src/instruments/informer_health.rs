@@ -159,7 +159,10 @@ impl<K: Object> InformerObserver<K> for InformerHealth<K> {
             return;
         }
         self.skipped(error);
-        if let (Some(events), Some(informer), Some(_)) = (&self.events, self.informer(), &error.key) {
+        if let (Some(events), Some(informer), Some(_)) = (&self.events, self.informer(), &error.key)
+            // Our Event might not decode either, and would get one in its turn.
+            && informer.list_watch.api.resource().kind() != "Event"
+        {
             let object = PartialObjectMetadata { metadata: (*error.metadata).clone() };
             let about = ObjectRef::of(informer.list_watch.api.resource(), &object);
             let cause = shortened(&error.cause, CAUSE_SHOWN);

@@ -10,7 +10,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Weak,
+    time::Duration,
 };
+
+use tokio::time::Instant;
 
 use crate::{
     Object, ObjectKey,
@@ -20,6 +23,9 @@ use crate::{
 
 /// How many deletions of objects that the cache never held are remembered. It need only exceed the writes in flight.
 const UNSEEN_KEPT: usize = 256;
+/// A snapshot that comes this long after we deleted an object, and still has it, is believed: a restore from a backup
+/// may have brought the object back. If the snapshot is merely old, the watch will remove it again.
+const DELETION_TRUSTED_FOR: Duration = Duration::from_secs(30);
 
 /// A store that shows readers this process's own writes, laid over what the watch has delivered.
 pub struct OwnWrites<K> {
@@ -32,8 +38,8 @@ pub struct OwnWrites<K> {
     by_version: BTreeSet<(u64, ObjectKey)>,
     /// The objects of those writes. One is missing if the write took it out of the informer's selection.
     written: IndexedMap<K>,
-    /// The UIDs of objects that we deleted and that `watched` or `written` still holds.
-    deleted: BTreeMap<ObjectKey, String>,
+    /// The UIDs of objects that we deleted and that `watched` or `written` still holds, and when we did.
+    deleted: BTreeMap<ObjectKey, (String, Instant)>,
     /// The UIDs of objects that we deleted before we saw them. The reply that created one may still be on its way.
     deleted_unseen: VecDeque<String>,
     /// For an informer with a watch for each of several namespaces: the version that each has reached.
@@ -76,8 +82,9 @@ impl<K: Object> OwnWrites<K> {
         self.forget_write(key);
         self.versions.insert(key.clone(), version);
         self.by_version.insert((version, key.clone()));
+        let is_seen = |uid: &str| self.watched.get(key).is_some_and(|seen| seen.identity().uid == uid);
         if let Some(object) = object
-            && !self.deleted_unseen.iter().any(|uid| uid == object.identity().uid)
+            && !self.deleted_unseen.iter().any(|uid| uid == object.identity().uid && !is_seen(uid))
         {
             self.written.insert(key, &object);
         }
@@ -92,7 +99,7 @@ impl<K: Object> OwnWrites<K> {
 
     pub fn note_deletion(&mut self, key: &ObjectKey, uid: &str) {
         if self.get(key).is_some_and(|object| object.identity().uid == uid) {
-            self.deleted.insert(key.clone(), uid.to_owned());
+            self.deleted.insert(key.clone(), (uid.to_owned(), Instant::now()));
         } else if !uid.is_empty() {
             self.deleted_unseen.truncate(UNSEEN_KEPT - 1);
             self.deleted_unseen.push_front(uid.to_owned());
@@ -162,7 +169,7 @@ impl<K: Object> OwnWrites<K> {
 
     /// A deletion needs no more hiding once neither map holds the deleted object.
     fn forget_deletion_if_seen(&mut self, key: &ObjectKey) {
-        let Some(uid) = self.deleted.get(key) else { return };
+        let Some((uid, _)) = self.deleted.get(key) else { return };
         let mut copies = [self.written.get(key), self.watched.get(key)].into_iter().flatten();
         if !copies.any(|object| object.identity().uid == uid) {
             self.deleted.remove(key);
@@ -183,7 +190,7 @@ impl<K: Object> OwnWrites<K> {
     }
 
     fn is_deleted(&self, map: &IndexedMap<K>, key: &ObjectKey) -> bool {
-        self.deleted.get(key).is_some_and(|uid| map.get(key).is_some_and(|object| object.identity().uid == uid))
+        self.deleted.get(key).is_some_and(|(uid, _)| map.get(key).is_some_and(|object| object.identity().uid == uid))
     }
 
     /// Asks both maps for keys, and keeps those whose objects readers see.
@@ -221,6 +228,7 @@ impl<K: Object> Store<K> for OwnWrites<K> {
                 old.entry(key).or_insert(object);
             }
         }
+        self.deleted.retain(|_, (_, at)| at.elapsed() < DELETION_TRUSTED_FOR);
         let deleted: Vec<ObjectKey> = self.deleted.keys().cloned().collect();
         for key in &deleted {
             self.forget_deletion_if_seen(key);

@@ -60,6 +60,8 @@ pub struct Context {
 #[derive(Clone, Default)]
 struct Needs {
     informers: Vec<Arc<dyn AnyInformer>>,
+    /// Those that it enqueues from, but that someone else must start.
+    borrowed: Vec<Arc<dyn AnyInformer>>,
     handlers: Vec<Registration>,
 }
 
@@ -180,7 +182,11 @@ impl Context {
                 queue.add_with_hint(key, &cause);
             }
         })?;
-        self.needs.lock().handlers.push(handler);
+        let mut needs = self.needs.lock();
+        needs.handlers.push(handler);
+        if needs.informers.iter().all(|own| own.id() != informer.id()) {
+            needs.borrowed.push(Arc::new(informer.clone()));
+        }
         Ok(())
     }
 
@@ -209,7 +215,7 @@ impl Context {
     }
 
     async fn wait_for_caches_and_leadership(&self) {
-        let Needs { informers, handlers } = self.needs.lock().clone();
+        let Needs { informers, borrowed, handlers } = self.needs.lock().clone();
         for informer in &informers {
             // Asking before it starts makes its first snapshot count. A standby's will have to be taken again.
             if let Role::Leader { since } = self.provided.mandate.role.get() {
@@ -217,7 +223,7 @@ impl Context {
             }
             self.provided.factory.start_only(&**informer);
         }
-        for informer in &informers {
+        for informer in informers.iter().chain(&borrowed) {
             informer.wait_for_sync().await;
         }
         // Whatever the controller itself has said stays.
@@ -294,11 +300,18 @@ impl Context {
 
     /// Runs `task` beside the controller until it is stopped. An error or a panic in it stops the manager.
     pub fn spawn(&self, task: impl Future<Output = Result<(), SyncError>> + Send + 'static) {
-        self.provided.tasks.spawn(&self.health.name, async { Veto::scope(task).await.map_err(SyncError::into_cause) });
+        let factory = self.provided.factory.clone();
+        self.provided.tasks.spawn(&self.health.name, async {
+            // The informers of a scope end with the last holder of their factory, and this task may read them.
+            let _kept = factory;
+            Veto::scope(task).await.map_err(SyncError::into_cause)
+        });
     }
 
     /// A context for work that ends before the controller does. Its informers are its own, and end with its
     /// [`stop`](Self::stop).
+    ///
+    /// It does not start the informers of this context. To use one of those in it, first await [`ready`](Self::ready) here.
     pub fn scope(&self) -> Self {
         let tasks = self.provided.tasks.child();
         let factory = Arc::new(InformerFactory::within(

@@ -102,3 +102,32 @@ fn checks(all: impl IntoIterator<Item = Check>, verbose: bool) -> (StatusCode, &
     lines.push(if passed { "ok\n" } else { "failed\n" }.into());
     (if passed { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, TEXT, lines.join("\n"))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use crate::{
+        client::tests::script::{Script, widgets},
+        manager::Manager,
+        workqueue::default_controller_rate_limiter,
+    };
+
+    #[tokio::test(start_paused = true)]
+    async fn a_controller_is_not_ready_while_it_waits_for_an_informer_that_nobody_has_started() {
+        let (_script, client) = Script::connect();
+        let probes = client.env().probes.clone();
+        let manager = Manager::new(client).controller("c", |context| async move {
+            let (informer, scope) = (context.informer(&widgets(context.client())), context.scope());
+            scope.enqueue(&informer, &scope.queue("q", default_controller_rate_limiter()), |event| [event.key()])?;
+            scope.ready().await;
+            Ok(())
+        });
+        let check = async {
+            tokio::time::sleep(Duration::from_secs(60)).await;
+            let own = probes.all().iter().filter_map(|probe| probe.readiness()).find(|it| it.name == "controller c");
+            assert_eq!(own.unwrap().verdict, Err("starting".into()));
+        };
+        manager.run(check).await.unwrap();
+    }
+}

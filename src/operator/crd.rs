@@ -228,6 +228,10 @@ fn either(one: Value, other: Value) -> Value {
         return json!({PRESERVE: true});
     };
     let mut both = Map::new();
+    // A map or a struct. The server would drop the keys of the one as fields that the other lacks.
+    if one.contains_key("additionalProperties") != other.contains_key("additionalProperties") {
+        both.insert(PRESERVE.into(), true.into());
+    }
     for (keyword, value) in one {
         let combined = match (keyword.as_str(), value, other.remove(&keyword)) {
             (_, mine, Some(theirs)) if mine == theirs => mine,

@@ -42,7 +42,12 @@ impl Storage {
             Err(_) if part == Part::Main && meta(&wanted, "name") != key.name() => {
                 return Err(Refusal::bad_request("the name of the object does not match the name in the URL"));
             }
+            Err(_) if part == Part::Main && !meta(&wanted, "uid").is_empty() => {
+                return Err(Refusal::conflict(key, "uid mismatch: no existing object was found"));
+            }
             Err(_) if part == Part::Main => {
+                let mut wanted = wanted;
+                wanted["metadata"]["resourceVersion"].take();
                 (StatusCode::CREATED, self.create(resource, key.namespace().unwrap_or_default(), wanted, Value::Null)?)
             }
             old => {

@@ -89,3 +89,13 @@ pub async fn apply_merges_conditions_by_type(scope: Scope) {
     let guarded = Patch::apply("one", conditions(&[("A", "True")])).force().if_unchanged(&stale);
     assert_eq!(refusal(nodes.patch_status(name, &guarded).await), "409 Conflict");
 }
+
+pub async fn a_guarded_apply_does_not_bring_a_deleted_object_back(scope: Scope) {
+    let maps = scope.maps();
+    let read = maps.create(&named("a")).await.unwrap();
+    maps.delete("a", &kubeloop::client::DeleteOptions::default()).await.unwrap();
+    assert_eq!(refusal(maps.patch("a", &Patch::apply("one", named("a")).if_unchanged(&read)).await), "409 Conflict");
+    // A version alone does not prevent it.
+    let with_a_version = json!({"metadata": {"name": "a", "resourceVersion": read.metadata.resource_version}});
+    assert_ne!(maps.patch("a", &Patch::apply("one", with_a_version)).await.unwrap().metadata.uid, read.metadata.uid);
+}

@@ -47,10 +47,15 @@ pub async fn pages_come_from_one_snapshot(scope: Scope) {
     let first = maps.list(&two).await.unwrap();
     maps.delete("c", &DeleteOptions::default()).await.unwrap();
     create_all(&maps, &["e"]).await;
+    let latest = maps.get("e").await.unwrap().metadata.resource_version.unwrap();
     let second = maps.list(&two.clone().continue_from(first.continue_token.as_ref().unwrap())).await.unwrap();
     assert_eq!([names(&first), names(&second)], [["a", "b"], ["c", "d"]]);
     assert_eq!((&second.resource_version, &second.continue_token), (&first.resource_version, &None));
 
+    // The server's cache may take a moment to go beyond that version.
+    maps.list(&ListOptions::default().resource_version(&latest)).await.unwrap();
+    let not_older = ListOptions::default().limit(9).resource_version(&first.resource_version);
+    assert_eq!(names(&maps.list(&not_older).await.unwrap()), ["a", "b", "d", "e"]);
     assert_eq!(maps.list(&two.clone().resource_version("0")).await.unwrap().continue_token, None);
     assert_eq!(refusal(maps.list(&two.continue_from("nonsense")).await), "400 BadRequest");
     let impatient = scope.client.with_max_retries(0).api::<ConfigMap>();

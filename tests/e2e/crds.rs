@@ -31,6 +31,7 @@ struct Shapes {
     by_number: BTreeMap<u16, String>,
     #[serde(default)]
     limits: Limits,
+    selector: Selector,
     names: BTreeSet<String>,
     pair: (String, i32),
     anything: Value,
@@ -41,6 +42,13 @@ struct Shapes {
 #[derive(Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 struct Limits {
     most: Option<u32>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(untagged)]
+enum Selector {
+    Full { expressions: Vec<String> },
+    Simple(BTreeMap<String, String>),
 }
 
 fn half() -> f64 {
@@ -105,6 +113,7 @@ async fn every_shape_of_type_survives_the_server_and_wrong_values_are_refused() 
         "tagged": [{"type": "Disk", "size": 1}, {"type": "Memory"}],
         "ports": {"a": 80, "b": "http"},
         "byNumber": {"80": "http"},
+        "selector": {"app": "web"},
         "names": ["x"],
         "pair": ["x", 1],
         "anything": [{"a": {"b": 1}}],

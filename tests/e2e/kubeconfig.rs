@@ -207,6 +207,10 @@ async fn plugins(judge: &mut Judge) {
 
     let mut needs_terminal = user(v1, &reply(v1, &token));
     needs_terminal["exec"]["interactiveMode"] = "Always".into();
+    let mut with_its_own_path = user(v1, &reply(v1, &token));
+    with_its_own_path["exec"]["args"][1] = r#"printf %s "$OUTPUT""#.into();
+    with_its_own_path["exec"]["env"].as_array_mut().unwrap().push(json!({"name": "PATH", "value": "/nonexistent"}));
+    let for_ever = json!({"token": judge.token, "expirationTimestamp": "9999-12-31T23:59:59Z"});
     let mut unused = user(v1, "nonsense");
     unused["token"] = judge.token.as_str().into();
     for (name, user, verdict) in [
@@ -217,6 +221,8 @@ async fn plugins(judge: &mut Judge) {
         ("plugin that prints YAML", user(v1, &yaml), ADMIN),
         ("plugin of another version", user(v1, &reply(v1beta1, &token)), Refused("the kubeconfig's apiVersion")),
         ("plugin without its terminal", needs_terminal, Refused("not a terminal")),
+        ("plugin that is given another PATH", with_its_own_path, ADMIN),
+        ("plugin whose token lasts for ever", user(v1, &reply(v1, &for_ever)), ADMIN),
         ("plugin beside a token", unused, ADMIN),
     ] {
         judge.form(name, &json!({}), &user, &[], verdict).await;

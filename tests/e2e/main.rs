@@ -21,6 +21,7 @@ mod informer;
 mod kubeconfig;
 mod kubectl_watches;
 mod labeler;
+mod log_text;
 mod namespaces;
 mod node_ipam;
 mod node_ipam_cloud;

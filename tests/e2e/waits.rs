@@ -27,7 +27,9 @@ async fn renewed_at(cluster: &Cluster, lease: &str) -> jiff::Timestamp {
 /// Starts a leader, lets `spoil` happen, and waits until it has renewed its lease a whole term later.
 async fn keeps_its_lease(cluster: &Cluster, lease: &str, kubeconfig: &std::path::Path, spoil: impl FnOnce()) {
     let flags = [&format!("--kubeconfig={}", kubeconfig.display()), "--leader-elect-resource-name", lease];
-    let mut process = cluster.spawn(&flags);
+    // It only watches, so no request but the election's can renew a credential.
+    let quiet = ["--controllers=service-cidr", "--service-cluster-ip-range=10.96.0.0/16"];
+    let mut process = cluster.spawn(&[&flags[..], &quiet].concat());
     eventually("it to lead", async || {
         (process.metric("leader_election_master_status").await > 0.0).then_some(()).ok_or(())
     })

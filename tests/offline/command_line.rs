@@ -79,3 +79,18 @@ fn a_replay_notices_a_missing_exit_and_an_extra_event_long_before_an_abrupt_end(
 fn an_empty_kubeconfig_flag_is_no_flag_as_with_kubectl() {
     assert_refused(&["--kubeconfig="], "/nonexistent");
 }
+
+#[test]
+fn an_empty_range_is_no_range_as_with_kube_controller_manager() {
+    let flags = ["drive", "testdata/kubectl/nodes.json", "--", "--controllers=node-ipam", "--allocate-node-cidrs"];
+    let (status, story) = said(&[&flags[..], &["--cluster-cidr=10.8.0.0/16", "--service-cluster-ip-range="]].concat());
+    assert_eq!(status, Some(0), "{story}");
+    assert_refused(&[&flags[..], &["--cluster-cidr="]].concat(), "--cluster-cidr: node-ipam needs it");
+}
+
+#[test]
+fn a_replay_takes_flags_in_place_of_those_that_were_recorded() {
+    let flags = ["--controllers=node-ipam", "--allocate-node-cidrs", "--cluster-cidr=10.0.0.0/8"];
+    let (status, report) = said(&[&["replay", "testdata/node-ipam.jsonl", "--"], &flags[..]].concat());
+    assert!(status == Some(1) && report.contains("the writes differ"), "{report}");
+}

@@ -235,3 +235,74 @@ fn a_number_with_a_leading_zero_is_octal_as_with_kubectl() {
     };
     Drive::parse("steps", steps).unwrap().invariant(is_octal).run(Manager::new).assert_ok();
 }
+
+#[test]
+fn a_sync_that_keeps_failing_is_told() {
+    let drive = Drive::parse("f", "create: {apiVersion: v1, kind: Node, metadata: {name: a}}").unwrap();
+    let story = drive.run(|client| toy(Manager::new(client), 1, |_| async { Err("no luck".into()) })).to_string();
+    assert!(story.ends_with("others create Node a\n  x the sync of a in toy fails: no luck\n"), "{story}");
+}
+
+fn object(api_version: &str, kind: &str, name: &str, version: u8) -> Value {
+    let (uid, version) = (format!("{api_version}-{name}").replace("meta.k8s.io/", ""), version.to_string());
+    let metadata = json!({"namespace": "default", "name": name, "uid": uid, "resourceVersion": version});
+    json!({"apiVersion": api_version, "kind": kind, "metadata": metadata})
+}
+
+fn list(kind: &str, items: &[Value]) -> Value {
+    json!({"kind": format!("{kind}List"), "metadata": {"resourceVersion": "9"}, "items": items})
+}
+
+/// The story of a recording of these exchanges, with no controller. An answer that has a `type` is a watch's frame.
+fn story_of_exchanges(exchanges: &[(&str, Value)]) -> String {
+    let mut lines = vec![json!({"kubeloopRecording": 1, "origin": "edited"})];
+    for ((request, answer), id) in exchanges.iter().zip(1..) {
+        let (method, path) = request.split_once(' ').unwrap();
+        lines.push(json!({"is": "request", "id": id, "method": method, "path": path}));
+        lines.push(match answer.get("type") {
+            Some(_) => json!({"is": "frame", "id": id, "event": answer}),
+            None => json!({"is": "reply", "id": id, "status": 200, "body": answer}),
+        });
+    }
+    let recording = Vec::from_iter(lines.iter().map(Value::to_string)).join("\n");
+    Drive::parse("f", recording).unwrap().run(Manager::new).to_string()
+}
+
+#[test]
+fn one_kind_and_name_in_two_groups_are_two_objects() {
+    let story = story_of_exchanges(&[
+        ("GET /api/v1/services", list("Service", &[object("v1", "Service", "a", 1)])),
+        ("GET /apis/example.com/v1/services", list("Service", &[object("example.com/v1", "Service", "a", 2)])),
+    ]);
+    assert_eq!(story, "the controllers start, with 2 objects\n");
+}
+
+#[test]
+fn an_object_that_we_took_out_of_a_selection_is_not_deleted() {
+    let [before, after] = [1, 10].map(|version| object("v1", "ConfigMap", "a", version));
+    let story = story_of_exchanges(&[
+        ("GET /api/v1/configmaps?labelSelector=new", list("ConfigMap", &[before])),
+        ("PATCH /api/v1/namespaces/default/configmaps/a", after.clone()),
+        ("GET /api/v1/configmaps?labelSelector=new&watch=true", json!({"type": "DELETED", "object": after})),
+    ]);
+    assert_eq!(story, "the controllers start, with 1 object\n");
+}
+
+#[test]
+fn a_list_of_metadata_and_a_full_one_show_the_same_objects() {
+    let partial = "PartialObjectMetadata";
+    let story = story_of_exchanges(&[
+        ("GET /api/v1/configmaps", list(partial, &[object("meta.k8s.io/v1", partial, "a", 1)])),
+        ("GET /api/v1/configmaps", list("ConfigMap", &[object("v1", "ConfigMap", "a", 1)])),
+    ]);
+    assert_eq!(story, "the controllers start, with 1 object\n");
+}
+
+#[test]
+fn an_old_object_that_a_sync_reads_was_there_at_the_start() {
+    let story = story_of_exchanges(&[
+        ("GET /api/v1/configmaps", list("ConfigMap", &[object("v1", "ConfigMap", "a", 5)])),
+        ("GET /api/v1/namespaces/default/secrets/old", object("v1", "Secret", "old", 1)),
+    ]);
+    assert_eq!(story, "the controllers start, with 2 objects\n");
+}

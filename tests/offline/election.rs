@@ -256,3 +256,21 @@ async fn a_server_that_takes_four_seconds_for_each_request_still_gets_a_leader()
     pass(600).await;
     assert!(!a.has_ended() && lease(&server)["holderIdentity"] == "a");
 }
+
+#[tokio::test(start_paused = true)]
+async fn two_managers_on_clones_of_one_client_are_two_candidates() {
+    let (server, leaders) = (MemoryServer::new(), std::sync::Arc::new(parking_lot::Mutex::new(0)));
+    let client = server.client();
+    let start = || {
+        let leaders = leaders.clone();
+        let manager = Manager::new(client.clone()).leader_election(LeaderElection::new("default", "lock"));
+        Running::start(manager.controller("c", |context: Context| async move {
+            context.ready().await;
+            *leaders.lock() += 1;
+            pending().await
+        }))
+    };
+    let _both = tokio::join!(start(), start());
+    pass(60).await;
+    assert_eq!(*leaders.lock(), 1);
+}

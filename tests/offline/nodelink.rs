@@ -426,3 +426,16 @@ async fn when_an_upgrade_takes_its_machine_api_away_it_goes_on_with_the_next() {
     assert_eq!(cluster.node()["metadata"]["annotations"]["kubeloop/machine"], "default/m");
     assert_eq!(cluster.0.open_watches().len(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_node_is_not_tied_to_a_new_machine_of_the_same_name() {
+    let cluster = Cluster::new();
+    cluster.add_node("n", "test:///old", &["10.0.0.1"]);
+    cluster.add_machine("m", "test:///old", &["10.0.0.1"]);
+    let _running = cluster.start().await;
+    cluster.0.delete(&API.resource(), "m");
+    pass(5).await;
+    cluster.add_machine("m", "", &[]);
+    settle().await;
+    assert_eq!(cluster.machine()["status"]["nodeRef"], Value::Null);
+}

@@ -221,3 +221,19 @@ async fn one_that_we_write_ourselves_is_known_before_the_watch_brings_it() {
     let names = Vec::from_iter(lister.undecodable().into_iter().filter_map(|object| object.metadata.name));
     assert_eq!(names, ["a", "b"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_event_that_does_not_decode_gets_no_event() {
+    let server = MemoryServer::new();
+    let resource = Resource::namespaced("v1", "Event", "events");
+    server.create(&resource, json!({"metadata": {"name": "e"}, "type": "Normal", "reason": "First"}));
+    let client = server.client().with_qps(5.0, 10);
+    let _running = Running::start(Manager::new(client).controller("c", move |context| async move {
+        context.informer(&context.client().api_at::<Mirror>(resource));
+        context.ready().await;
+        std::future::pending().await
+    }))
+    .await;
+    pass(10).await;
+    assert_eq!(events(&server), ["Normal First"]);
+}

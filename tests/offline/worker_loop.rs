@@ -193,3 +193,23 @@ async fn waiting_for_a_resource_that_is_not_served_ends_with_the_scope() {
     let _running = Running::start(manager).await;
     tokio::time::timeout(Duration::from_secs(11), told).await.unwrap().unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_informer_of_a_scope_lives_as_long_as_the_scopes_tasks() {
+    let (server, (tell, told)) = (MemoryServer::new(), tokio::sync::oneshot::channel());
+    let _running = Running::start(Manager::new(server.client()).controller("c", |context: Context| async move {
+        let scope = context.scope();
+        let nodes = scope.informer(&scope.api::<Node>()).lister();
+        scope.ready().await;
+        scope.spawn(async move {
+            pass(5).await;
+            _ = tell.send(nodes.list().len());
+            Ok(())
+        });
+        drop(scope);
+        pending().await
+    }))
+    .await;
+    add_node(&server, "a");
+    assert_eq!(told.await.unwrap(), 1);
+}

@@ -129,9 +129,15 @@ impl Controller for Mirrorer {
         if !mirror.spec.remote.is_empty() {
             FINALIZER.add(&self.api, &mirror.metadata).await?;
         }
-        let problems = self.make_copies(&mirror).await?;
+        let mut problems = Vec::new();
+        let copied = self.make_copies(&mirror, &mut problems).await;
+        match &copied {
+            Err(error) if !is_refusal(error) => return copied,
+            Err(refusal) => problems.push(refusal.to_string()),
+            Ok(()) => {}
+        }
         self.report(key, &problems).await?;
-        self.restart_readers(&mirror).await
+        copied.and(self.restart_readers(&mirror).await)
     }
 }
 
@@ -152,14 +158,14 @@ impl Mirrorer {
         }
     }
 
-    /// Gives what stands in the way. A copy that fails does not hold up the others.
-    async fn make_copies(&self, mirror: &Mirror) -> Result<Vec<String>, SyncError> {
+    /// Adds what stands in the way to `problems`. A copy that fails does not hold up the others.
+    async fn make_copies(&self, mirror: &Mirror, problems: &mut Vec<String>) -> Result<(), SyncError> {
         let spec = &mirror.spec;
         let source_key = ObjectKey::new(&spec.from, &spec.name);
         let home = self.places.iter().find(|place| place.kind == spec.kind && !place.is_remote);
         let source = home.and_then(|home| home.cache.get(&source_key)).filter(|source| source.label(COPY_OF).is_none());
         let content = source.as_deref().map(content_of).unwrap_or_default();
-        let mut problems = Vec::from_iter(source.is_none().then(|| format!("there is no {source_key}")));
+        problems.extend(source.is_none().then(|| format!("there is no {source_key}")));
         let mut outcome = Ok(());
 
         for place in &self.places {
@@ -185,7 +191,7 @@ impl Mirrorer {
                 }
             }
         }
-        outcome.map(|()| problems)
+        outcome
     }
 
     async fn create_copy(
@@ -264,6 +270,12 @@ impl Mirrorer {
         }
         Ok(())
     }
+}
+
+/// Whether a retry is unlikely to do better, as when the namespace is missing. A Mirror's status should then say so.
+fn is_refusal(error: &SyncError) -> bool {
+    let status = error.cause().downcast_ref().and_then(kubeloop::client::Error::status);
+    status.is_some_and(|status| matches!(status.code, 403 | 404 | 422))
 }
 
 type Content = Map<String, Value>;

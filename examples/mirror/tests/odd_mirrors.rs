@@ -91,6 +91,7 @@ async fn a_namespace_that_refuses_its_copy_does_not_hold_up_the_others() {
     server.inject(|request| (request.is_write() && request.path.contains("/a/")).then_some(Fault::Status(403)));
     run(&server, &Flags::default()).await;
     assert!(server.get(&maps(), web("b")).is_some());
+    assert!(complaint(&server, "web").contains("/a/configmaps"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -22,6 +22,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const TCP_KEEP_ALIVE: Duration = Duration::from_secs(30);
 const PING_AFTER_SILENCE: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
+/// Over HTTP/1.1. The server sends one for each of its warnings, and hyper's own limit is 100.
+const MOST_HEADERS: usize = 1024;
 const IDLE_CONNECTIONS: usize = 25;
 /// Each stream has a far smaller window of its own. Were this one small too, a few watches that are not being read
 /// would use it up and stall every request on the connection.
@@ -108,6 +110,7 @@ impl Connector {
                 server_name: name.clone(),
                 http2: self.http2,
                 connect_timeout: CONNECT_TIMEOUT,
+                most_headers: MOST_HEADERS,
                 connection_window: CONNECTION_WINDOW,
                 ping_after,
                 ping_timeout: self.ping_timeout,
@@ -123,6 +126,7 @@ impl Connector {
             .no_proxy()
             .connect_timeout(CONNECT_TIMEOUT)
             .tcp_keepalive(TCP_KEEP_ALIVE)
+            .http1_max_headers(MOST_HEADERS)
             .pool_max_idle_per_host(IDLE_CONNECTIONS)
             .http2_initial_connection_window_size(CONNECTION_WINDOW)
             // A quiet watch and a dead connection look alike until one of them fails to answer a ping.

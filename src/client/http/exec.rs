@@ -173,7 +173,11 @@ impl PluginProgram {
             info["spec"]["cluster"] = cluster.clone();
         }
 
-        let child = Command::new(command)
+        // As in kubectl, the plugin is looked for in our `PATH`, and not in one that it is given.
+        let sets_path = env.iter().any(|(name, _)| name == "PATH");
+        let our_path = std::env::var_os("PATH").filter(|_| sets_path);
+        let mut places = our_path.iter().flat_map(std::env::split_paths).map(|folder| folder.join(command));
+        let child = Command::new(places.find(|place| place.is_file()).as_ref().unwrap_or(command))
             .args(args)
             .envs(env.iter().cloned())
             .env("KUBERNETES_EXEC_INFO", info.to_string())
@@ -215,6 +219,8 @@ impl PluginProgram {
         let authorization = token.as_ref().map(headers::bearer).transpose().map_err(|error| error.to_string())?;
 
         let expires = match status.expiration_timestamp {
+            // Go's zero time, and the usual way to write "never", which is beyond a `Timestamp`.
+            Some(text) if text.starts_with("0001-01-01T") || text.starts_with("9999-") => None,
             Some(text) => deadline(text.parse().map_err(|_| "status.expirationTimestamp is not an RFC 3339 time")?),
             None => None,
         };

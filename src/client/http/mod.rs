@@ -68,6 +68,11 @@ impl HttpTransport {
 
     async fn round_trip(&self, request: Request) -> Result<Response, TransportError> {
         let Endpoint { host, headers: fixed, credentials, pool } = &*self.0;
+        // On its way to a cluster that was added, a request loses that name.
+        if let Some(name) = request.backend.filter(|_| request.is_for_a_cluster) {
+            let message = format!("the client has no cluster `{name}`; add it with `Client::with_cluster`");
+            return Err(TransportError::new(Failure::Other, message));
+        }
         let purpose = Purpose::of(&request);
         let has_own_authorization = request.headers.contains_key(AUTHORIZATION);
         let credential = credentials.current().await?;

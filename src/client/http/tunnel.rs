@@ -37,6 +37,7 @@ pub(super) struct TunnelSettings<'a> {
     pub server_name: ServerName<'static>,
     pub http2: bool,
     pub connect_timeout: Duration,
+    pub most_headers: usize,
     pub connection_window: u32,
     pub ping_after: Option<Duration>,
     pub ping_timeout: Duration,
@@ -97,6 +98,7 @@ impl TunnelSettings<'_> {
         let client = Client::builder(TokioExecutor::new())
             .timer(TokioTimer::new())
             .pool_timer(TokioTimer::new())
+            .http1_max_headers(self.most_headers)
             .http2_initial_connection_window_size(self.connection_window)
             .http2_keep_alive_interval(self.ping_after)
             .http2_keep_alive_timeout(self.ping_timeout)

@@ -19,5 +19,5 @@ pub(crate) use decoder::{Decoder, status};
 pub(crate) use form::Form;
 pub(crate) use frame::{EventType, ListMeta, MAX_OBJECT_BYTES, WireError};
 pub(crate) use json::JsonValues;
-pub(crate) use raw::{Raw, TableReading};
+pub(crate) use raw::{ProtobufReading, Raw};
 pub(crate) use table::{Message, SeenFields};

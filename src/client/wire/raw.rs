@@ -17,14 +17,15 @@ pub(crate) struct Raw {
     bytes: Bytes,
     /// Set if the bytes are protobuf, which keeps the kind outside the object. Empty for the items of a list.
     protobuf_kind: Option<Bytes>,
-    /// Set if it is protobuf that is read by the table.
-    reading: Option<Arc<TableReading>>,
+    /// Set if it is protobuf that was asked for.
+    reading: Option<Arc<ProtobufReading>>,
 }
 
-/// One list or watch whose protobuf is read by the table.
+/// One list or watch in protobuf.
 #[derive(Debug, PartialEq)]
-pub(crate) struct TableReading {
-    pub message: &'static table::Message,
+pub(crate) struct ProtobufReading {
+    /// The table's entry for its objects. `None` if their type has a decoder of its own.
+    pub message: Option<&'static table::Message>,
     /// Is cancelled when one of its objects could not be read. That object and the rest must then come as JSON.
     pub given_up: CancellationToken,
 }
@@ -69,21 +70,25 @@ impl Raw {
         Self { bytes, protobuf_kind: Some(kind), reading: None }
     }
 
-    pub fn part_of(self, reading: Option<&Arc<TableReading>>) -> Self {
+    pub fn part_of(self, reading: Option<&Arc<ProtobufReading>>) -> Self {
         Self { reading: reading.filter(|_| self.protobuf_kind.is_some()).cloned(), ..self }
     }
 
-    pub fn reading(&self) -> Option<&TableReading> {
+    pub fn reading(&self) -> Option<&ProtobufReading> {
         self.reading.as_deref()
     }
 
     /// Whether decoding it leaves spare capacity. The table's reader knows the length of each list beforehand.
     pub fn leaves_spare_capacity(&self) -> bool {
-        self.reading.is_none()
+        self.message().is_none()
+    }
+
+    fn message(&self) -> Option<&'static table::Message> {
+        self.reading()?.message
     }
 
     pub fn decode<K: Object>(&self, managed_fields: bool) -> Result<K, String> {
-        if let (Some(_), None, Some(own_decoder)) = (&self.protobuf_kind, &self.reading, K::PROTOBUF) {
+        if let (Some(_), None, Some(own_decoder)) = (&self.protobuf_kind, self.message(), K::PROTOBUF) {
             return own_decoder.0(&self.bytes).map_err(|error| error.to_string());
         }
         let (form, bytes) = self.content(managed_fields)?;
@@ -93,7 +98,7 @@ impl Raw {
     /// Its form and its bytes, with or without its `managedFields`.
     pub fn content(&self, managed_fields: bool) -> Result<(Form, Cow<'_, [u8]>), String> {
         let Some(kind) = &self.protobuf_kind else { return Ok((Form::Json, self.json_text(managed_fields))) };
-        let message = self.reading().ok_or("the server sent protobuf, which was not asked for")?.message;
+        let message = self.message().ok_or("the server sent protobuf, which was not asked for")?;
         let [_, expected] = message.type_meta.unwrap_or_default();
         if !kind.is_empty() && kind != expected {
             return Err(format!("it is not a {expected}"));

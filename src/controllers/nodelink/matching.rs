@@ -76,7 +76,9 @@ impl Matcher {
 
         let link: Option<ObjectKey> = node.link(self.api).and_then(|link| link.parse().ok());
         let linked = link.as_ref().and_then(|link| self.machines.all.get(link));
-        if let Some(machine) = linked.filter(|machine| self.could_be_the_same_host(node, machine)) {
+        if let Some(machine) = linked.filter(|machine| self.could_be_the_same_host(node, machine))
+            && !is_namesake(&machine, node)
+        {
             if !node.provider_ids().is_empty() {
                 self.machines.stop_if_one_is_unreadable();
             }
@@ -116,6 +118,14 @@ impl Matcher {
         self.nodes.stop_if_one_is_unreadable();
         true
     }
+}
+
+/// Whether `machine` only has the name of the one that `node` ran on: it was made later, and has no host yet.
+fn is_namesake(machine: &Machine, node: &Node) -> bool {
+    !node.provider_ids().is_empty()
+        && machine.internal_ips().is_empty()
+        && machine.metadata.creation_timestamp > node.metadata.creation_timestamp
+        && !machine.refers_to(node)
 }
 
 fn only_one(mut matches: Vec<Arc<Machine>>) -> Result<Option<Arc<Machine>>, Rivals> {

@@ -223,3 +223,21 @@ async fn an_object_that_we_made_and_someone_deleted_while_no_watch_was_open_is_r
     assert_eq!(rig.heard.take().await, ["vanished a@11"]);
     assert!(rig.informer.lister().list().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_object_that_we_deleted_and_that_a_restore_brings_back_shows_again() {
+    for is_echoed_first in [false, true] {
+        let rig = Rig::new(plain());
+        let watch = rig.sync(&[widget("a", 1)]).await;
+        if is_echoed_first {
+            watch.event("DELETED", &widget("a", 11));
+            settle().await;
+        }
+        rig.delete("a", &deleted("uid-a")).await;
+        sleep(60 * SECOND).await;
+        let _watch = rig.relist(watch, 1000, &[widget("a", 1)]).await;
+        assert_eq!(rig.cached().await, ["a@1"]);
+        rig.write(&widget("a", 1001)).await;
+        assert_eq!(rig.cached().await, ["a@1001"]);
+    }
+}

@@ -172,3 +172,28 @@ async fn field_indexes_and_projections_read_the_same_from_packed_and_decoded_obj
         assert_eq!(cache.get_as::<Only<u8>>(&key).unwrap_err().key, Some(key));
     }
 }
+
+#[derive(Deserialize, prost::Message)]
+struct WithOwnDecoder {
+    #[prost(message, required, tag = "1")]
+    metadata: Meta,
+    #[prost(string, tag = "99")]
+    tomorrow: String,
+}
+
+impl Object for WithOwnDecoder {
+    const PROTOBUF: Option<crate::Protobuf<Self>> = Some(crate::Protobuf::prost());
+
+    fn identity(&self) -> Identity<'_> {
+        (&self.metadata).into()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_type_with_a_decoder_of_its_own_goes_back_to_json_too() {
+    let (script, api) = connect::<WithOwnDecoder>();
+    let not_utf8 = [object("a", "2"), field(99, [0xff])].concat();
+    script.reply(200, &[], list("5", "", &[not_utf8])).list(6, &[of_tomorrow_in_json("a", 2)]);
+    let listed = api.list(&ListOptions::default()).await.unwrap();
+    assert_eq!((listed.items.len(), listed.undecodable.len(), forms(&script)), (1, 0, "protobuf json".into()));
+}

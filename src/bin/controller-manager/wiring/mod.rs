@@ -32,7 +32,7 @@ pub struct ControllerFlags {
     controllers: Vec<String>,
     /// The range of Services' addresses, or one of each IP family. service-cidr publishes it; node-ipam keeps out of it
     #[arg(long, value_name = "CIDR[,CIDR]", value_parser = ranges, help_heading = "Controllers")]
-    service_cluster_ip_range: Option<DualStack>,
+    service_cluster_ip_range: Option<Ranges>,
     /// The name of the Node that this process runs on, for node-manager and pod-route
     #[arg(long, value_name = "NAME", value_parser = parse_name, help_heading = "Controllers")]
     node_name: Option<String>,
@@ -124,7 +124,10 @@ fn blame(flag: &str, cause: impl std::fmt::Display) -> SyncError {
     format!("--{flag}: {cause}").into()
 }
 
+/// `None` if the flag is empty, as a template leaves it.
+type Ranges = Option<DualStack>;
+
 /// `10.0.0.0/16` or `10.0.0.0/16,fd00::/48`.
-fn ranges(text: &str) -> Result<DualStack, AddressError> {
-    text.parse()
+fn ranges(text: &str) -> Result<Ranges, AddressError> {
+    (!text.trim().is_empty()).then(|| text.parse()).transpose()
 }

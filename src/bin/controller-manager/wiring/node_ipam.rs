@@ -11,8 +11,8 @@ use kubeloop::{
 use url::{Host, Url};
 
 use super::blame;
-use super::ranges;
 use super::{Chosen, ControllerFlags, Wiring, google::DefaultCredentials};
+use super::{Ranges, ranges};
 use kubeloop::{
     app::{BoolFlag, parse_name},
     controllers::SyncError,
@@ -27,7 +27,7 @@ pub struct Flags {
     allocate_node_cidrs: bool,
     /// The range of Pods' addresses, or one of each IP family
     #[arg(long, value_name = "CIDR[,CIDR]", value_parser = ranges)]
-    cluster_cidr: Option<DualStack>,
+    cluster_cidr: Option<Ranges>,
     /// Prefix length of a Node's range, for a single stack [default: 24 for IPv4, 64 for IPv6]
     #[arg(long, value_name = "BITS")]
     node_cidr_mask_size: Option<u8>,
@@ -61,9 +61,9 @@ pub fn wire(all: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, Syn
         Chosen::ByStar => return Ok(None),
         Chosen::ByName => return Err(blame("allocate-node-cidrs", "node-ipam needs it")),
     }
-    let cluster = flags.cluster_cidr.clone().ok_or_else(|| blame("cluster-cidr", "node-ipam needs it"))?;
+    let cluster = flags.cluster_cidr.clone().flatten().ok_or_else(|| blame("cluster-cidr", "node-ipam needs it"))?;
     let mut config = Config::new(cluster);
-    config.services.clone_from(&all.service_cluster_ip_range);
+    config.services = all.service_cluster_ip_range.clone().flatten();
     config.allocator = flags.cidr_allocator_type;
     config.project.clone_from(&flags.gce_project);
     config.secondary_range_name.clone_from(&flags.gce_secondary_range_name);

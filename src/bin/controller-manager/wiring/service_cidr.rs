@@ -5,8 +5,8 @@ use super::{Chosen, ControllerFlags, Wiring};
 use kubeloop::controllers::SyncError;
 
 pub fn wire(flags: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, SyncError> {
-    let config = match (&flags.service_cluster_ip_range, chosen) {
-        (Some(ranges), _) => Config::new(ranges.clone()),
+    let config = match (flags.service_cluster_ip_range.clone().flatten(), chosen) {
+        (Some(ranges), _) => Config::new(ranges),
         (None, Chosen::ByStar) => return Ok(None),
         (None, Chosen::ByName) => return Err(blame("service-cluster-ip-range", "service-cidr needs it")),
     };

@@ -107,12 +107,12 @@ async fn a_tunnel_for_a_tls_server_name_sends_a_login_without_a_password_and_has
     let home = Home::new();
     let transport = HttpTransport::new(&home.config_of(&cluster, &json!({}))).unwrap();
     let mut request = Box::pin(get(&transport, "/"));
-    let hear = async {
+    let take_request = async {
         let mut stream = BufReader::new(proxy.listener.accept().await.unwrap().0);
         (read_head(&mut stream).await.unwrap(), stream)
     };
     let (head, _silent) = tokio::select! {
-        heard = hear => heard,
+        taken = take_request => taken,
         early = &mut request => panic!("no connection, but {early:?}"),
     };
     tokio::time::pause();
@@ -195,4 +195,13 @@ async fn idle_http2_connection_that_went_silent_is_replaced() {
     tokio::time::sleep(Duration::from_secs(46)).await;
     tokio::time::resume();
     assert_eq!(peer.http2_exchange(true).await.0.status, 200);
+}
+
+#[tokio::test]
+async fn hundreds_of_warnings_over_http1_are_no_failure() {
+    let peer = Peer::new("http").await;
+    let reply = format!("HTTP/1.1 200 OK\r\n{}\r\n", "Warning: 299 - \"unknown field\"\r\n".repeat(300));
+    let answer = async { peer.http1_request().await.write_all(reply.as_bytes()).await.unwrap() };
+    let (response, ()) = tokio::join!(get(&peer.transport, "/"), answer);
+    assert_eq!(response.unwrap().headers.len(), 300);
 }

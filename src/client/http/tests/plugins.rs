@@ -177,3 +177,16 @@ async fn malformed_output_is_explained_and_not_quoted() {
         assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
     }
 }
+
+#[tokio::test]
+async fn the_first_and_the_last_of_times_mean_that_a_credential_does_not_expire() {
+    for time in ["0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z"] {
+        let home = Home::new();
+        home.write("output", &output(&json!({"token": "t", "expirationTimestamp": time})));
+        let credentials = Credentials::new(&home.config("https://a", &user(&home))).unwrap();
+        credentials.current().await.unwrap();
+        skip(86_400).await;
+        credentials.current().await.unwrap();
+        assert_eq!(runs(&home).len(), 1, "{time}");
+    }
+}

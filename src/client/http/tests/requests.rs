@@ -115,3 +115,11 @@ fn unusable_url_token_or_key_is_reported_at_once_and_not_quoted() {
         assert!(message.contains(expected) && !message.contains("hunter22"), "{message}");
     }
 }
+
+#[tokio::test]
+async fn a_request_for_a_cluster_that_was_never_added_does_not_go_to_this_one() {
+    let (home, server) = (Home::new(), Server::start(None).await);
+    let client = crate::client::Client::from_transport(home.transport(&server.url, &json!({})));
+    let error = client.cluster("wset").send(Request::new(Method::DELETE, "/api/v1/nodes/a")).await.unwrap_err();
+    assert!(error.to_string().contains("`wset`"), "{error}");
+}
