@@ -1,4 +1,5 @@
-# A patch that turns node-ipam on. Turn kube-controller-manager's off first, and put in your own ranges.
+# A patch that turns node-ipam on. Turn kube-controller-manager's off first, and put in your own ranges:
+# on a dual-stack cluster, one of each family.
 #
 # A Pod on the pod network cannot start until its Node has a range, so these run on the host's network.
 apiVersion: apps/v1
@@ -29,6 +30,10 @@ spec:
             - --allocate-node-cidrs
             - --cluster-cidr=10.244.0.0/16
             - --service-cluster-ip-range=10.96.0.0/16
+          # If your Service proxy waits for a Node's range, name the API server's own address.
+          # env:
+          #   - {name: KUBERNETES_SERVICE_HOST, value: api.example.com}
+          #   - {name: KUBERNETES_SERVICE_PORT, value: "6443"}
           ports:
             - {containerPort: 8080, $patch: delete}
             - {name: http, containerPort: 10290}

@@ -195,7 +195,7 @@ fn verbs_for(call: &Call) -> &'static [&'static str] {
         "GET" if has_name => &["get"],
         "GET" => &["list"],
         // An Event that comes again is counted with a patch.
-        _ if call.is_about_an_event() => &["create", "patch"],
+        "POST" | "PATCH" if call.is_about_an_event() => &["create", "patch"],
         "POST" => &["create"],
         "PUT" => &["update"],
         "PATCH" => &["patch"],

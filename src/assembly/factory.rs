@@ -50,6 +50,11 @@ impl InformerFactory {
         Self { defaults, entries: Mutex::default(), events, _abort: tasks.abort_on_drop(), tasks }
     }
 
+    /// A factory with informers of its own, which stop with this one's at the latest.
+    pub(crate) fn child(&self) -> Self {
+        Self::within(self.tasks.child(), self.defaults.clone(), self.events.clone())
+    }
+
     /// The informer for what `api` covers in the factory's namespaces, whatever its other options.
     /// Asking for it does not start it.
     pub fn informer<K: Object>(&self, api: &Api<K>) -> SharedInformer<K> {
@@ -161,6 +166,7 @@ pub(crate) trait AnyInformer: Any + Send + Sync {
     fn id(&self) -> usize;
     fn name(&self) -> &str;
     fn run_until(&self, stop: CancellationToken) -> BoxFuture<'static, Result<(), InformerError>>;
+    fn has_synced(&self) -> bool;
     fn wait_for_sync(&self) -> BoxFuture<'_, bool>;
     fn make_current(&self, moment: Instant);
     fn wait_until_current(&self, moment: Instant) -> BoxFuture<'_, ()>;
@@ -178,6 +184,10 @@ impl<K: Object> AnyInformer for SharedInformer<K> {
     fn run_until(&self, stop: CancellationToken) -> BoxFuture<'static, Result<(), InformerError>> {
         let informer = self.clone();
         async move { informer.run(stop.cancelled()).await }.boxed()
+    }
+
+    fn has_synced(&self) -> bool {
+        self.has_synced()
     }
 
     fn wait_for_sync(&self) -> BoxFuture<'_, bool> {

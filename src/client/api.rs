@@ -1,6 +1,10 @@
 //! The verbs that concern one object. Mirrors `gentype/type.go`; list and watch are in `reads.rs`.
 
-use std::{fmt, marker::PhantomData, sync::Arc};
+use std::{
+    fmt::{self, Write},
+    marker::PhantomData,
+    sync::Arc,
+};
 
 use http::{
     HeaderValue, Method,
@@ -259,6 +263,20 @@ pub(super) fn with_query(path: String, parameters: &[(&str, &str)]) -> String {
     if query.is_empty() { path } else { format!("{path}?{query}") }
 }
 
+/// The server reads an apply as YAML, which forbids some characters that JSON allows, and takes some for line breaks.
+fn safe_as_yaml(json: &str) -> String {
+    let mut safe = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+                _ = write!(safe, "\\u{:04x}", u32::from(character));
+            }
+            _ => safe.push(character),
+        }
+    }
+    safe
+}
+
 impl Request {
     pub(super) fn accepting(mut self, media_types: &'static str) -> Self {
         self.headers.insert(ACCEPT, HeaderValue::from_static(media_types));
@@ -267,7 +285,8 @@ impl Request {
 
     pub(crate) fn with_json(mut self, content_type: &'static str, body: &Value) -> Self {
         self.headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-        self.body = body.to_string().into();
+        let text = body.to_string();
+        self.body = if content_type == APPLY { safe_as_yaml(&text) } else { text }.into();
         self
     }
 }

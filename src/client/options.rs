@@ -93,9 +93,9 @@ impl DeleteOptions {
         self
     }
 
-    /// How long a Pod gets to stop, in whole seconds.
+    /// How long a Pod gets to stop, in whole seconds. Only zero itself removes it without waiting.
     pub fn grace_period(mut self, period: Duration) -> Self {
-        self.0["gracePeriodSeconds"] = period.as_secs().into();
+        self.0["gracePeriodSeconds"] = period.as_secs().max((!period.is_zero()).into()).into();
         self
     }
 

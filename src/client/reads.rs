@@ -99,14 +99,24 @@ impl<K: Object> Api<K> {
     }
 
     /// Opens one watch. The stream ends when the server or the network ends it, and after an error.
+    ///
+    /// It also ends at the first object that does not decode from protobuf, and all later watches ask for JSON. Watch again
+    /// from the last version that it gave. One that began with all objects cannot be resumed, and ends with an error that
+    /// [`is_resource_expired`](Error::is_resource_expired).
+    ///
     /// To keep up with a collection for good, use an [informer](crate::informer).
     pub async fn watch(
         &self,
         options: &WatchOptions,
     ) -> Result<impl Stream<Item = Result<WatchEvent<K>, Error>> + Send + Unpin + use<K>, Error> {
-        let next = |state: Option<(Self, RawWatch)>| async {
+        // Its first objects come in no order, so it cannot be resumed from the version of the last.
+        let begins_with_all = options.initial_events || matches!(&*options.resource_version, "" | "0");
+        let next = move |state: Option<(Self, RawWatch)>| async move {
             let (api, mut watch) = state?;
             match watch.next().await {
+                Ok(None) if begins_with_all && watch.offer.is_given_up() => {
+                    Some((Err(watch.request.refused(start_over())), None))
+                }
                 Ok(frame) => frame.map(|(kind, raw)| (Ok(api.decode_event(kind, &raw)), Some((api, watch)))),
                 Err(error) if matches!(error.failure(), Some(Failure::Lost | Failure::Timeout)) => None,
                 Err(error) => Some((Err(error), None)),
@@ -202,9 +212,9 @@ impl<K: Object> Api<K> {
     }
 }
 
-/// Ends a list that was given up halfway. Whoever pages through a list already knows to start over at this error.
+/// Ends a snapshot that was given up halfway. Whoever pages through a list already knows to start over at this error.
 fn start_over() -> Status {
-    let message = "the list cannot go on in protobuf; list again".into();
+    let message = "it cannot go on in protobuf; ask again".into();
     Status { status: "Failure".into(), message, reason: "Expired".into(), details: None, code: 410 }
 }
 

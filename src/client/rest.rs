@@ -65,7 +65,7 @@ pub struct Client {
     /// Throttling and warnings come with every request once they come at all.
     noise: Arc<Repeats>,
     listeners: Arc<WriteListeners>,
-    is_dry_run: bool,
+    pub(crate) is_dry_run: bool,
     uses_protobuf: bool,
     pub(super) back_to_json: Arc<BackToJson>,
     /// Which of `other_clusters` its requests go to, if any.
@@ -156,6 +156,7 @@ impl Client {
     }
 
     /// The server checks and answers each write of this client, and stores none. Calls to back ends are not affected.
+    /// Such a client never wins an election, so give a manager the real one, and make this of a context's.
     pub fn dry_run(self) -> Self {
         Self { is_dry_run: true, ..self }
     }

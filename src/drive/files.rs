@@ -1,6 +1,9 @@
 //! Reading each kind of file.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde_json::Value;
 
@@ -29,6 +32,7 @@ pub(super) struct Reading {
     script: Script,
     /// By cluster.
     histories: BTreeMap<String, Chronicle>,
+    watches: Vec<WatchFile>,
     by_hand: Vec<(String, Deed)>,
 }
 
@@ -37,6 +41,8 @@ pub(super) struct Reading {
 struct WatchFile {
     sightings: Vec<Sighting>,
     has_event_types: bool,
+    /// The place of the first event that is surely no part of what existed before.
+    first_change: Option<usize>,
 }
 
 impl Reading {
@@ -62,7 +68,7 @@ impl Reading {
             let place = if line.is_none() { format!("document {number}: ") } else { String::new() };
             self.add_document(document, &mut watch).map_err(|cause| RecordingError::new(name, line, place + &cause))?;
         }
-        self.history().sightings.extend(watch.finish());
+        self.watches.push(watch);
         Ok(())
     }
 
@@ -114,6 +120,12 @@ impl Reading {
     }
 
     pub fn finish(mut self) -> Script {
+        let at_the_start = self.history().sightings.iter().filter(|sighting| sighting.how == Seen::AtTheStart);
+        let listed_kinds = BTreeSet::from_iter(at_the_start.map(|it| it.object["kind"].to_string()));
+        for watch in std::mem::take(&mut self.watches) {
+            let has_a_list = watch.sightings.iter().all(|it| listed_kinds.contains(&it.object["kind"].to_string()));
+            self.history().sightings.extend(watch.finish(has_a_list));
+        }
         let mut timed = Vec::new();
         for (cluster, history) in self.histories {
             let steps = history.into_steps(self.script.clusters.entry(cluster.clone()).or_default());
@@ -126,6 +138,7 @@ impl Reading {
             self.script.steps.extend((gap >= NOTABLE_GAP).then(|| (String::new(), Deed::Wait(gap))));
             self.script.steps.push((cluster, step));
         }
+        self.script.captured_steps = self.script.steps.len();
         self.script.steps.append(&mut self.by_hand);
         self.script
     }
@@ -135,6 +148,9 @@ impl WatchFile {
     fn add_event(&mut self, event: &mut Value) -> Result<(), String> {
         self.has_event_types = true;
         let object = event["object"].take();
+        if event["type"] == "MODIFIED" || event["type"] == "DELETED" {
+            self.first_change.get_or_insert(self.sightings.len());
+        }
         match event["type"].as_str().unwrap_or_default() {
             "ADDED" | "MODIFIED" => self.add(named(object)?, Seen::Later),
             "DELETED" => self.add(named(object)?, Seen::Deleted),
@@ -150,7 +166,7 @@ impl WatchFile {
         self.sightings.push(Sighting { object, version, how, is_partial: false, at: None });
     }
 
-    fn finish(mut self) -> Vec<Sighting> {
+    fn finish(mut self, has_a_list: bool) -> Vec<Sighting> {
         let mut places = BTreeMap::<_, Vec<usize>>::new();
         for (place, sighting) in self.sightings.iter().enumerate() {
             places
@@ -158,8 +174,9 @@ impl WatchFile {
                 .or_default()
                 .push(place);
         }
-        let opening = places.values().filter_map(|places| places.get(1).copied()).min().unwrap_or(self.sightings.len());
-        if opening > MOST_OPENING_STEPS {
+        let repeats = places.values().filter_map(|places| places.get(1).copied());
+        let opening = repeats.chain(self.first_change).min().unwrap_or(self.sightings.len());
+        if opening > MOST_OPENING_STEPS && !has_a_list {
             self.sightings[..opening].iter_mut().for_each(|sighting| sighting.how = Seen::AtTheStart);
         }
         // Without the types of events, a deletion shows as an object that is printed one last time, unchanged.

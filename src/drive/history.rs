@@ -37,7 +37,9 @@ pub(super) enum Seen {
 #[derive(Default)]
 pub(super) struct Chronicle {
     pub sightings: Vec<Sighting>,
-    /// The UIDs of the objects that the recorded process itself brought to their end.
+    /// The UIDs of the objects that the recorded process itself made.
+    pub created_by_us: BTreeSet<String>,
+    /// The UIDs of the objects that it brought to their end.
     pub ended_by_us: BTreeSet<String>,
     /// The UIDs of the Pods that it evicted.
     pub evicted_by_us: BTreeSet<String>,
@@ -95,6 +97,11 @@ impl Chronicle {
                 object["metadata"] = metadata;
             }
             let mut steps = match (how, &before) {
+                // It was never read, so this is the nearest thing to its first state that we have.
+                (Seen::WrittenByUs, None) if !self.created_by_us.contains(meta(&object, "uid")) => {
+                    opening.start.push(object.clone());
+                    Vec::new()
+                }
                 (Seen::WrittenByUs, None) => {
                     opening.made_by_us.insert(meta(&object, "uid").to_owned(), object.clone());
                     Vec::new()

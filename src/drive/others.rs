@@ -54,7 +54,8 @@ impl Others {
     /// Takes the step with this number, but does not wait. An error says why that could not be done.
     pub fn take_step(&mut self, number: usize) -> Result<(), String> {
         let Some((cluster, step)) = self.script.steps.get(number) else { return Ok(()) };
-        self.clusters.get_mut(cluster).map_or(Ok(()), |cluster| cluster.take(step))
+        let is_captured = number < self.script.captured_steps;
+        self.clusters.get_mut(cluster).map_or(Ok(()), |cluster| cluster.take(step, is_captured))
     }
 }
 
@@ -80,13 +81,14 @@ impl OthersInCluster {
         self.create(object).err().map(|refusal| format!("{} {key}: {refusal}", resource.kind()))
     }
 
-    fn take(&mut self, step: &Deed) -> Result<(), String> {
+    fn take(&mut self, step: &Deed, is_captured: bool) -> Result<(), String> {
         let Some(object) = step.object() else { return Ok(()) };
         let (resource, key) = self.place_of(object);
         match (step, self.server.get(&resource, &key)) {
             (Deed::Create(object), _) => self.create(object),
             // The garbage collector may have been first.
-            (Deed::Delete { .. } | Deed::Finish(_), None) | (Deed::Wait(_), _) => Ok(()),
+            (Deed::Delete { .. } | Deed::Finish(_), None) if is_captured => Ok(()),
+            (Deed::Wait(_), _) => Ok(()),
             (_, None) => Err("it does not exist".into()),
             (Deed::Change { before, after }, Some(present)) => {
                 let [before, after] = [before, after].map(|state| self.with_todays_owners(state));

@@ -91,8 +91,12 @@ pub(super) fn read(recording: &Recording, cluster: &str, opening: &mut Opening, 
                 calls.insert(call.id, call.clone());
                 reader.request(call);
             }
-            (Entry::Reply { status: 200..300, body, .. }, Some(call)) => {
-                reader.reply(call, body.as_ref().map(JsonText::parse).unwrap_or_default());
+            (Entry::Reply { status: status @ 200..300, body, .. }, Some(call)) => {
+                let body: Value = body.as_ref().map(JsonText::parse).unwrap_or_default();
+                if *status == 201 || call.method == "POST" {
+                    reader.history.created_by_us.insert(meta(&body, "uid").to_owned());
+                }
+                reader.reply(call, body);
             }
             (Entry::Frame { event: Some(event), .. }, Some(call)) => reader.frame(call, event.parse()),
             _ => {}

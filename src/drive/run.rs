@@ -73,6 +73,10 @@ impl Driver<'_> {
             self.story.step(cluster, step);
             if let Err(why) = others.take_step(number) {
                 self.story.refused(&why);
+                // A captured one may no longer fit what today's controllers do.
+                if number >= script.captured_steps {
+                    return Err("a step that was written by hand cannot be done".into());
+                }
             }
             self.skip_what_others_did();
             if let Deed::Wait(time) = step {

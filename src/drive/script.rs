@@ -20,6 +20,8 @@ pub(crate) struct Script {
     pub clusters: BTreeMap<String, Opening>,
     /// Each with the name of its cluster.
     pub steps: Vec<(String, Deed)>,
+    /// How many of those were captured from a cluster. The rest were written by hand.
+    pub captured_steps: usize,
 }
 
 /// What a cluster is like before the first step.

@@ -119,6 +119,9 @@ impl LeaseLock {
 
     /// Of several candidates that claim the same version, the server lets one succeed.
     async fn claim(&mut self) -> Result<Holder, Error> {
+        if self.api.client().is_dry_run {
+            return Err(Error::Invalid("a client whose writes are dry runs cannot hold a Lease".into()));
+        }
         self.has_claimed = true;
         let claimed_at = Instant::now();
         let mut record = self.new_record(self.identity.clone(), self.lease_duration_seconds);

@@ -24,8 +24,8 @@ use crate::{
 /// How many deletions of objects that the cache never held are remembered. It need only exceed the writes in flight.
 const UNSEEN_KEPT: usize = 256;
 /// A snapshot that comes this long after we deleted an object, and still has it, is believed: a restore from a backup
-/// may have brought the object back. If the snapshot is merely old, the watch will remove it again.
-const DELETION_TRUSTED_FOR: Duration = Duration::from_secs(30);
+/// may have brought the object back. A list seldom takes that long: it is how often etcd forgets old states.
+const DELETION_TRUSTED_FOR: Duration = Duration::from_secs(300);
 
 /// A store that shows readers this process's own writes, laid over what the watch has delivered.
 pub struct OwnWrites<K> {
@@ -38,6 +38,8 @@ pub struct OwnWrites<K> {
     by_version: BTreeSet<(u64, ObjectKey)>,
     /// The objects of those writes. One is missing if the write took it out of the informer's selection.
     written: IndexedMap<K>,
+    /// Those of our writes whose reply does not decode, with their versions. A snapshot may be older than they are.
+    undecodable: BTreeMap<ObjectKey, (u64, Undecodable)>,
     /// The UIDs of objects that we deleted and that `watched` or `written` still holds, and when we did.
     deleted: BTreeMap<ObjectKey, (String, Instant)>,
     /// The UIDs of objects that we deleted before we saw them. The reply that created one may still be on its way.
@@ -56,6 +58,7 @@ impl<K: Object> OwnWrites<K> {
             versions: BTreeMap::new(),
             by_version: BTreeSet::new(),
             written: IndexedMap::new(),
+            undecodable: BTreeMap::new(),
             deleted: BTreeMap::new(),
             deleted_unseen: VecDeque::new(),
             reached_in: BTreeMap::new(),
@@ -92,8 +95,18 @@ impl<K: Object> OwnWrites<K> {
 
     /// The object exists, and must not look absent until the watch brings it.
     pub fn note_undecodable_write(&mut self, key: &ObjectKey, version: u64, error: Undecodable) {
-        if self.is_behind(key, version) {
-            self.watched.mark_undecodable(key.clone(), error);
+        self.undecodable.insert(key.clone(), (version, error));
+        self.mark_undecodable_writes();
+    }
+
+    fn mark_undecodable_writes(&mut self) {
+        for (key, (version, error)) in std::mem::take(&mut self.undecodable) {
+            if self.is_behind(&key, version) {
+                if !self.watched.undecodable.contains_key(&key) {
+                    self.watched.mark_undecodable(key.clone(), error.clone());
+                }
+                self.undecodable.insert(key, (version, error));
+            }
         }
     }
 
@@ -180,6 +193,7 @@ impl<K: Object> OwnWrites<K> {
         self.versions.clear();
         self.by_version.clear();
         self.written.replace(Objects::new(), "");
+        self.undecodable.clear();
         self.deleted.clear();
         self.deleted_unseen.clear();
     }
@@ -228,6 +242,7 @@ impl<K: Object> Store<K> for OwnWrites<K> {
                 old.entry(key).or_insert(object);
             }
         }
+        self.mark_undecodable_writes();
         self.deleted.retain(|_, (_, at)| at.elapsed() < DELETION_TRUSTED_FOR);
         let deleted: Vec<ObjectKey> = self.deleted.keys().cloned().collect();
         for key in &deleted {

@@ -1,13 +1,17 @@
 //! What a controller sets itself up with, and the order in which it may start.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 
 use super::{
     additions::{OwnCheck, OwnRoute},
     leadership::Mandate,
-    workers::RunWorkers,
+    workers::{KeepingInformers, RunWorkers},
 };
 use crate::{
     Env, Object,
@@ -54,15 +58,23 @@ pub struct Context {
     resync: Duration,
     health: Arc<ControllerHealth>,
     needs: Arc<Mutex<Needs>>,
+    /// The informers of its scopes, and its own if it is one. They stop after the syncs that read them.
+    ending_with_it: Arc<Mutex<Vec<Weak<InformerFactory>>>>,
 }
 
 /// What must be synced before the workers start.
 #[derive(Clone, Default)]
 struct Needs {
     informers: Vec<Arc<dyn AnyInformer>>,
-    /// Those that it enqueues from, but that someone else must start.
+    /// Those that someone else starts: any that it enqueues from, and the running ones of the context around a scope.
     borrowed: Vec<Arc<dyn AnyInformer>>,
     handlers: Vec<Registration>,
+}
+
+impl Needs {
+    fn all_informers(&self) -> impl Iterator<Item = Arc<dyn AnyInformer>> {
+        self.informers.iter().chain(&self.borrowed).cloned()
+    }
 }
 
 /// The controller's own line in `/readyz`.
@@ -84,7 +96,7 @@ impl Context {
             idle: Mutex::default(),
         });
         provided.mandate.client.env().probes.add(&health);
-        Self { provided, resync: Self::DEFAULT_RESYNC, health, needs: Arc::default() }
+        Self { provided, resync: Self::DEFAULT_RESYNC, health, needs: Arc::default(), ending_with_it: Arc::default() }
     }
 
     /// Sets how often later calls of [`enqueue`](Self::enqueue) queue every object again. That is what brings a
@@ -184,7 +196,7 @@ impl Context {
         })?;
         let mut needs = self.needs.lock();
         needs.handlers.push(handler);
-        if needs.informers.iter().all(|own| own.id() != informer.id()) {
+        if needs.all_informers().all(|known| known.id() != informer.id()) {
             needs.borrowed.push(Arc::new(informer.clone()));
         }
         Ok(())
@@ -279,7 +291,7 @@ impl Context {
         let requeues = self.provided.tasks.child();
         let _stop_requeues = requeues.stopping().clone().drop_guard();
         let room = self.provided.mandate.holdings.clone().map(|holdings| {
-            let informers = self.needs.lock().informers.clone();
+            let informers = self.needs.lock().all_informers().collect();
             WaitingRoom::open(holdings, WorkQueue::clone(&queue), informers, self.resync(), &requeues)
         });
         let controller = UndecodableGuard::around(controller, WorkQueue::clone(&queue), requeues);
@@ -288,6 +300,7 @@ impl Context {
         let diagnosis = Arc::new(Diagnosis::new(&name, metrics, tracer.clone()));
         self.env().probes.add(&diagnosis);
         let controller = ShardGate { controller, hashed_part, room, diagnosis: diagnosis.clone() };
+        let controller = KeepingInformers { controller, _factory: self.provided.factory.clone() };
         let worker = Arc::new(Workers { controller, queue, tasks: tasks.clone(), observer: diagnosis });
         self.provided.run_workers.run(&name, worker, workers.max(1), &tasks).await;
         Ok(())
@@ -313,18 +326,26 @@ impl Context {
     ///
     /// It does not start the informers of this context. To use one of those in it, first await [`ready`](Self::ready) here.
     pub fn scope(&self) -> Self {
-        let tasks = self.provided.tasks.child();
-        let factory = Arc::new(InformerFactory::within(
-            tasks.child(),
-            self.provided.informer_options.clone(),
-            Some(self.provided.events.clone()),
-        ));
-        Self { provided: Provisions { factory, tasks, ..self.provided.clone() }, needs: Arc::default(), ..self.clone() }
+        let (tasks, factory) = (self.provided.tasks.child(), Arc::new(self.provided.factory.child()));
+        let mut ending_with_this = self.ending_with_it.lock();
+        ending_with_this.retain(|factory| factory.strong_count() > 0);
+        ending_with_this.push(Arc::downgrade(&factory));
+        let borrowed = self.needs.lock().all_informers().filter(|informer| informer.has_synced()).collect();
+        Self {
+            needs: Arc::new(Mutex::new(Needs { borrowed, ..Needs::default() })),
+            ending_with_it: Arc::new(Mutex::new(vec![Arc::downgrade(&factory)])),
+            provided: Provisions { factory, tasks, ..self.provided.clone() },
+            ..self.clone()
+        }
     }
 
     /// Stops the workers and tasks of this context, and waits for running syncs. So never call it from one of those.
     pub async fn stop(&self) {
         self.provided.tasks.stop().await;
+        let factories = Vec::from_iter(self.ending_with_it.lock().iter().filter_map(Weak::upgrade));
+        for factory in factories {
+            factory.shut_down().await;
+        }
     }
 
     /// Sets what `/readyz` says of this controller, apart from its informers. It says `starting` until this is

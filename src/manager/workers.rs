@@ -9,7 +9,8 @@ use futures_util::{FutureExt, future::BoxFuture};
 use tokio::sync::Semaphore;
 
 use crate::{
-    control_loop::{Controller, Workers},
+    assembly::InformerFactory,
+    control_loop::{Controller, SyncError, Workers},
     runtime::{
         tasks::{Tasks, unless_cancelled},
         turns::own_turn,
@@ -73,6 +74,21 @@ impl RunWorkers for TurnForEachSync {
             }
         };
         unless_cancelled(tasks.stopping(), hand_out_keys).then(|_| tasks.join()).boxed()
+    }
+}
+
+/// A controller whose informers live as long as it does. Those of a scope would otherwise end with its set-up.
+pub struct KeepingInformers<C> {
+    pub controller: C,
+    pub _factory: Arc<InformerFactory>,
+}
+
+impl<C: Controller> Controller for KeepingInformers<C> {
+    type Key = C::Key;
+    const MAX_RETRIES: u32 = C::MAX_RETRIES;
+
+    fn sync(&self, key: &C::Key) -> impl Future<Output = Result<(), SyncError>> + Send {
+        self.controller.sync(key)
     }
 }
 

@@ -43,7 +43,7 @@ impl Crd {
         if let Some(description) = spec.get("description") {
             version["schema"]["openAPIV3Schema"]["description"] = description.clone();
         }
-        if status["type"] == "object" {
+        if status["type"] != "null" {
             version["schema"]["openAPIV3Schema"]["properties"]["status"] = status;
             version["subresources"] = json!({"status": {}});
         }
@@ -241,17 +241,35 @@ fn either(one: Value, other: Value) -> Value {
             }
             ("items" | "additionalProperties", mine, Some(theirs)) => either(mine, theirs),
             ("properties", Value::Object(mut mine), Some(Value::Object(theirs))) => {
+                let mut fields = Map::new();
                 for (name, their_field) in theirs {
-                    let field = mine.remove(&name).into_iter().fold(their_field, |theirs, mine| either(mine, theirs));
-                    mine.insert(name, field);
+                    let field = match mine.remove(&name) {
+                        Some(my_field) => either(my_field, their_field),
+                        None => without_default(their_field),
+                    };
+                    fields.insert(name, field);
                 }
-                mine.into()
+                fields.into_iter().chain(of_one_variant(mine)).collect()
             }
-            ("properties" | PRESERVE, mine, None) => mine,
+            ("properties", Value::Object(mine), None) => of_one_variant(mine).collect(),
+            (PRESERVE, mine, None) => mine,
             _ => continue,
         };
         both.extend((combined != json!([])).then_some((keyword, combined)));
     }
-    both.extend(other.into_iter().filter(|(keyword, _)| keyword == "properties" || keyword == PRESERVE));
+    if let Some(Value::Object(theirs)) = other.remove("properties") {
+        both.insert("properties".into(), of_one_variant(theirs).collect());
+    }
+    both.extend(other.remove_entry(PRESERVE));
     both.into()
+}
+
+fn of_one_variant(fields: Map<String, Value>) -> impl Iterator<Item = (String, Value)> {
+    fields.into_iter().map(|(name, field)| (name, without_default(field)))
+}
+
+/// The server would add the default of one variant's field to every other variant too. serde fills it in anyway.
+fn without_default(mut field: Value) -> Value {
+    field.as_object_mut().and_then(|keywords| keywords.remove("default"));
+    field
 }

@@ -28,6 +28,7 @@ macro_rules! for_each_rule {
         $each!(patches::a_strategic_patch_merges_conditions_by_type);
         $each!(patches::apply_owns_prunes_and_conflicts);
         $each!(patches::a_guarded_apply_does_not_bring_a_deleted_object_back);
+        $each!(patches::an_apply_keeps_text_that_means_something_in_yaml);
         $each!(patches::apply_merges_conditions_by_type);
         $each!(reads::pages_come_from_one_snapshot);
         $each!(reads::selectors_narrow_lists);

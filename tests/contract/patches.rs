@@ -99,3 +99,10 @@ pub async fn a_guarded_apply_does_not_bring_a_deleted_object_back(scope: Scope) 
     let with_a_version = json!({"metadata": {"name": "a", "resourceVersion": read.metadata.resource_version}});
     assert_ne!(maps.patch("a", &Patch::apply("one", with_a_version)).await.unwrap().metadata.uid, read.metadata.uid);
 }
+
+pub async fn an_apply_keeps_text_that_means_something_in_yaml(scope: Scope) {
+    for odd in ['\u{2028}', '\u{2029}', '\u{85}', '\u{7f}', '\u{9b}', '\u{feff}', '\u{ffff}', '🦀'] {
+        let map = json!({"metadata": {"name": "a"}, "data": {"text": format!("a {odd} b")}});
+        assert_eq!(ok(scope.maps().patch("a", &Patch::apply("one", &map)).await)["data"], map["data"]);
+    }
+}

@@ -75,9 +75,15 @@ enum Source {
 }
 
 #[derive(Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
-#[serde(tag = "type")]
+#[serde(tag = "type", deny_unknown_fields)]
 enum Tagged {
-    Disk { size: u64 },
+    Disk {
+        #[serde(default)]
+        size: u64,
+    },
+    Share {
+        server: String,
+    },
     Memory,
 }
 
@@ -110,7 +116,7 @@ async fn every_shape_of_type_survives_the_server_and_wrong_values_are_refused() 
         "maybe": {"children": [{"children": [{"children": []}]}]},
         "level": "High",
         "sources": [{"git": {"url": "u"}}, {"inline": "text"}],
-        "tagged": [{"type": "Disk", "size": 1}, {"type": "Memory"}],
+        "tagged": [{"type": "Disk", "size": 1}, {"type": "Share", "server": "s"}, {"type": "Memory"}],
         "ports": {"a": 80, "b": "http"},
         "byNumber": {"80": "http"},
         "selector": {"app": "web"},
@@ -135,6 +141,15 @@ async fn every_shape_of_type_survives_the_server_and_wrong_values_are_refused() 
             cluster.api(&resource).create(&json!({"metadata": {"name": "w"}, "spec": wrong})).await.unwrap_err();
         assert!(refusal.to_string().contains(&format!("spec.{field}")), "{refusal}");
     }
+}
+
+#[tokio::test]
+async fn a_status_of_any_shape_can_be_written() {
+    let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Loose", "looses"));
+    define(&cluster, &Crd::new::<Limits, Value>(&resource), &resource).await;
+    cluster.create(&resource, json!({"metadata": {"name": "a"}, "spec": {}})).await;
+    let change = kubeloop::client::Patch::merge(json!({"status": {"any": 1}}));
+    assert_eq!(cluster.api(&resource).patch_status("a", &change).await.unwrap().fields["status"]["any"], 1);
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize, kube::CustomResource)]

@@ -11,10 +11,7 @@ const REMOVE_FINALIZER: &str = "FINALIZER.remove(&self.api, &mirror.metadata).aw
 fn mutants() -> Vec<(&'static str, Vec<(&'static str, String)>)> {
     vec![
         ("unchanged", vec![]),
-        (
-            "one_more_label",
-            vec![("json!({COPY_OF: mirror.name()})", r#"json!({COPY_OF: mirror.name(), "team": "x"})"#.into())],
-        ),
+        ("one_more_label", vec![("json!({COPY_OF:", r#"json!({"team": "x", COPY_OF:"#.into())]),
         ("other_order", vec![("for key in &wanted {", "for key in wanted.iter().rev() {".into())]),
         ("one_more_get", vec![(MAKE_COPIES, format!("self.api.get(key).await?;{MAKE_COPIES}"))]),
         (

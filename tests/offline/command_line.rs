@@ -81,9 +81,16 @@ fn an_empty_kubeconfig_flag_is_no_flag_as_with_kubectl() {
 }
 
 #[test]
-fn an_empty_range_is_no_range_as_with_kube_controller_manager() {
+fn an_empty_optional_flag_is_no_flag_as_with_kube_controller_manager() {
     let flags = ["drive", "testdata/kubectl/nodes.json", "--", "--controllers=node-ipam", "--allocate-node-cidrs"];
-    let (status, story) = said(&[&flags[..], &["--cluster-cidr=10.8.0.0/16", "--service-cluster-ip-range="]].concat());
+    let empty = [
+        "--service-cluster-ip-range=",
+        "--machine-namespace=",
+        "--gateway-namespace=",
+        "--gce-project=",
+        "--gce-secondary-range-name=",
+    ];
+    let (status, story) = said(&[&flags[..], &["--cluster-cidr=10.8.0.0/16"], &empty].concat());
     assert_eq!(status, Some(0), "{story}");
     assert_refused(&[&flags[..], &["--cluster-cidr="]].concat(), "--cluster-cidr: node-ipam needs it");
 }

@@ -306,3 +306,37 @@ fn an_old_object_that_a_sync_reads_was_there_at_the_start() {
     ]);
     assert_eq!(story, "the controllers start, with 2 objects\n");
 }
+
+#[test]
+fn an_object_that_was_only_ever_patched_was_there_at_the_start() {
+    let patch = ("PATCH /api/v1/namespaces/default/configmaps/a", object("v1", "ConfigMap", "a", 5));
+    let create = ("POST /api/v1/namespaces/default/configmaps", object("v1", "ConfigMap", "b", 6));
+    assert_eq!(story_of_exchanges(&[patch, create]), "the controllers start, with 1 object\n");
+}
+
+#[test]
+fn a_step_written_by_hand_that_cannot_be_done_fails_the_drive() {
+    for verb in ["delete", "patch"] {
+        let drive =
+            Drive::parse("f", format!("{verb}: {{apiVersion: v1, kind: Node, metadata: {{name: a}}}}")).unwrap();
+        assert_eq!(drive.run(Manager::new).failure(), Some("a step that was written by hand cannot be done"));
+    }
+}
+
+#[test]
+fn a_long_watch_keeps_its_deletions_and_beside_a_list_its_creations() {
+    let maps =
+        |first_version: u8| (0..110_u8).map(move |n| object("v1", "ConfigMap", &format!("m{n}"), first_version + n));
+    let events = |what: &'static str, from| maps(from).map(move |map| json!({"type": what, "object": map}));
+    let added = json!({"type": "ADDED", "object": object("v1", "ConfigMap", "new", 200)});
+    for (watch, step, expected) in [
+        (Vec::from_iter(events("DELETED", 120)), "others delete", 110),
+        (Vec::from_iter(events("ADDED", 1).chain([added])), "others create", 1),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let files = ["watch", "list"].map(|name| folder.path().join(name));
+        std::fs::write(&files[0], String::from_iter(watch.iter().map(Value::to_string))).unwrap();
+        std::fs::write(&files[1], list("ConfigMap", &Vec::from_iter(maps(1))).to_string()).unwrap();
+        assert_eq!(Drive::open(files).unwrap().run(Manager::new).to_string().matches(step).count(), expected);
+    }
+}

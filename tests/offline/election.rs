@@ -274,3 +274,12 @@ async fn two_managers_on_clones_of_one_client_are_two_candidates() {
     pass(60).await;
     assert_eq!(*leaders.lock(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_client_whose_writes_are_dry_runs_never_leads() {
+    let server = MemoryServer::new();
+    let client = server.client().dry_run();
+    let _a = candidate(client.clone(), "a").await;
+    pass(60).await;
+    assert!(client.env().render_metrics().contains("leader_election_master_status{name=\"lock\"} 0"));
+}

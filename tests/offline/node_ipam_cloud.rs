@@ -99,6 +99,7 @@ async fn each_pairing_of_range_and_alias_has_its_outcome_in_each_mode() {
         (FromCloud, none, none, none, &[INVALID_MODE], true, ""),
         (FromCloud, none, &["10.1.2.3/16"], &[RANGE, CONDITION], none, false, "10.1.0.0/16"),
         (FromCloud, none, &["10.2.0.0/24"], none, &["Warning CIDROutsideClusterRange"], true, ""),
+        (FromCloud, none, &["192.168.0.5/32", "10.1.1.0/24"], &[RANGE, CONDITION], none, false, one[0]),
         (FromCloud, none, &["nonsense"], none, &[FAILED], true, ""),
         (FromCloud, one, none, none, &[INVALID_MODE], true, one[0]),
         (FromCloud, one, one, &[CONDITION], none, false, one[0]),
@@ -484,4 +485,18 @@ async fn an_alias_of_a_second_interface_in_another_network_is_not_taken_for_the_
     let _running = Running::start(cloud.manager()).await;
     pass(2).await;
     assert_eq!((cloud.ranges("a"), events(&cloud.server)), ("10.1.0.0/24".into(), vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wrong_alias_that_covers_all_blocks_holds_them_only_until_it_is_removed() {
+    let cloud = Cloud::new(FromCluster);
+    cloud.add_pair("a", &[], &["10.1.0.0/16"]);
+    let _running = Running::start(cloud.manager()).await;
+    assert_eq!(cloud.join_pair("b").await, "");
+    cloud.compute.add_instance(&id("a"), &[]);
+    pass(30).await;
+    assert_eq!(
+        BTreeSet::from(["a", "b"].map(|name| cloud.ranges(name))),
+        ["10.1.0.0/24", "10.1.1.0/24"].map(String::from).into()
+    );
 }

@@ -439,3 +439,18 @@ async fn a_dead_node_is_not_tied_to_a_new_machine_of_the_same_name() {
     settle().await;
     assert_eq!(cluster.machine()["status"]["nodeRef"], Value::Null);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_machine_hears_of_a_flip_that_happened_while_nobody_was_running() {
+    let cluster = Cluster::with_pair();
+    drop(cluster.start().await);
+    pass(5).await;
+    let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": format!("{:.0}", cluster.0.now())});
+    cluster.change_node(json!({"status": {"conditions": [ready]}})).await;
+    cluster.0.take_writes();
+    for expected in [1, 0] {
+        pass(5).await;
+        drop(cluster.start().await);
+        assert_eq!(writes(&cluster.0).len(), expected);
+    }
+}

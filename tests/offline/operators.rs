@@ -119,3 +119,13 @@ async fn the_example_reports_only_a_deletion_that_it_made() {
         assert_eq!(events(&server).iter().filter(|event| *event == "Normal TakenOffline").count(), expected);
     }
 }
+
+#[test]
+fn a_role_allows_the_deletion_of_an_event() {
+    let recording = tempfile::NamedTempFile::new().unwrap();
+    let deletion = json!({"is": "request", "id": 1, "method": "DELETE", "path": "/api/v1/namespaces/a/events/e"});
+    std::fs::write(&recording, format!("{}\n{deletion}\n", json!({"kubeloopRecording": 1, "origin": "edited"})))
+        .unwrap();
+    let roles = String::from_utf8(controller_manager(&["rbac", recording.path().to_str().unwrap()]).stdout).unwrap();
+    assert!(roles.contains("- delete") && !roles.contains("- create"), "{roles}");
+}

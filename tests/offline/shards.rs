@@ -50,6 +50,8 @@ struct Fleet {
     server: MemoryServer,
     syncs: Syncs,
     hashed_part: fn(&ObjectKey) -> String,
+    /// Whether the workers run in a scope, on an informer of the context around it.
+    in_a_scope: bool,
     jobs: u32,
 }
 
@@ -71,12 +73,12 @@ impl Fleet {
         for key in (0..KEYS).map(key) {
             server.create(&maps(), json!({"metadata": {"namespace": key.namespace(), "name": key.name()}}));
         }
-        Self { server, syncs: Syncs::default(), hashed_part: ToString::to_string, jobs: 0 }
+        Self { server, syncs: Syncs::default(), hashed_part: ToString::to_string, in_a_scope: false, jobs: 0 }
     }
 
     /// With 0 shards, it is an ordinary candidate for leader.
     fn manager(&self, client: Client, replica: &'static str, shards: u8) -> Manager {
-        let (syncs, hashed_part) = (self.syncs.clone(), self.hashed_part);
+        let (syncs, hashed_part, in_a_scope) = (self.syncs.clone(), self.hashed_part, self.in_a_scope);
         let election = LeaderElection::new("default", "lock").identity(replica);
         let manager = match NonZeroU8::new(shards) {
             Some(shards) => Manager::new(client).sharded_election(election, shards),
@@ -87,6 +89,12 @@ impl Fleet {
             let informer = context.informer(&api);
             context.enqueue(&informer, &queue, |event| [event.key()])?;
             let signer = Signer { replica, api, cache: informer.lister(), syncs };
+            let context = if in_a_scope {
+                context.ready().await;
+                context.scope()
+            } else {
+                context
+            };
             context.run_sharded_by(hashed_part, signer, queue, KEYS).await
         })
     }
@@ -381,4 +389,16 @@ async fn a_key_that_is_set_aside_does_not_count_as_a_success() {
     let syncs = fleet.syncs.lock().iter().filter(|(replica, _)| *replica == "a").count();
     let (metrics, expected) = (client.env().render_metrics(), format!("result=\"success\"}} {syncs}\n"));
     assert!(metrics.contains(&expected), "{expected}{metrics}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_holder_lists_again_what_its_scope_reads_from_the_context_around_it() {
+    let fleet = Fleet { in_a_scope: true, ..Fleet::new() };
+    let (a, _b) = (fleet.start("a", 8).await, fleet.start("b", 8).await);
+    pass(30).await;
+    let snapshots = || fleet.server.requests().iter().filter(|it| it.path.contains("sendInitialEvents")).count();
+    let before = snapshots();
+    a.stop().await.unwrap();
+    pass(30).await;
+    assert!(fleet.holders() == "bbbbbbbb" && snapshots() > before);
 }

@@ -213,3 +213,33 @@ async fn the_informer_of_a_scope_lives_as_long_as_the_scopes_tasks() {
     add_node(&server, "a");
     assert_eq!(told.await.unwrap(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_informer_of_a_scope_outlasts_a_sync_that_is_running_at_the_shutdown() {
+    struct Slow(kubeloop::informer::Lister<Node>, Arc<Mutex<usize>>);
+
+    impl kubeloop::controllers::Controller for Slow {
+        type Key = u8;
+
+        async fn sync(&self, _: &u8) -> Result<(), SyncError> {
+            pass(10).await;
+            *self.1.lock() = self.0.list().len();
+            Ok(())
+        }
+    }
+    let (server, seen) = (MemoryServer::new(), Arc::new(Mutex::new(0)));
+    let count = seen.clone();
+    let running = Running::start(Manager::new(server.client()).controller("c", |context: Context| async move {
+        let scope = context.scope();
+        let queue = scope.queue("q", kubeloop::workqueue::default_controller_rate_limiter());
+        queue.add(0);
+        scope.run(Slow(scope.informer(&scope.api::<Node>()).lister(), count), queue, 1).await
+    }))
+    .await;
+    let add_later = async {
+        pass(5).await;
+        add_node(&server, "a");
+    };
+    tokio::join!(running.stop(), add_later).0.unwrap();
+    assert_eq!((*seen.lock(), server.open_watches()), (1, vec![]));
+}

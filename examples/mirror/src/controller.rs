@@ -21,13 +21,15 @@ use tokio::{sync::Mutex, time::Instant};
 use crate::{
     Flags, REMOTE,
     resource::{Kind, Mirror, mirrors},
-    restart::{self, LONGEST_LABEL},
+    restart::{self, LONGEST_LABEL, RESTART_UP_TO},
 };
 
 /// The name of the controller, its queue and its Events.
 pub const NAME: &str = "mirror";
 /// On a copy: the name of its Mirror.
 const COPY_OF: &str = "example.com/mirror";
+/// On a copy: the UID of its Mirror. Another cluster may have a Mirror of the same name, whose copies are not ours.
+const OWNER: &str = "example.com/mirror-uid";
 /// The fields that are copied.
 const CONTENT: [&str; 3] = ["data", "binaryData", "type"];
 const FINALIZER: Finalizer = Finalizer("example.com/remote-copies");
@@ -74,8 +76,7 @@ async fn run(context: Context, flags: Flags) -> Result<(), SyncError> {
         for kind in [Kind::ConfigMap, Kind::Secret] {
             let api = client.api_at::<DynamicObject>(kind.resource());
             let objects = context.informer(&api);
-            let by_mirror =
-                objects.add_index("mirror", |copy| Vec::from_iter(copy.label(COPY_OF).map(String::from)))?;
+            let by_mirror = objects.add_index("mirror", |copy| Vec::from_iter(copy.label(OWNER).map(String::from)))?;
 
             // A source has changed, or something that is in the way of a copy.
             let by_name = by_name.clone();
@@ -131,13 +132,13 @@ impl Controller for Mirrorer {
         }
         let mut problems = Vec::new();
         let copied = self.make_copies(&mirror, &mut problems).await;
+        let restarted = self.restart_readers(&mirror).await;
         match &copied {
-            Err(error) if !is_refusal(error) => return copied,
-            Err(refusal) => problems.push(refusal.to_string()),
+            Err(error) if cache_was_behind(error) => return copied,
+            Err(error) => problems.push(error.to_string()),
             Ok(()) => {}
         }
-        self.report(key, &problems).await?;
-        copied.and(self.restart_readers(&mirror).await)
+        self.report(key, &problems).await.and(copied).and(restarted)
     }
 }
 
@@ -172,7 +173,7 @@ impl Mirrorer {
             let namespaces = if place.is_remote { &spec.remote } else { &spec.to };
             let namespaces = namespaces.iter().filter(|_| place.kind == spec.kind && source.is_some());
             let wanted = Vec::from_iter(namespaces.map(|namespace| ObjectKey::new(namespace, &spec.name)));
-            for copy in place.by_mirror.get(mirror.name()) {
+            for copy in place.by_mirror.get(mirror.identity().uid) {
                 // The type of a Secret cannot change, so that takes a new copy.
                 if !wanted.contains(&copy.key()) || copy.fields.get("type") != content.get("type") {
                     place.api.delete_if_exists(copy.key(), &DeleteOptions::default().if_same(&copy)).await?;
@@ -181,7 +182,7 @@ impl Mirrorer {
             for key in &wanted {
                 match place.cache.get(key) {
                     None => outcome = outcome.and(self.create_copy(place, mirror, key, &content).await),
-                    Some(other) if other.label(COPY_OF) != Some(mirror.name()) => {
+                    Some(other) if other.label(OWNER) != Some(mirror.identity().uid) => {
                         problems.push(format!("{key} is taken"));
                     }
                     Some(copy) if content_of(&copy) != content => {
@@ -202,7 +203,11 @@ impl Mirrorer {
         content: &Content,
     ) -> Result<(), SyncError> {
         let owned_by = Vec::from_iter((!place.is_remote).then(|| owner_reference(&mirrors(), mirror)));
-        let labels = json!({COPY_OF: mirror.name()});
+        let mut labels = json!({COPY_OF: mirror.name(), OWNER: mirror.identity().uid});
+        // It may take the place of an earlier one.
+        if let Some(mark) = restart::mark_for(&place.api, key).await? {
+            labels[RESTART_UP_TO] = mark.into();
+        }
         let mut copy = Value::from(content.clone());
         copy["metadata"] =
             json!({"namespace": key.namespace(), "name": key.name(), "labels": labels, "ownerReferences": owned_by});
@@ -217,7 +222,11 @@ impl Mirrorer {
     }
 
     async fn mend_copy(&self, place: &Place, copy: &DynamicObject, content: &Content) -> Result<(), SyncError> {
-        let mut steps = Vec::from_iter(restart::step_that_marks(&place.api, copy).await?);
+        let mut steps = Vec::new();
+        if let Some(mark) = restart::mark_for(&place.api, &copy.key()).await? {
+            let path = format!("/metadata/labels/{}", RESTART_UP_TO.replace('/', "~1"));
+            steps.push(json!({"op": "add", "path": path, "value": mark}));
+        }
         for field in CONTENT.into_iter().filter(|field| content.get(*field) != copy.fields.get(*field)) {
             steps.push(match content.get(field) {
                 Some(value) => json!({"op": "add", "path": format!("/{field}"), "value": value}),
@@ -232,7 +241,7 @@ impl Mirrorer {
     async fn restart_readers(&self, mirror: &Mirror) -> Result<(), SyncError> {
         let mut outcome = Ok(());
         for place in &self.places {
-            for copy in place.by_mirror.get(mirror.name()) {
+            for copy in place.by_mirror.get(mirror.identity().uid) {
                 outcome = outcome.and(restart::evict_if_marked(&place.api, &copy).await);
             }
         }
@@ -244,7 +253,8 @@ impl Mirrorer {
         let in_doubt_until = *self.in_doubt_until.lock().await;
         tokio::time::sleep_until(in_doubt_until).await;
         for place in self.places.iter().filter(|place| place.is_remote) {
-            let copies = place.api.clone().labels(LabelSelector::everything().and_equals(COPY_OF, mirror.name())?);
+            let copies =
+                place.api.clone().labels(LabelSelector::everything().and_equals(OWNER, mirror.identity().uid)?);
             for namespace in &self.namespaces {
                 for copy in copies.clone().namespace(namespace).list(&ListOptions::default()).await?.items {
                     copies.delete_if_exists(copy.key(), &DeleteOptions::default().if_same(&copy)).await?;
@@ -258,8 +268,12 @@ impl Mirrorer {
         // Read again: the caches already show what this sync wrote.
         let Some(mirror) = self.mirrors.get(key) else { return Ok(()) };
         let mut status = mirror.status.clone();
-        status.copies =
-            self.places.iter().map(|place| place.by_mirror.keys(key.name()).len()).sum::<usize>().try_into()?;
+        status.copies = self
+            .places
+            .iter()
+            .map(|place| place.by_mirror.keys(mirror.identity().uid).len())
+            .sum::<usize>()
+            .try_into()?;
         let (reason, message) = (if problems.is_empty() { "Copied" } else { "Incomplete" }, problems.join("; "));
         let ready = condition(self.context.env(), &mirror.metadata, "Ready", problems.is_empty(), reason, &message);
         if set_condition(&mut status.conditions, ready) && !problems.is_empty() {
@@ -272,10 +286,10 @@ impl Mirrorer {
     }
 }
 
-/// Whether a retry is unlikely to do better, as when the namespace is missing. A Mirror's status should then say so.
-fn is_refusal(error: &SyncError) -> bool {
-    let status = error.cause().downcast_ref().and_then(kubeloop::client::Error::status);
-    status.is_some_and(|status| matches!(status.code, 403 | 404 | 422))
+/// The retry will then do better, so it is nothing for a Mirror's status.
+fn cache_was_behind(error: &SyncError) -> bool {
+    let error = error.cause().downcast_ref::<kubeloop::client::Error>();
+    error.is_some_and(|error| error.is_conflict() || error.is_already_exists())
 }
 
 type Content = Map<String, Value>;

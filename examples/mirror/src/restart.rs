@@ -10,30 +10,29 @@ use kubeloop::{
     prelude::*,
     selector::LabelSelector,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 /// The most that a label's value may hold.
 pub const LONGEST_LABEL: usize = 63;
 /// On a Pod: the name of the copy that it reads.
 const RESTART_FOR: &str = "example.com/restart-for";
 /// On a copy: when the youngest Pod that has its old content was created, in Unix seconds. Later Pods are spared.
-const RESTART_UP_TO: &str = "example.com/restart-up-to";
+pub const RESTART_UP_TO: &str = "example.com/restart-up-to";
 
-/// One step for the JSON patch that changes `copy`. `None` if no Pod reads it.
-pub async fn step_that_marks(api: &Api<DynamicObject>, copy: &DynamicObject) -> Result<Option<Value>, SyncError> {
+/// The value of [`RESTART_UP_TO`] for the write that makes or changes the copy at `key`. `None` if no Pod reads it.
+pub async fn mark_for(api: &Api<DynamicObject>, key: &ObjectKey) -> Result<Option<String>, SyncError> {
     // No label can name it.
-    if copy.name().len() > LONGEST_LABEL {
+    if key.name().len() > LONGEST_LABEL {
         return Ok(None);
     }
-    let youngest = readers(api, copy)?.list(&ListOptions::default()).await?.items.iter().map(created).max();
-    let path = format!("/metadata/labels/{}", RESTART_UP_TO.replace('/', "~1"));
-    Ok(youngest.map(|seconds| json!({"op": "add", "path": path, "value": seconds.to_string()})))
+    let youngest = readers(api, key)?.list(&ListOptions::default()).await?.items.iter().map(created).max();
+    Ok(youngest.map(|seconds| seconds.to_string()))
 }
 
 /// Evicts the Pods that the mark on `copy` speaks of, and then takes the mark off.
 pub async fn evict_if_marked(api: &Api<DynamicObject>, copy: &DynamicObject) -> Result<(), SyncError> {
     let Some(mark) = copy.label(RESTART_UP_TO) else { return Ok(()) };
-    let (up_to, readers): (i64, _) = (mark.parse()?, readers(api, copy)?);
+    let (up_to, readers): (i64, _) = (mark.parse()?, readers(api, &copy.key())?);
     for pod in readers.list(&ListOptions::default()).await?.items.iter().filter(|pod| created(pod) <= up_to) {
         readers.evict(pod.key(), &DeleteOptions::default().if_same(pod)).await?;
     }
@@ -42,8 +41,8 @@ pub async fn evict_if_marked(api: &Api<DynamicObject>, copy: &DynamicObject) -> 
     Ok(())
 }
 
-fn readers(api: &Api<DynamicObject>, copy: &DynamicObject) -> Result<Api<PartialObjectMetadata>, SyncError> {
-    let pods = api.client().api_at(Resource::of::<Pod>()).namespace(copy.identity().namespace);
+fn readers(api: &Api<DynamicObject>, copy: &ObjectKey) -> Result<Api<PartialObjectMetadata>, SyncError> {
+    let pods = api.client().api_at(Resource::of::<Pod>()).namespace(copy.namespace().unwrap_or_default());
     Ok(pods.labels(LabelSelector::everything().and_equals(RESTART_FOR, copy.name())?))
 }
 

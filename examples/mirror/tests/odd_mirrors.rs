@@ -88,7 +88,7 @@ async fn a_mirror_with_remote_copies_is_let_go_only_by_an_operator_that_removes_
 #[tokio::test(start_paused = true)]
 async fn a_namespace_that_refuses_its_copy_does_not_hold_up_the_others() {
     let server = cluster("web", json!({"to": ["a", "b"]}));
-    server.inject(|request| (request.is_write() && request.path.contains("/a/")).then_some(Fault::Status(403)));
+    server.inject(|request| (request.is_write() && request.path.contains("/a/")).then_some(Fault::Status(400)));
     run(&server, &Flags::default()).await;
     assert!(server.get(&maps(), web("b")).is_some());
     assert!(complaint(&server, "web").contains("/a/configmaps"));
@@ -130,4 +130,27 @@ async fn binary_data_and_the_type_of_a_secret_are_copied() {
         assert_eq!(server.get(&secrets, web("a")).unwrap()["type"], kind);
         server.delete(&secrets, web("source"));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_copies_of_another_clusters_mirror_of_the_same_name_are_left_alone() {
+    let server = cluster("web", json!({}));
+    let metadata = json!({"namespace": "default", "name": "web", "labels": {"example.com/mirror": "web"}});
+    server.cluster(mirror::REMOTE).create(&maps(), json!({"metadata": metadata}));
+    run(&server, &Flags { remote_kubeconfig: Some("unused".into()), ..Flags::default() }).await;
+    assert_eq!(server.cluster(mirror::REMOTE).list(&maps()).len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_source_that_is_replaced_restarts_its_readers() {
+    let (server, pods) = (cluster("web", json!({})), Resource::namespaced("v1", "Pod", "pods"));
+    run(&server, &Flags::default()).await;
+    let labels = json!({"example.com/restart-for": "web"});
+    server.create(&pods, json!({"metadata": {"namespace": "a", "name": "reader", "labels": labels}}));
+    server.delete(&maps(), web("source"));
+    run(&server, &Flags::default()).await;
+    assert_eq!(server.list(&pods).len(), 1);
+    server.create(&maps(), json!({"metadata": {"namespace": "source", "name": "web"}, "data": {"v": "2"}}));
+    run(&server, &Flags::default()).await;
+    assert_eq!(server.list(&pods).len(), 0);
 }

@@ -214,3 +214,9 @@ async fn a_call_to_a_back_end_goes_there_once_whatever_the_answer() {
     assert_eq!(response.unwrap().status, 503);
     assert_eq!((server.requests().len(), cloud.requests().len()), (0, 1));
 }
+
+#[test]
+fn only_a_grace_period_of_zero_forces_a_deletion() {
+    let seconds = |period| DeleteOptions::default().grace_period(period).0["gracePeriodSeconds"].clone();
+    assert_eq!([std::time::Duration::ZERO, SECOND / 2, SECOND * 5 / 2].map(seconds), [0, 1, 2]);
+}

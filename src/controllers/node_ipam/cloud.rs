@@ -51,6 +51,8 @@ struct CloudAllocator<C> {
     mode: Allocator,
     /// The Nodes whose range cannot be read, and so cannot be taken back.
     unreadable: DashMap<ObjectKey, Arc<Node>>,
+    /// For a Node without a range: the alias of its instance that we keep from others, though we will not copy it.
+    in_the_way: DashMap<ObjectKey, IpNet>,
 }
 
 /// What a sync has to do.
@@ -80,6 +82,7 @@ pub(super) async fn run(context: Context, config: &Config, cloud: impl Cloud) ->
         cloud,
         mode: config.allocator,
         unreadable: DashMap::new(),
+        in_the_way: DashMap::new(),
     };
     context.run(allocator, queue, WORKERS).await
 }
@@ -92,7 +95,10 @@ impl<C: Cloud> Controller for CloudAllocator<C> {
     async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {
         let node = self.pool.settle(key);
         self.warn_if_gone_with_unreadable_range(key);
-        let Some(node) = node else { return Ok(()) };
+        let Some(node) = node else {
+            self.in_the_way.remove(key);
+            return Ok(());
+        };
         self.range_of(&node)?;
         let alias = self.alias_of(&node).await.inspect_err(|error| {
             // For a Node that has its range, this was only a routine check.
@@ -103,6 +109,11 @@ impl<C: Cloud> Controller for CloudAllocator<C> {
         // The cloud may have taken long. If the Node is no longer the same, its event brings this key back.
         let Some(node) = self.latest(&node) else { return Ok(()) };
 
+        if let Some((_, removed)) = self.in_the_way.remove_if(key, |_, old| Some(*old) != alias)
+            && node.spec.pod_cidrs.is_empty()
+        {
+            self.pool.disclaim(key, removed);
+        }
         match decide(self.mode, self.range_of(&node)?, alias, |alias| self.pool.is_a_block(alias)) {
             Action::Allocate => self.allocate(&node).await?,
             Action::AddAlias(range) => self.add_alias(&node, range).await?,
@@ -171,7 +182,8 @@ impl<C: Cloud> CloudAllocator<C> {
             tracing::warn!(aliases = list(&aliases), "the instance has more than one alias for Pods");
         }
         let its_own = aliases.iter().find(|&&alias| node.ranges().next() == Some(alias));
-        Ok(its_own.or(aliases.first()).copied())
+        let fitting = aliases.iter().find(|alias| self.pool.fitting(0, &alias.to_string()).is_ok());
+        Ok(its_own.or(fitting).or(aliases.first()).copied())
     }
 
     /// This very Node as it is now, unless it has gone or is going.
@@ -218,6 +230,7 @@ impl<C: Cloud> CloudAllocator<C> {
             |alias| {
                 // The cloud would refuse it to any other instance. If another Node has it, it is kept anyway.
                 _ = self.pool.claim(&node.key(), alias);
+                self.in_the_way.insert(node.key(), alias);
                 format!("the instance has the alias {alias}, which is no block of the cluster range")
             },
         );

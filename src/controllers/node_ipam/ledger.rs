@@ -106,10 +106,16 @@ impl Ledger {
     /// Ends the claim to the blocks that [`allocate`](Self::allocate) gave, because they can never be written.
     pub fn give_back(&mut self, key: &ObjectKey) {
         let Some(account) = self.accounts.get_mut(key) else { return };
-        let pending = std::mem::take(&mut account.pending);
-        account.claims.retain(|claim| !pending.contains(claim));
-        for block in pending {
-            self.release(key, block);
+        for block in std::mem::take(&mut account.pending) {
+            self.disclaim(key, block);
+        }
+    }
+
+    /// Takes `range` out of what a Node claims.
+    pub fn disclaim(&mut self, key: &ObjectKey, range: IpNet) {
+        if let Some(account) = self.accounts.get_mut(key).filter(|account| account.claims.contains(&range)) {
+            account.claims.retain(|claim| *claim != range);
+            self.release(key, range);
         }
     }
 

@@ -142,6 +142,12 @@ impl Pool {
         Ok(())
     }
 
+    /// Ends a [`claim`](Self::claim). Only for a range that surely was not written anywhere.
+    pub fn disclaim(&self, key: &ObjectKey, range: IpNet) {
+        self.ledger.lock().disclaim(key, range);
+        self.wake_waiting_nodes();
+    }
+
     /// Reads the entry at `position` of a Node's `podCIDRs`. It must touch the cluster range at the same position.
     pub fn fitting(&self, position: usize, text: &str) -> Result<IpNet, String> {
         let range = parse_cidr(text).map_err(|error| error.to_string())?;

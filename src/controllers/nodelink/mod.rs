@@ -174,7 +174,7 @@ impl NodeLink {
     async fn report_to_machine(&self, node: &Node, machine: &Machine) -> Result<(), SyncError> {
         let (key, identity) = (node.key(), node.identity());
         let now = (identity.uid.to_owned(), node.is_ready());
-        let flipped = self.reported.get(&key).is_some_and(|before| *before != now);
+        let flipped = self.reported.get(&key).map_or_else(|| node.has_news_for(machine), |before| *before != now);
         let due = if machine.refers_to(node) { flipped } else { !self.is_taken(machine).await? };
         if due {
             let node_ref = json!({"kind": "Node", "name": identity.name, "uid": identity.uid});

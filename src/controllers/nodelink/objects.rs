@@ -63,6 +63,7 @@ struct Status {
     addresses: Option<Vec<NodeAddress>>,
     conditions: Option<Vec<NodeCondition>>,
     node_ref: Option<ObjectReference>,
+    last_updated: Option<String>,
 }
 
 impl Object for Host {
@@ -90,11 +91,18 @@ impl Node {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.status
-            .conditions
-            .iter()
-            .flatten()
-            .any(|condition| condition.type_ == "Ready" && condition.status == "True")
+        self.readiness().is_some_and(|condition| condition.status == "True")
+    }
+
+    /// Whether its readiness has changed since `machine` was last touched.
+    pub fn has_news_for(&self, machine: &Machine) -> bool {
+        let changed = self.readiness().and_then(|condition| condition.last_transition_time.as_ref());
+        let touched = machine.status.last_updated.as_ref().and_then(|time| time.parse().ok());
+        changed.zip(touched).is_some_and(|(changed, touched)| changed.0 > touched)
+    }
+
+    fn readiness(&self) -> Option<&NodeCondition> {
+        self.status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready")
     }
 }
 

@@ -234,10 +234,43 @@ async fn an_object_that_we_deleted_and_that_a_restore_brings_back_shows_again() 
             settle().await;
         }
         rig.delete("a", &deleted("uid-a")).await;
-        sleep(60 * SECOND).await;
+        sleep(200 * SECOND).await;
+        let watch = rig.relist(watch, 12, &[widget("a", 1)]).await;
+        sleep(200 * SECOND).await;
         let _watch = rig.relist(watch, 1000, &[widget("a", 1)]).await;
         assert_eq!(rig.cached().await, ["a@1"]);
         rig.write(&widget("a", 1001)).await;
         assert_eq!(rig.cached().await, ["a@1001"]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_we_made_is_not_told_as_deleted_when_a_snapshot_cannot_decode_it() {
+    let rig = Rig::new(plain());
+    let watch = rig.sync(&[]).await;
+    rig.write(&widget("a", 11)).await;
+    let _watch = rig.relist(watch, 12, &[broken("a", 12)]).await;
+    assert_eq!(rig.heard.take().await, ["added a@11"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_does_not_decode_outlasts_an_older_snapshot_and_not_a_newer() {
+    let rig = Rig::new(plain());
+    let watch = rig.sync(&[]).await;
+    rig.script.ok(&broken("a", 20));
+    widgets(&rig.client).patch("a", &Patch::merge(json!({}))).await.unwrap_err();
+    let watch = rig.relist(watch, 15, &[]).await;
+    assert_eq!(rig.informer.lister().undecodable().len(), 1);
+    let _watch = rig.relist(watch, 25, &[]).await;
+    assert_eq!(rig.informer.lister().undecodable().len(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_we_deleted_stays_hidden_through_a_slow_list() {
+    let rig = Rig::new(plain());
+    let watch = rig.sync(&[widget("a", 1)]).await;
+    rig.delete("a", &deleted("uid-a")).await;
+    sleep(120 * SECOND).await;
+    let _watch = rig.relist(watch, 11, &[widget("a", 1)]).await;
+    assert_eq!(rig.cached().await, NOTHING);
 }

@@ -197,3 +197,18 @@ async fn a_type_with_a_decoder_of_its_own_goes_back_to_json_too() {
     let listed = api.list(&ListOptions::default()).await.unwrap();
     assert_eq!((listed.items.len(), listed.undecodable.len(), forms(&script)), (1, 0, "protobuf json".into()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_of_ones_own_that_is_given_up_says_so_if_it_cannot_be_resumed() {
+    use futures_util::StreamExt;
+
+    for (from, expected) in [("", &[false, true][..]), ("5", &[false])] {
+        let (script, api) = connect::<Newer>();
+        let feed = script.feed();
+        feed.bytes(frame("ADDED", "ConfigMap", &object("a", "7")));
+        feed.bytes(frame("ADDED", "ConfigMap", &of_tomorrow("b", "8")));
+        let watch = api.watch(&crate::client::WatchOptions::default().resource_version(from)).await.unwrap();
+        let expired: Vec<_> = watch.map(|event| event.is_err_and(|error| error.is_resource_expired())).collect().await;
+        assert_eq!(expired, expected);
+    }
+}

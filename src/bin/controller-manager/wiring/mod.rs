@@ -124,8 +124,13 @@ fn blame(flag: &str, cause: impl std::fmt::Display) -> SyncError {
     format!("--{flag}: {cause}").into()
 }
 
-/// `None` if the flag is empty, as a template leaves it.
+/// These are `None` if the flag is empty, as a template leaves it.
 type Ranges = Option<DualStack>;
+type Name = Option<String>;
+
+fn name(text: &str) -> Result<Name, String> {
+    (!text.is_empty()).then(|| parse_name(text)).transpose()
+}
 
 /// `10.0.0.0/16` or `10.0.0.0/16,fd00::/48`.
 fn ranges(text: &str) -> Result<Ranges, AddressError> {

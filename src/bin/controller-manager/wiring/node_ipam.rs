@@ -12,7 +12,7 @@ use url::{Host, Url};
 
 use super::blame;
 use super::{Chosen, ControllerFlags, Wiring, google::DefaultCredentials};
-use super::{Ranges, ranges};
+use super::{Name, Ranges, name, ranges};
 use kubeloop::{
     app::{BoolFlag, parse_name},
     controllers::SyncError,
@@ -45,13 +45,13 @@ pub struct Flags {
     gce_endpoint: String,
     /// Project of the instances [default: that in each Node's provider id]
     #[arg(long, value_name = "NAME", value_parser = project)]
-    gce_project: Option<String>,
+    gce_project: Option<Name>,
     /// File with an OAuth access token, read again as it rotates [default: Google's default credentials]
     #[arg(long, value_name = "FILE")]
     gce_token_file: Option<PathBuf>,
     /// Secondary range of the subnet that aliases belong to [default: its primary range]
-    #[arg(long, value_name = "NAME", value_parser = parse_name)]
-    gce_secondary_range_name: Option<String>,
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    gce_secondary_range_name: Option<Name>,
 }
 
 pub fn wire(all: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, SyncError> {
@@ -65,8 +65,8 @@ pub fn wire(all: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, Syn
     let mut config = Config::new(cluster);
     config.services = all.service_cluster_ip_range.clone().flatten();
     config.allocator = flags.cidr_allocator_type;
-    config.project.clone_from(&flags.gce_project);
-    config.secondary_range_name.clone_from(&flags.gce_secondary_range_name);
+    config.project = flags.gce_project.clone().flatten();
+    config.secondary_range_name = flags.gce_secondary_range_name.clone().flatten();
     let [ipv4, ipv6] = flags.mask_sizes(&config.cluster)?;
     config.node_prefix_ipv4 = ipv4.unwrap_or(config.node_prefix_ipv4);
     config.node_prefix_ipv6 = ipv6.unwrap_or(config.node_prefix_ipv6);
@@ -120,9 +120,12 @@ impl Flags {
     }
 }
 
-fn project(text: &str) -> Result<String, String> {
+fn project(text: &str) -> Result<Name, String> {
+    if text.is_empty() {
+        return Ok(None);
+    }
     // Older projects are named `domain:project`.
-    text.split(':').try_for_each(|part| parse_name(part).map(drop)).map(|()| text.to_owned())
+    text.split(':').try_for_each(|part| parse_name(part).map(drop)).map(|()| Some(text.to_owned()))
 }
 
 /// The errors do not quote the text, which may hold a password.

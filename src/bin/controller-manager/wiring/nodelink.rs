@@ -1,8 +1,8 @@
 use clap::Args;
 use kubeloop::controllers::nodelink::{self, Config, MachineApi};
 
-use super::{Chosen, ControllerFlags, Wiring};
-use kubeloop::{app::parse_name, controllers::SyncError};
+use super::{Chosen, ControllerFlags, Name, Wiring, name};
+use kubeloop::controllers::SyncError;
 
 #[derive(Debug, Args)]
 #[group(id = "nodelink")]
@@ -13,15 +13,15 @@ pub struct Flags {
     #[arg(long, value_name = "GROUP/VERSION")]
     machine_api_version: Option<MachineApi>,
     /// Watch the Machines of this namespace only [default: all]
-    #[arg(long, value_name = "NAME", value_parser = parse_name)]
-    machine_namespace: Option<String>,
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    machine_namespace: Option<Name>,
 }
 
 #[expect(clippy::unnecessary_wraps, reason = "every controller is wired through the same signature")]
 pub fn wire(flags: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, SyncError> {
     let mut config = Config::default();
     config.api = flags.nodelink.machine_api_version;
-    config.namespace.clone_from(&flags.nodelink.machine_namespace);
+    config.namespace = flags.nodelink.machine_namespace.clone().flatten();
     config.optional = chosen == Chosen::ByStar;
     Ok(Some(Wiring::new(|manager| {
         manager.sharded_controller(nodelink::NAME, |context| nodelink::run(context, config))

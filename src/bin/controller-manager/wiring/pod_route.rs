@@ -5,16 +5,16 @@ use kubeloop::{
 };
 
 use super::blame;
-use super::{Chosen, Connect, ControllerFlags, Wiring};
-use kubeloop::{app::parse_name, controllers::SyncError};
+use super::{Chosen, Connect, ControllerFlags, Name, Wiring, name};
+use kubeloop::controllers::SyncError;
 
 #[derive(Debug, Args)]
 #[group(id = "pod-route")]
 #[command(next_help_heading = "pod-route")]
 pub struct Flags {
     /// The namespace of the Gateways [default: the Pod's own, or that of the kubeconfig's context]
-    #[arg(long, value_name = "NAME", value_parser = parse_name)]
-    gateway_namespace: Option<String>,
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    gateway_namespace: Option<Name>,
     /// Where the flows go
     #[arg(long, value_name = "KIND", default_value = "ovs")]
     route_backend: Backend,
@@ -48,7 +48,7 @@ pub fn wire(all: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, Syn
         return Ok(None);
     }
     let (flags, mut config) = (&all.pod_route, Config::new(all.node_name(pod_route::NAME)?));
-    config.namespace.clone_from(&flags.gateway_namespace);
+    config.namespace = flags.gateway_namespace.clone().flatten();
     let connect = match flags.route_backend {
         Backend::Ovs => connect_ovs(flags)?,
         Backend::Log => Box::new(|client: Client| Ok(client.with_backend(BACKEND, LogSwitch::default()))),
