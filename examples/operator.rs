@@ -68,8 +68,9 @@ impl Controller for Operator {
         let owned = deployment.as_deref().filter(|deployment| is_controlled_by(&deployment.metadata, &*site));
 
         if site.metadata.deletion_timestamp.is_some() {
-            if let Some(deployment) = owned {
-                let this_one = DeleteOptions::default().if_same(deployment);
+            // `kubectl delete --cascade=orphan` asks to keep it. The garbage collector then takes our reference off it.
+            if let Some(deployment) = owned.filter(|_| !Finalizer("orphan").is_on(&site.metadata)) {
+                let this_one = DeleteOptions::default().if_same(deployment).if_unchanged(deployment);
                 if self.context.api::<Deployment>().delete_if_exists(key, &this_one).await? {
                     self.events.normal(&about, "TakenOffline", "deleted its Deployment");
                 }

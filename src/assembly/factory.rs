@@ -160,16 +160,25 @@ impl InformerFactory {
     }
 }
 
+impl Drop for InformerFactory {
+    fn drop(&mut self) {
+        for entry in self.entries.get_mut().iter().filter(|entry| entry.restore_check.is_none()) {
+            entry.informer.stop_unless_started();
+        }
+    }
+}
+
 /// An informer, whatever the type of its objects.
 pub(crate) trait AnyInformer: Any + Send + Sync {
     /// The same for clones of one informer, and for no other.
     fn id(&self) -> usize;
     fn name(&self) -> &str;
     fn run_until(&self, stop: CancellationToken) -> BoxFuture<'static, Result<(), InformerError>>;
+    fn stop_unless_started(&self);
     fn has_synced(&self) -> bool;
     fn wait_for_sync(&self) -> BoxFuture<'_, bool>;
     fn make_current(&self, moment: Instant);
-    fn wait_until_current(&self, moment: Instant) -> BoxFuture<'_, ()>;
+    fn wait_until_current(&self, moment: Instant) -> BoxFuture<'_, bool>;
 }
 
 impl<K: Object> AnyInformer for SharedInformer<K> {
@@ -186,6 +195,10 @@ impl<K: Object> AnyInformer for SharedInformer<K> {
         async move { informer.run(stop.cancelled()).await }.boxed()
     }
 
+    fn stop_unless_started(&self) {
+        self.stop_unless_started();
+    }
+
     fn has_synced(&self) -> bool {
         self.has_synced()
     }
@@ -198,7 +211,7 @@ impl<K: Object> AnyInformer for SharedInformer<K> {
         self.make_current(moment);
     }
 
-    fn wait_until_current(&self, moment: Instant) -> BoxFuture<'_, ()> {
+    fn wait_until_current(&self, moment: Instant) -> BoxFuture<'_, bool> {
         self.wait_until_current(moment).boxed()
     }
 }

@@ -65,13 +65,13 @@ impl<K: Object> Api<K> {
         self
     }
 
-    /// Narrows lists and watches by labels.
+    /// Narrows lists and watches by labels, in place of any label selector that it had.
     pub fn labels(mut self, selector: LabelSelector) -> Self {
         Arc::make_mut(&mut self.collection).labels = selector;
         self
     }
 
-    /// Narrows lists and watches by fields.
+    /// Narrows lists and watches by fields, in place of any field selector that it had.
     pub fn fields(mut self, selector: FieldSelector) -> Self {
         Arc::make_mut(&mut self.collection).fields = selector;
         self

@@ -46,22 +46,27 @@ pub(crate) struct Fence {
     outer: Arc<Mutex<Option<Fence>>>,
     /// When a write last ended without an answer.
     last_unanswered_write: Arc<Mutex<Option<Instant>>>,
+    writes_under_way: Arc<Mutex<usize>>,
 }
 
 /// A write on its way. Dropping this notes that it may still land.
-pub(super) struct InDoubt<'a>(Option<&'a Fence>);
+pub(super) struct InDoubt<'a> {
+    fence: &'a Fence,
+    is_settled: bool,
+}
 
 impl InDoubt<'_> {
     pub fn settle(mut self) {
-        self.0 = None;
+        self.is_settled = true;
     }
 }
 
 impl Drop for InDoubt<'_> {
     fn drop(&mut self) {
-        if let Some(fence) = self.0 {
-            *fence.last_unanswered_write.lock() = Some(Instant::now());
+        if !self.is_settled {
+            *self.fence.last_unanswered_write.lock() = Some(Instant::now());
         }
+        *self.fence.writes_under_way.lock() -= 1;
     }
 }
 
@@ -89,11 +94,13 @@ impl Fence {
     }
 
     pub(super) fn begin_write(&self) -> InDoubt<'_> {
-        InDoubt(Some(self))
+        *self.writes_under_way.lock() += 1;
+        InDoubt { fence: self, is_settled: false }
     }
 
+    /// It is now, if one is still under way.
     pub fn last_unanswered_write(&self) -> Option<Instant> {
-        *self.last_unanswered_write.lock()
+        if *self.writes_under_way.lock() > 0 { Some(Instant::now()) } else { *self.last_unanswered_write.lock() }
     }
 
     /// Runs `future`, but checks before each step of it, since it may wait for credentials or a connection first.

@@ -102,6 +102,9 @@ impl Client {
     }
 
     /// A client on any transport, with no QPS limit.
+    ///
+    /// The transport also gets the calls to each [back end](Self::with_backend) that was not added, with its name in
+    /// [`Request::backend`]. An [`HttpTransport`] sends those to its own server.
     pub fn from_transport(transport: impl Transport) -> Self {
         Self {
             transport: Arc::new(transport),

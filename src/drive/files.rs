@@ -89,9 +89,10 @@ impl Reading {
                     self.add_to_the_start(object);
                 }
             }
+            _ if document["kind"] == "CustomResourceDefinition" => self.add_to_the_start(named(document)?),
             // What kubectl prints of a live object has a version, and a manifest has none.
             _ if version_of(&document).is_some() => watch.add(named(document)?, Seen::Later),
-            _ => self.start().push(named(document)?),
+            _ => self.start().push(fit_to_create(document)?),
         }
         Ok(())
     }
@@ -198,7 +199,7 @@ impl WatchFile {
 
 fn step(verb: &str, value: Value) -> Result<Deed, String> {
     Ok(match verb {
-        "create" => Deed::Create(named(value)?),
+        "create" => Deed::Create(fit_to_create(value)?),
         "patch" => Deed::Patch(named(value)?),
         "delete" => Deed::Delete { object: named(value)?, grace: 0 },
         _ => {
@@ -210,9 +211,17 @@ fn step(verb: &str, value: Value) -> Result<Deed, String> {
     })
 }
 
+fn fit_to_create(object: Value) -> Result<Value, String> {
+    if meta(&object, "generateName").is_empty() { named(object) } else { identified(object, "/metadata/generateName") }
+}
+
 fn named(object: Value) -> Result<Value, String> {
+    identified(object, "/metadata/name")
+}
+
+fn identified(object: Value, name: &str) -> Result<Value, String> {
     let has = |pointer: &&str| object.pointer(pointer).and_then(Value::as_str).is_some_and(|text| !text.is_empty());
-    match ["/apiVersion", "/kind", "/metadata/name"].into_iter().find(|pointer| !has(pointer)) {
+    match ["/apiVersion", "/kind", name].into_iter().find(|pointer| !has(pointer)) {
         None => check_spelling(&object).map(|()| object),
         Some(missing) => Err(format!(
             "it has no {}; a file holds objects, lists, watch events, or the steps create, patch, delete and wait",

@@ -83,6 +83,7 @@ pub(super) fn writable(object: &Value) -> Value {
 impl Chronicle {
     /// Each step, and its time if that is known.
     pub fn into_steps(mut self, opening: &mut Opening) -> Vec<(Duration, Deed)> {
+        self.complete_partial_sightings();
         self.sightings.sort_by_key(|sighting| {
             (sighting.version, sighting.how == Seen::Deleted, sighting.how != Seen::WrittenByUs)
         });
@@ -128,6 +129,17 @@ impl Chronicle {
             }
         }
         all_steps
+    }
+
+    /// An object of which we saw the metadata may have been seen whole too, in the same version.
+    fn complete_partial_sightings(&mut self) {
+        let (partial, whole): (Vec<_>, Vec<_>) = self.sightings.iter_mut().partition(|sighting| sighting.is_partial);
+        let whole = BTreeMap::from_iter(whole.into_iter().map(|it| ((name_of(&it.object), it.version), &it.object)));
+        for sighting in partial {
+            if let Some(object) = whole.get(&(name_of(&sighting.object), sighting.version)) {
+                (sighting.object, sighting.is_partial) = ((*object).clone(), false);
+            }
+        }
     }
 
     fn unseen_namespaces(&self) -> BTreeSet<String> {

@@ -64,7 +64,9 @@ impl OthersInCluster {
         let is_needed_first =
             |object: &&Value| matches!(object["kind"].as_str(), Some("CustomResourceDefinition" | "Namespace"));
         let (first, rest): (Vec<_>, Vec<_>) = opening.start.iter().partition(is_needed_first);
-        let mut refusals = Vec::from_iter(first.into_iter().filter_map(|object| self.create_at_the_start(object)));
+        // A namespace that is being deleted takes nothing new, so its deletion has to wait for its content.
+        let mut refusals =
+            Vec::from_iter(first.iter().filter_map(|object| self.create_at_the_start(&writable(object))));
         for name in &opening.namespaces {
             // It is refused if it exists already.
             _ = self.server.try_create(&Resource::of::<Namespace>(), json!({"metadata": {"name": name}}));
@@ -73,6 +75,10 @@ impl OthersInCluster {
             self.serve(seen.api_version(), seen.kind(), || seen.clone());
         }
         refusals.extend(rest.into_iter().filter_map(|object| self.create_at_the_start(object)));
+        for object in first.into_iter().filter(|object| is_deleting(object)) {
+            let (resource, key) = self.place_of(object);
+            refusals.extend(self.delete(&resource, &key, 0).err());
+        }
         refusals
     }
 
@@ -195,7 +201,13 @@ fn combine(present: Value, before: &Value, after: &Value) -> Value {
 
 /// The controllers have changed this list too, so items are added, removed and changed one by one.
 fn combine_lists(mut present: Vec<Value>, before: &[Value], after: &[Value]) -> Value {
-    let is_same = |one: &Value, other: &Value| match ITEM_KEYS.into_iter().find(|key| !one[key].is_null()) {
+    let is_unique_in = |list: &[Value], key: &str| {
+        let mut seen = BTreeSet::new();
+        list.iter().map(|item| &item[key]).filter(|value| !value.is_null()).all(|value| seen.insert(value.to_string()))
+    };
+    let is_unique = |key: &&str| [&present[..], before, after].into_iter().all(|list| is_unique_in(list, key));
+    let keys = Vec::from_iter(ITEM_KEYS.into_iter().filter(is_unique));
+    let is_same = |one: &Value, other: &Value| match keys.iter().find(|key| !one[key].is_null()) {
         Some(key) => one[key] == other[key],
         None => one == other,
     };
@@ -229,5 +241,13 @@ mod tests {
             "labels": {"ours": "1"}, "finalizers": ["ours", "z"], "conditions": [{"type": "B"}, {"type": "A", "s": 2}],
         });
         assert_eq!(combine(present, &before, &after), expected);
+    }
+
+    #[test]
+    fn two_taints_with_one_key_are_two_items() {
+        let [a, b, ours] =
+            [("k", "A"), ("k", "B"), ("ours", "A")].map(|(key, effect)| json!({"key": key, "effect": effect}));
+        assert_eq!(combine(json!([a, ours]), &json!([a]), &json!([a, b])), json!([a, ours, b]));
+        assert_eq!(combine(json!([a, ours, b]), &json!([a, b]), &json!([b])), json!([ours, b]));
     }
 }

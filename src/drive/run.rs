@@ -128,6 +128,9 @@ impl Driver<'_> {
         for request in &requests {
             match (request.status, ApiPath::parse(&request.path)) {
                 (Some(501), Some(_)) => return Err(format!("the in-memory server does not model {request}")),
+                (Some(400), Some(ApiPath { name: None, .. })) if request.method == "GET" => {
+                    return Err(format!("the in-memory server cannot select as in {request}"));
+                }
                 (Some(404), Some(ApiPath { name: None, plural, api_version, .. })) if request.method == "GET" => {
                     return Err(format!(
                         "{plural} in {api_version} are not served; put one or their definition into a file"

@@ -194,8 +194,18 @@ impl<K: Object> SharedInformer<K> {
         self.0.wanted_current_at.update(|wanted| *wanted = Some(moment).max(*wanted));
     }
 
-    pub(crate) async fn wait_until_current(&self, moment: Instant) {
-        self.0.lifecycle.wait_until(|lifecycle| lifecycle.current_at >= Some(moment)).await;
+    /// False if the informer stopped first.
+    pub(crate) async fn wait_until_current(&self, moment: Instant) -> bool {
+        let is_current = |lifecycle: &Lifecycle| lifecycle.current_at >= Some(moment);
+        self.0.lifecycle.wait_until(|lifecycle| is_current(lifecycle) || lifecycle.phase == Phase::Stopped).await;
+        self.0.lifecycle.read(is_current)
+    }
+
+    /// For when the future that was to run it is dropped before it has begun.
+    pub(crate) fn stop_unless_started(&self) {
+        if self.0.phase() == Phase::Idle {
+            drop(StopOnDrop(&self.0));
+        }
     }
 
     /// Lets handlers that are added from now on resync this often, even if the informer is running.

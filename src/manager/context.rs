@@ -10,7 +10,9 @@ use parking_lot::Mutex;
 
 use super::{
     additions::{OwnCheck, OwnRoute},
+    controller_health::ControllerHealth,
     leadership::Mandate,
+    needs::Needs,
     workers::{KeepingInformers, RunWorkers},
 };
 use crate::{
@@ -20,15 +22,11 @@ use crate::{
     control_loop::{Controller, SyncError, Workers},
     election::Role,
     events::{EventRecorder, EventSink},
-    informer::{Event, InformerError, Registration, SharedInformer},
+    informer::{Event, InformerError, SharedInformer},
     instruments::{Cause, Diagnosis, HotLoopCheck, Trigger, UndecodableGuard, current_sync},
     runtime::tasks::{Tasks, unless_cancelled},
     shards::{ShardGate, WaitingRoom},
-    telemetry::{
-        metrics::Metrics,
-        probe::{Check, Probe},
-        trace::Stage,
-    },
+    telemetry::{probe::Probe, trace::Stage},
     workqueue::{Key, RateLimiter, RateLimitingQueue, WorkQueue},
 };
 
@@ -60,29 +58,6 @@ pub struct Context {
     needs: Arc<Mutex<Needs>>,
     /// The informers of its scopes, and its own if it is one. They stop after the syncs that read them.
     ending_with_it: Arc<Mutex<Vec<Weak<InformerFactory>>>>,
-}
-
-/// What must be synced before the workers start.
-#[derive(Clone, Default)]
-struct Needs {
-    informers: Vec<Arc<dyn AnyInformer>>,
-    /// Those that someone else starts: any that it enqueues from, and the running ones of the context around a scope.
-    borrowed: Vec<Arc<dyn AnyInformer>>,
-    handlers: Vec<Registration>,
-}
-
-impl Needs {
-    fn all_informers(&self) -> impl Iterator<Item = Arc<dyn AnyInformer>> {
-        self.informers.iter().chain(&self.borrowed).cloned()
-    }
-}
-
-/// The controller's own line in `/readyz`.
-struct ControllerHealth {
-    name: String,
-    verdict: Mutex<Result<(), String>>,
-    /// Why it has nothing to do.
-    idle: Mutex<Option<String>>,
 }
 
 impl Context {
@@ -131,6 +106,9 @@ impl Context {
     }
 
     /// The informer for what `api` covers, shared with other controllers. The workers will wait for it.
+    ///
+    /// [`ready`](Self::ready) and [`run`](Self::run) start it. So if you ask for one later, as in a sync, await `ready` again
+    /// before you read it. Until then it is empty, and every object looks absent.
     pub fn informer<K: Object>(&self, api: &Api<K>) -> SharedInformer<K> {
         self.needed_informer(api, self.informer_options(), |_| true)
     }
@@ -235,8 +213,11 @@ impl Context {
             }
             self.provided.factory.start_only(&**informer);
         }
+        let is_standing_by = !matches!(self.provided.mandate.role.get(), Role::Leader { .. });
         for informer in informers.iter().chain(&borrowed) {
-            informer.wait_for_sync().await;
+            if !informer.wait_for_sync().await {
+                return self.wait_without(&**informer).await;
+            }
         }
         // Whatever the controller itself has said stays.
         if self.is_starting() {
@@ -245,15 +226,28 @@ impl Context {
 
         let leading_since = |role: &Role| if let Role::Leader { since } = *role { Some(since) } else { None };
         let since = self.provided.mandate.role.wait_for(leading_since).await;
-        for informer in &informers {
+        let borrowed = if is_standing_by { &borrowed[..] } else { &[] };
+        for informer in informers.iter().chain(borrowed) {
             informer.make_current(since);
         }
         for informer in &informers {
+            if !informer.wait_until_current(since).await {
+                return self.wait_without(&**informer).await;
+            }
+        }
+        // One of these may have been meant for a while only, and have stopped.
+        for informer in borrowed {
             informer.wait_until_current(since).await;
         }
         for handler in &handlers {
             handler.wait_for_sync().await;
         }
+    }
+
+    /// The workers must not start on a cache that will never be right.
+    async fn wait_without(&self, stopped: &dyn AnyInformer) {
+        self.set_readiness(Err(format!("the informer {} has stopped", stopped.name())));
+        std::future::pending::<()>().await;
     }
 
     /// Waits until [`ready`](Self::ready), then processes `queue` with this many workers (at least one) until the
@@ -410,20 +404,6 @@ struct ShutDownOnDrop<K: Key>(WorkQueue<K>);
 impl<K: Key> Drop for ShutDownOnDrop<K> {
     fn drop(&mut self) {
         self.0.shut_down();
-    }
-}
-
-impl Probe for ControllerHealth {
-    fn readiness(&self) -> Option<Check> {
-        let remark = self.idle.lock().as_ref().map(|reason| format!("idle: {reason}"));
-        Some(Check { name: format!("controller {}", self.name), verdict: self.verdict.lock().clone(), remark })
-    }
-
-    fn take_readings(&self, metrics: &Metrics) {
-        if let Some(reason) = &*self.idle.lock() {
-            let labels = [("controller", &*self.name), ("reason", reason)];
-            metrics.add_reading("kubeloop_controller_idle", "1 while a controller has nothing to do", &labels, 1.0);
-        }
     }
 }
 

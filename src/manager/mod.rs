@@ -8,8 +8,10 @@
 
 mod additions;
 pub(crate) mod context;
+mod controller_health;
 mod endpoints;
 mod leadership;
+mod needs;
 mod termination;
 mod workers;
 

@@ -127,6 +127,10 @@ fn structural(schema: Value) -> Value {
     if let Some(constant) = schema.remove("const") {
         schema.insert("enum".into(), json!([constant]));
     }
+    // As for a signed `NonZero`.
+    if let Some(excluded) = schema.get_mut("not").filter(|not| not.get("const").is_some()) {
+        *excluded = json!({"enum": [excluded["const"].take()]});
+    }
     for (bound, inclusive) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
         if let Some(limit) = schema.get_mut(bound).map(|limit| std::mem::replace(limit, true.into())) {
             schema.insert(inclusive.into(), limit);

@@ -237,8 +237,8 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let (Some((line, how)), Some(first)) = (&self.detour, self.differences.first())
-            && (*line <= first.line || f.alternate())
+        if let Some((line, how)) = &self.detour
+            && (self.differences.first().is_none_or(|first| *line <= first.line) || f.alternate())
         {
             writeln!(f, "The replay left the recorded path at line {line}: {how}.\n")?;
         }

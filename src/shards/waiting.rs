@@ -74,6 +74,7 @@ impl<K: Key> WaitingRoom<K> {
             sleep(GATHERING).await;
             let (latest, now) = (self.holdings.tenures.read(|tenures| tenures.latest), Instant::now());
             informers.iter().for_each(|informer| informer.make_current(now));
+            // One that has stopped is passed over: its scope has ended.
             for informer in informers {
                 informer.wait_until_current(now).await;
             }

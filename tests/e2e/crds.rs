@@ -31,6 +31,7 @@ struct Shapes {
     by_number: BTreeMap<u16, String>,
     #[serde(default)]
     limits: Limits,
+    step: std::num::NonZeroI32,
     selector: Selector,
     names: BTreeSet<String>,
     pair: (String, i32),
@@ -120,6 +121,7 @@ async fn every_shape_of_type_survives_the_server_and_wrong_values_are_refused() 
         "ports": {"a": 80, "b": "http"},
         "byNumber": {"80": "http"},
         "selector": {"app": "web"},
+        "step": -1,
         "names": ["x"],
         "pair": ["x", 1],
         "anything": [{"a": {"b": 1}}],
@@ -132,9 +134,13 @@ async fn every_shape_of_type_survives_the_server_and_wrong_values_are_refused() 
     let table = cluster.kubectl(&["get", "shapes"]);
     assert_eq!(Vec::from_iter(table.split_whitespace().take(5)), ["NAME", "DONE", "AGE", "s", "7"]);
 
-    for (field, value) in
-        [("count", json!(0)), ("level", json!("Middle")), ("names", Value::Null), ("ports", json!({"a": true}))]
-    {
+    for (field, value) in [
+        ("count", json!(0)),
+        ("step", json!(0)),
+        ("level", json!("Middle")),
+        ("names", Value::Null),
+        ("ports", json!({"a": true})),
+    ] {
         let mut wrong = spec.clone();
         wrong[field] = value;
         let refusal =

@@ -340,3 +340,57 @@ fn a_long_watch_keeps_its_deletions_and_beside_a_list_its_creations() {
         assert_eq!(Drive::open(files).unwrap().run(Manager::new).to_string().matches(step).count(), expected);
     }
 }
+
+#[test]
+fn the_whole_of_an_object_is_there_at_the_start_though_its_metadata_was_seen_first() {
+    let (partial, mut whole) = ("PartialObjectMetadata", object("v1", "ConfigMap", "a", 1));
+    whole["data"] = json!({"k": "v"});
+    let story = story_of_exchanges(&[
+        ("GET /api/v1/configmaps", list(partial, &[object("meta.k8s.io/v1", partial, "a", 1)])),
+        ("GET /api/v1/namespaces/default/configmaps/a", whole),
+    ]);
+    assert_eq!(story, "the controllers start, with 1 object\n");
+}
+
+/// A controller that only watches `resource`, with this field selector.
+fn watcher(client: kubeloop::client::Client, resource: kubeloop::client::Resource, fields: &'static str) -> Manager {
+    Manager::new(client).controller("c", move |context| async move {
+        context.informer(&context.client().api_at::<kubeloop::DynamicObject>(resource).fields(fields.parse()?));
+        context.ready().await;
+        std::future::pending().await
+    })
+}
+
+#[test]
+fn a_list_that_the_server_refuses_fails_the_drive() {
+    let outcome = Drive::parse("f", "wait: 1s").unwrap().run(|client| watcher(client, nodes(), "spec.odd=1"));
+    assert!(outcome.failure().is_some_and(|failure| failure.contains("spec.odd")), "{outcome}");
+}
+
+#[test]
+fn a_definition_that_kubectl_printed_alone_is_there_at_the_start() {
+    let mut definition = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "ws.example.com", 5);
+    let versions = json!([{"name": "v1", "served": true, "storage": true}]);
+    definition["spec"] = json!({"group": "example.com", "scope": "Cluster", "names": {"kind": "W", "plural": "ws"}, "versions": versions});
+    definition["metadata"]["namespace"].take();
+    let resource = kubeloop::client::Resource::cluster("example.com/v1", "W", "ws");
+    Drive::parse("f", definition.to_string()).unwrap().run(|client| watcher(client, resource, "")).assert_ok();
+}
+
+#[test]
+fn a_namespace_that_is_held_up_by_its_content_stays_terminating() {
+    let start = "
+{apiVersion: v1, kind: Namespace, metadata: {name: n1, deletionTimestamp: '2026-01-01T00:00:00Z'}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {namespace: n1, name: a, finalizers: [example.com/hold]}}";
+    let outcome = Drive::parse("f", start).unwrap().run(Manager::new);
+    let namespace = outcome.server().get(&kubeloop::client::Resource::cluster("v1", "Namespace", "namespaces"), "n1");
+    assert!(namespace.unwrap()["metadata"]["deletionTimestamp"].is_string());
+}
+
+#[test]
+fn a_name_may_be_left_to_the_server() {
+    let node = "{apiVersion: v1, kind: Node, metadata: {generateName: n-}}";
+    let outcome = Drive::parse("f", format!("{node}\n---\ncreate: {node}")).unwrap().run(Manager::new);
+    assert_eq!(outcome.server().list(&nodes()).len(), 2, "{outcome}");
+}

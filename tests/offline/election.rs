@@ -283,3 +283,40 @@ async fn a_client_whose_writes_are_dry_runs_never_leads() {
     pass(60).await;
     assert!(client.env().render_metrics().contains("leader_election_master_status{name=\"lock\"} 0"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_release_waits_for_a_write_that_a_task_of_ones_own_still_has_under_way() {
+    let server = MemoryServer::new();
+    server.inject(|request| request.path.contains("/nodes").then_some(Fault::Delay(3 * SECOND)));
+    let manager = elected(server.client(), "a").controller("c", |context: Context| async move {
+        context.ready().await;
+        let api = context.client().api_at::<kubeloop::DynamicObject>(nodes());
+        tokio::spawn(async move { api.create(&json!({"metadata": {"name": "n"}})).await });
+        pending().await
+    });
+    let start = Instant::now();
+    Running::start(manager).await.stop().await.unwrap();
+    assert_eq!(start.elapsed().as_secs(), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_leader_also_lists_again_for_an_informer_that_the_program_runs_itself() {
+    let server = MemoryServer::new();
+    let a = candidate(server.client(), "a").await;
+    let (tell, told) = tokio::sync::oneshot::channel();
+    let _b = Running::start(elected(server.client(), "b").controller("c", |context: Context| async move {
+        let factory = kubeloop::informer::InformerFactory::new(kubeloop::informer::InformerOptions::default());
+        let informer = factory.informer(&context.client().api_at::<kubeloop::DynamicObject>(nodes()));
+        let queue = context.queue("q", kubeloop::workqueue::default_controller_rate_limiter());
+        context.enqueue(&informer, &queue, |event| [event.key()])?;
+        factory.start();
+        context.ready().await;
+        _ = tell.send(informer.lister().list().len());
+        pending().await
+    }))
+    .await;
+    server.delay_watches(3600 * SECOND);
+    add_node(&server, "n");
+    a.stop().await.unwrap();
+    assert_eq!(told.await.unwrap(), 1);
+}

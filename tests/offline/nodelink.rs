@@ -454,3 +454,32 @@ async fn the_machine_hears_of_a_flip_that_happened_while_nobody_was_running() {
         assert_eq!(writes(&cluster.0).len(), expected);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_api_that_comes_back_is_used_at_the_next_look() {
+    let cluster = Cluster::new();
+    cluster.add_node("n", "", &["10.0.0.1"]);
+    let _running = cluster.start().await;
+    cluster.0.unserve(&API.resource());
+    pass(100).await;
+    cluster.0.serve(API.resource());
+    cluster.add_machine("m", "", &["10.0.0.1"]);
+    pass(10).await;
+    assert_eq!(cluster.link(), "default/m");
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_shards_a_flip_and_its_return_while_the_node_was_anothers_are_noticed() {
+    let cluster = Cluster::with_pair();
+    let election = kubeloop::manager::LeaderElection::new("default", "lock");
+    let manager = Manager::new(cluster.0.client()).sharded_election(election, std::num::NonZeroU8::MIN);
+    let _running = Running::start(manager.sharded_controller("c", |it| nodelink::run(it, Config::default()))).await;
+    let mut touches = std::collections::BTreeSet::new();
+    for since in ["2026-01-01T00:00:00Z", "2026-01-01T00:00:30Z"] {
+        pass(30).await;
+        let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": since});
+        cluster.change_node(json!({"status": {"conditions": [ready]}})).await;
+        touches.insert(cluster.machine()["status"]["lastUpdated"].to_string());
+    }
+    assert_eq!(touches.len(), 2);
+}

@@ -129,3 +129,20 @@ fn a_role_allows_the_deletion_of_an_event() {
     let roles = String::from_utf8(controller_manager(&["rbac", recording.path().to_str().unwrap()]).stdout).unwrap();
     assert!(roles.contains("- delete") && !roles.contains("- create"), "{roles}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_example_leaves_a_deployment_that_is_to_be_orphaned() {
+    let (server, sites) = (MemoryServer::new(), Resource::namespaced("example.com/v1", "Website", "websites"));
+    server.serve(sites.clone());
+    server.create(&sites, json!({"metadata": {"name": "a"}, "spec": {"image": "web:1", "replicas": 1}}));
+    let _running = Running::start(Manager::new(server.client()).controller("operator", example::run)).await;
+    let orphan = kubeloop::client::DeleteOptions::default().propagation(kubeloop::client::Propagation::Orphan);
+    let api = server.client().api_at::<DynamicObject>(sites.clone()).namespace("default");
+    // Only the watch of Deployments lags.
+    server.inject(|request| (request.is_watch() && request.path.contains("/deployments")).then_some(Fault::Hang));
+    server.close_watches();
+    pass(5).await;
+    api.delete("a", &orphan).await.unwrap();
+    pass(5).await;
+    assert_eq!(server.list(&Resource::namespaced("apps/v1", "Deployment", "deployments")).len(), 1);
+}

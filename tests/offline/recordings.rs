@@ -258,3 +258,11 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_replay_says_so_if_a_controller_waited_in_vain_and_wrote_nothing() {
+    let recording = kubeloop::recording::Recording::parse("f", r#"{"kubeloopRecording":1,"origin":"edited"}"#).unwrap();
+    let report = kubeloop::testing::Replay::new(recording)
+        .run(|client| crate::toy::toy(kubeloop::manager::Manager::new(client), 1, |turn| turn.label("us")));
+    assert!(report.to_string().contains("GET /api/v1/nodes"), "{report}");
+}

@@ -278,3 +278,15 @@ fn bad_flags_are_refused() {
         assert_refused(&[&format!("--service-cluster-ip-range={ranges}")], "--service-cluster-ip-range");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_informer_that_was_asked_for_before_the_controller_runs_is_started() {
+    let server = kubeloop::testing::MemoryServer::new();
+    let manager = kubeloop::manager::Manager::new(server.client()).controller("c", |context| {
+        context.informer(&context.client().api_at::<kubeloop::DynamicObject>(nodes()));
+        let config = kubeloop::controllers::service_cidr::Config::new("10.96.0.0/16".parse().unwrap());
+        kubeloop::controllers::service_cidr::run(context, config)
+    });
+    let _running = Running::start(manager).await;
+    assert_eq!(server.open_watches().len(), 2);
+}

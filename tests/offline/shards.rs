@@ -402,3 +402,23 @@ async fn a_new_holder_lists_again_what_its_scope_reads_from_the_context_around_i
     pass(30).await;
     assert!(fleet.holders() == "bbbbbbbb" && snapshots() > before);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_informer_that_has_stopped_does_not_hold_up_a_shard() {
+    let (mut fleet, shards) = (Fleet::new(), NonZeroU8::new(8).unwrap());
+    let (election, syncs) = (LeaderElection::new("default", "lock").identity("a"), fleet.syncs.clone());
+    let manager = Manager::new(fleet.server.client()).sharded_election(election, shards);
+    let _a = Running::start(manager.sharded_controller("signer", |context| async move {
+        let (api, queue) = (context.api(), context.queue("signer", default_controller_rate_limiter()));
+        let (informer, scope) = (context.informer(&api), context.scope());
+        context.enqueue(&informer, &queue, |event| [event.key()])?;
+        context.enqueue(&scope.informer(&api), &queue, |event| [event.key()])?;
+        scope.ready().await;
+        scope.stop().await;
+        context.run(Signer { replica: "a", api, cache: informer.lister(), syncs }, queue, 1).await
+    }))
+    .await;
+    fleet.hand_out_jobs(0);
+    pass(30).await;
+    assert_eq!(fleet.signers(), "a");
+}

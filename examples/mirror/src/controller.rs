@@ -76,7 +76,11 @@ async fn run(context: Context, flags: Flags) -> Result<(), SyncError> {
         for kind in [Kind::ConfigMap, Kind::Secret] {
             let api = client.api_at::<DynamicObject>(kind.resource());
             let objects = context.informer(&api);
-            let by_mirror = objects.add_index("mirror", |copy| Vec::from_iter(copy.label(OWNER).map(String::from)))?;
+            let by_mirror = objects.add_index("mirror", move |copy| {
+                // Only those at home have an owner reference. That tells them apart if both clusters are one.
+                let is_at_home = copy.metadata.owner_references.iter().flatten().any(|owner| owner.kind == "Mirror");
+                Vec::from_iter(copy.label(OWNER).filter(|_| is_at_home != is_remote).map(String::from))
+            })?;
 
             // A source has changed, or something that is in the way of a copy.
             let by_name = by_name.clone();

@@ -20,7 +20,7 @@ pub struct Flags {
     /// The kubeconfig of the second cluster
     #[arg(long, value_name = "FILE")]
     pub remote_kubeconfig: Option<PathBuf>,
-    /// Have the servers check each write, and store none but Events
+    /// Have the servers check each write, and store none. It needs --leader-elect=false
     #[arg(long)]
     pub dry_run: bool,
 }
@@ -28,6 +28,8 @@ pub struct Flags {
 impl Flags {
     /// Adds the second cluster to `client`, if there is one.
     pub fn connect(&self, client: Client) -> Result<Client, SyncError> {
+        // Such a client cannot take the Lease from the real operator.
+        let client = if self.dry_run { client.dry_run() } else { client };
         let Some(path) = &self.remote_kubeconfig else { return Ok(client) };
         Ok(client.with_cluster(REMOTE, Client::new(&Config::from_kubeconfig(path)?)?))
     }

@@ -154,3 +154,20 @@ async fn a_source_that_is_replaced_restarts_its_readers() {
     run(&server, &Flags::default()).await;
     assert_eq!(server.list(&pods).len(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_second_cluster_that_is_the_first_does_not_lose_its_copies() {
+    let server = cluster("web", json!({}));
+    let flags = Flags { remote_kubeconfig: Some("unused".into()), ..Flags::default() };
+    let client = server.client().with_qps(5.0, 10).with_cluster(mirror::REMOTE, server.client());
+    controller::install(&flags, Manager::new(client)).run(tokio::time::sleep(Duration::from_secs(5))).await.unwrap();
+    assert!(server.take_writes().iter().all(|write| write.method != "DELETE"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dry_run_does_not_take_the_lease_from_the_real_operator() {
+    let (server, flags) = (cluster("web", json!({})), Flags { dry_run: true, ..Flags::default() });
+    let manager = Manager::new(flags.connect(server.client()).unwrap()).leader_election(LeaderElection::new("a", "l"));
+    controller::install(&flags, manager).run(tokio::time::sleep(Duration::from_secs(5))).await.unwrap();
+    assert!(server.list(&Resource::namespaced("coordination.k8s.io/v1", "Lease", "leases")).is_empty());
+}

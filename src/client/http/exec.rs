@@ -58,12 +58,16 @@ struct Runs {
 struct Issued {
     credential: Arc<Credential>,
     expires: Option<Instant>,
+    /// The same as a time of day, which passes while the machine sleeps too.
+    expires_at: Option<Timestamp>,
     renew_at: Option<Instant>,
 }
 
 impl Issued {
     fn is_usable(&self) -> bool {
-        !self.credential.was_refused() && self.expires.is_none_or(|expires| Instant::now() < expires)
+        !self.credential.was_refused()
+            && self.expires.is_none_or(|expires| Instant::now() < expires)
+            && self.expires_at.is_none_or(|expires| Timestamp::now() < expires)
     }
 
     /// Plans the next run so that one which takes twice as long as the last still ends in time.
@@ -218,13 +222,14 @@ impl PluginProgram {
         };
         let authorization = token.as_ref().map(headers::bearer).transpose().map_err(|error| error.to_string())?;
 
-        let expires = match status.expiration_timestamp {
+        let expires_at = match status.expiration_timestamp {
             // Go's zero time, and the usual way to write "never", which is beyond a `Timestamp`.
             Some(text) if text.starts_with("0001-01-01T") || text.starts_with("9999-") => None,
-            Some(text) => deadline(text.parse().map_err(|_| "status.expirationTimestamp is not an RFC 3339 time")?),
+            Some(text) => Some(text.parse().map_err(|_| "status.expirationTimestamp is not an RFC 3339 time")?),
             None => None,
         };
-        Ok(Issued { credential: Credential::new(authorization, identity), expires, renew_at: None })
+        let (credential, expires) = (Credential::new(authorization, identity), expires_at.and_then(deadline));
+        Ok(Issued { credential, expires, expires_at, renew_at: None })
     }
 }
 
@@ -250,6 +255,16 @@ fn deadline(time: Timestamp) -> Option<Instant> {
 #[cfg(all(test, unix))]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_credential_expires_while_the_machine_sleeps() {
+        let expires = Some(Instant::now() + TIME_LIMIT);
+        let is_usable = |at| {
+            Issued { credential: Credential::new(None, None), expires, expires_at: Some(at), renew_at: None }
+                .is_usable()
+        };
+        assert_eq!([Timestamp::MAX, Timestamp::UNIX_EPOCH].map(is_usable), [true, false]);
+    }
 
     #[tokio::test]
     async fn plugin_is_interactive_only_if_its_mode_allows_and_there_is_a_terminal() {

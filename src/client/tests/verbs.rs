@@ -220,3 +220,15 @@ fn only_a_grace_period_of_zero_forces_a_deletion() {
     let seconds = |period| DeleteOptions::default().grace_period(period).0["gracePeriodSeconds"].clone();
     assert_eq!([std::time::Duration::ZERO, SECOND / 2, SECOND * 5 / 2].map(seconds), [0, 1, 2]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_custom_resource_of_the_kind_status_is_no_refusal() {
+    let (script, client) = Script::connect();
+    script.ok(&json!({"apiVersion": "example.com/v1", "kind": "Status", "metadata": {"name": "a"}}));
+    let api = client.api_at::<PartialObjectMetadata>(crate::client::Resource::cluster(
+        "example.com/v1",
+        "Status",
+        "statuses",
+    ));
+    assert_eq!(api.get("a").await.unwrap().metadata.name.unwrap(), "a");
+}

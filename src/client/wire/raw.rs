@@ -130,9 +130,15 @@ impl Raw {
     pub fn status(&self) -> Option<Status> {
         match (self.kind()?, &self.protobuf_kind) {
             (b"Status", Some(_)) => Status::decode(&*self.bytes).ok(),
-            (b"Status", None) => serde_json::from_slice(&self.bytes).ok(),
+            // A custom resource may have that kind too.
+            (b"Status", None) if !self.is_of_a_custom_group() => serde_json::from_slice(&self.bytes).ok(),
             _ => None,
         }
+    }
+
+    fn is_of_a_custom_group(&self) -> bool {
+        let api_version = scan::member(&self.bytes, 0, "apiVersion").map(|member| &self.bytes[member.value]);
+        api_version.is_some_and(|text| text.contains(&b'/') && !text.starts_with(b"\"meta.k8s.io/"))
     }
 
     /// What is read before an object is decoded, or in place of that.

@@ -71,7 +71,7 @@ pub(super) async fn discover(
     loop {
         let (problem, tolerable) = match first_served(context.client(), &wanted).await {
             // The server contradicts itself, as it can while it starts. Trying again at once could be a tight loop.
-            Ok(Some(api)) if just_refused.take() == Some(api) => (format!("not served: machines in {api}"), false),
+            Ok(Some(api)) if just_refused == Some(api) => (format!("not served: machines in {api}"), false),
             Ok(Some(api)) => {
                 tracing::info!(%api, "found the Machine API");
                 context.set_readiness(Ok(()));
@@ -81,6 +81,7 @@ pub(super) async fn discover(
             Ok(None) => (format!("not served: machines in {}", either(&wanted)), optional),
             Err(error) => (format!("discovery failed: {error}"), false),
         };
+        just_refused = None;
         context.set_idle(Some(&problem));
         context.set_readiness(if tolerable { Ok(()) } else { Err(problem) });
         tokio::time::sleep(DISCOVERY_PERIOD).await;

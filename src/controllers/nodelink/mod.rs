@@ -8,9 +8,11 @@ mod machine_api;
 mod matching;
 mod objects;
 
-use std::{sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
 use dashmap::DashMap;
+use futures_util::FutureExt;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 pub use machine_api::{MachineApi, UnknownMachineApi};
 use matching::Matcher;
@@ -52,8 +54,8 @@ struct NodeLink {
     api_of_nodes: Api<Node>,
     api_of_machines: Api<Machine>,
     matcher: Matcher,
-    /// The UID and readiness with which each Node was last reported to its Machine.
-    reported: DashMap<ObjectKey, (String, bool)>,
+    /// The UID and readiness with which each Node was last reported to its Machine, and since when it had that.
+    reported: DashMap<ObjectKey, (String, bool, Option<Timestamp>)>,
     /// The ambiguity that each Node was last warned of.
     warned: DashMap<ObjectKey, String>,
 }
@@ -69,6 +71,8 @@ pub async fn run(context: Context, config: Config) -> Result<(), SyncError> {
             biased;
             () = not_served.notified() => scope.stop().await,
             outcome = link_nodes(&scope, &config, machine_api, not_served.clone()) => return outcome,
+            // A scope does not start the informers that our caller may have asked for.
+            never = context.ready().then(|()| pending()) => return never,
         }
         just_refused = Some(machine_api);
     }
@@ -173,7 +177,9 @@ impl NodeLink {
     /// Points the Machine at its Node, and touches it when the Node's readiness flips, for those who watch Machines.
     async fn report_to_machine(&self, node: &Node, machine: &Machine) -> Result<(), SyncError> {
         let (key, identity) = (node.key(), node.identity());
-        let now = (identity.uid.to_owned(), node.is_ready());
+        // With shards, it may have flipped and come back while another replica had the Node. Only the time shows that.
+        let since = node.readiness_changed_at().filter(|_| self.context.is_sharded());
+        let now = (identity.uid.to_owned(), node.is_ready(), since);
         let flipped = self.reported.get(&key).map_or_else(|| node.has_news_for(machine), |before| *before != now);
         let due = if machine.refers_to(node) { flipped } else { !self.is_taken(machine).await? };
         if due {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use k8s_openapi::{
     api::core::v1::{NodeAddress, NodeCondition, ObjectReference},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -96,9 +97,12 @@ impl Node {
 
     /// Whether its readiness has changed since `machine` was last touched.
     pub fn has_news_for(&self, machine: &Machine) -> bool {
-        let changed = self.readiness().and_then(|condition| condition.last_transition_time.as_ref());
         let touched = machine.status.last_updated.as_ref().and_then(|time| time.parse().ok());
-        changed.zip(touched).is_some_and(|(changed, touched)| changed.0 > touched)
+        self.readiness_changed_at().zip(touched).is_some_and(|(changed, touched)| changed > touched)
+    }
+
+    pub fn readiness_changed_at(&self) -> Option<Timestamp> {
+        Some(self.readiness()?.last_transition_time.as_ref()?.0)
     }
 
     fn readiness(&self) -> Option<&NodeCondition> {

@@ -6,8 +6,9 @@
 mod object;
 mod versions;
 
-use std::{sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use object::ServiceCidr;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -78,6 +79,8 @@ pub async fn run(context: Context, config: Config) -> Result<(), SyncError> {
             biased;
             () = not_served.notified() => scope.stop().await,
             outcome = keep(&scope, &config, resource.clone(), not_served.clone()) => return outcome,
+            // A scope does not start the informers that our caller may have asked for.
+            never = context.ready().then(|()| pending()) => return never,
         }
         resource = versions::discover(&context, &resource).await;
     }

@@ -120,3 +120,13 @@ async fn after_a_restore_a_version_that_comes_again_is_not_taken_for_the_cached_
     assert_eq!(informer.lister().list()[0].colors, ["after"]);
     assert_eq!(heard.take().await, ["listed a@7", "resynced a@7"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_ends_if_the_factory_is_dropped_before_its_informer_has_begun() {
+    let (_script, client) = Script::connect();
+    let factory = InformerFactory::new(plain());
+    let informer = factory.informer(&widgets(&client));
+    factory.start();
+    drop(factory);
+    assert_eq!(tokio::time::timeout(SECOND, informer.wait_for_sync()).await, Ok(false));
+}

@@ -1,0 +1,29 @@
+//! What `/readyz` and the metrics say of one controller.
+
+use parking_lot::Mutex;
+
+use crate::telemetry::{
+    metrics::Metrics,
+    probe::{Check, Probe},
+};
+
+pub struct ControllerHealth {
+    pub name: String,
+    pub verdict: Mutex<Result<(), String>>,
+    /// Why it has nothing to do.
+    pub idle: Mutex<Option<String>>,
+}
+
+impl Probe for ControllerHealth {
+    fn readiness(&self) -> Option<Check> {
+        let remark = self.idle.lock().as_ref().map(|reason| format!("idle: {reason}"));
+        Some(Check { name: format!("controller {}", self.name), verdict: self.verdict.lock().clone(), remark })
+    }
+
+    fn take_readings(&self, metrics: &Metrics) {
+        if let Some(reason) = &*self.idle.lock() {
+            let labels = [("controller", &*self.name), ("reason", reason)];
+            metrics.add_reading("kubeloop_controller_idle", "1 while a controller has nothing to do", &labels, 1.0);
+        }
+    }
+}
