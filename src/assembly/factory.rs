@@ -28,6 +28,8 @@ pub struct InformerFactory {
     events: Option<EventSink>,
     tasks: Tasks,
     _abort: DropGuard,
+    /// Dropping that one would stop this one too.
+    _parent: Option<Arc<Self>>,
 }
 
 /// One informer that has been handed out.
@@ -47,12 +49,20 @@ impl InformerFactory {
     }
 
     pub(crate) fn within(tasks: Tasks, defaults: InformerOptions, events: Option<EventSink>) -> Self {
-        Self { defaults, entries: Mutex::default(), events, _abort: tasks.abort_on_drop(), tasks }
+        Self { defaults, entries: Mutex::default(), events, _abort: tasks.abort_on_drop(), _parent: None, tasks }
     }
 
     /// A factory with informers of its own, which stop with this one's at the latest.
-    pub(crate) fn child(&self) -> Self {
-        Self::within(self.tasks.child(), self.defaults.clone(), self.events.clone())
+    pub(crate) fn child(self: &Arc<Self>) -> Self {
+        let (defaults, events, tasks) = (self.defaults.clone(), self.events.clone(), self.tasks.child());
+        Self {
+            defaults,
+            entries: Mutex::default(),
+            events,
+            _abort: tasks.abort_on_drop(),
+            _parent: Some(self.clone()),
+            tasks,
+        }
     }
 
     /// The informer for what `api` covers in the factory's namespaces, whatever its other options.

@@ -68,6 +68,7 @@ impl<C: Controller> Workers<C> {
             Severity::Fatal => {
                 self.observer.fatal(key, &error);
                 self.tasks.fail(self.queue.name().to_owned(), error.into_cause());
+                self.tasks.stopping().cancel();
             }
         }
     }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use serde_json::Value;
+use serde_saphyr::DuplicateKeyPolicy;
 
 use super::{
     history::{Chronicle, Seen, Sighting, differ, name_of, typed, version_of},
@@ -32,6 +33,8 @@ pub(super) struct Reading {
     script: Script,
     /// By cluster.
     histories: BTreeMap<String, Chronicle>,
+    /// By cluster too. What one recording showed and the next does not was deleted in between.
+    collections: BTreeMap<String, recorded::Collections>,
     watches: Vec<WatchFile>,
     by_hand: Vec<(String, Deed)>,
 }
@@ -54,7 +57,14 @@ impl Reading {
             self.script.header.get_or_insert_with(|| recording.header().clone());
             for cluster in recorded::clusters_in(&recording) {
                 let opening = self.script.clusters.entry(cluster.clone()).or_default();
-                recorded::read(&recording, &cluster, opening, self.histories.entry(cluster.clone()).or_default());
+                let collections = self.collections.entry(cluster.clone()).or_default();
+                recorded::read(
+                    &recording,
+                    &cluster,
+                    opening,
+                    collections,
+                    self.histories.entry(cluster.clone()).or_default(),
+                );
             }
             return Ok(());
         }
@@ -247,14 +257,24 @@ fn json_documents(name: &str, text: &str) -> Result<Vec<(Option<usize>, Value)>,
         Ok(document) => Ok((Some(line), document)),
         Err(cause) => Err(RecordingError::new(name, Some(line), cause)),
     };
-    json_values(name, text)?.into_iter().map(parse).collect()
+    let documents: Vec<_> = json_values(name, text)?.into_iter().map(parse).collect::<Result<_, _>>()?;
+    // A capture may break off anywhere. Anything else must be whole, which a line break at its end makes it prove.
+    let is_captured = |(_, document): &(_, Value)| document["object"].is_object() || version_of(document).is_some();
+    if !text.ends_with('\n') && !documents.iter().any(is_captured) {
+        json_values(name, &format!("{text}\n"))?;
+    }
+    Ok(documents)
 }
 
 fn yaml_documents(name: &str, text: &str) -> Result<Vec<(Option<usize>, Value)>, RecordingError> {
-    let budget = serde_saphyr::budget! { max_nodes: MAX_YAML_NODES, max_events: 2 * MAX_YAML_NODES, max_documents: 1_000_000, max_total_scalar_bytes: MAX_DOCUMENT_MIB << 20 };
-    let options = serde_saphyr::options! { with_snippet: false, legacy_octal_numbers: true, budget: budget };
+    let budget = serde_saphyr::budget! { enforce_alias_anchor_ratio: false, max_nodes: MAX_YAML_NODES, max_events: 2 * MAX_YAML_NODES, max_documents: 1_000_000, max_total_scalar_bytes: MAX_DOCUMENT_MIB << 20 };
+    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false, legacy_octal_numbers: true, budget: budget };
     let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
         let line = error.location().and_then(|at| at.line().try_into().ok());
+        if let serde_saphyr::Error::NonFiniteFloat { .. } = error {
+            let cause = "a value looks like too large a number; put it in quotes, or capture with `-o json`";
+            return RecordingError::new(name, line, cause);
+        }
         RecordingError::new(name, line, format_args!("it is not YAML: {error}"))
     })?;
     Ok(documents.into_iter().filter(|document| !document.is_null()).map(|document| (None, document)).collect())

@@ -147,7 +147,7 @@ impl Outcome {
             .collect()
     }
 
-    /// Why the drive ended early: an invariant or a step written by hand failed, the manager stopped, or the
+    /// Why the drive ended early: an invariant or something written by hand failed, the manager stopped, or the
     /// controllers never came to rest.
     pub fn failure(&self) -> Option<&str> {
         self.failure.as_deref()

@@ -52,10 +52,10 @@ impl Others {
     }
 
     /// Takes the step with this number, but does not wait. An error says why that could not be done.
-    pub fn take_step(&mut self, number: usize) -> Result<(), String> {
+    /// Unless it `is_strict`, it may create what exists and delete what does not.
+    pub fn take_step(&mut self, number: usize, is_strict: bool) -> Result<(), String> {
         let Some((cluster, step)) = self.script.steps.get(number) else { return Ok(()) };
-        let is_captured = number < self.script.captured_steps;
-        self.clusters.get_mut(cluster).map_or(Ok(()), |cluster| cluster.take(step, is_captured))
+        self.clusters.get_mut(cluster).map_or(Ok(()), |cluster| cluster.take(step, is_strict))
     }
 }
 
@@ -87,13 +87,14 @@ impl OthersInCluster {
         self.create(object).err().map(|refusal| format!("{} {key}: {refusal}", resource.kind()))
     }
 
-    fn take(&mut self, step: &Deed, is_captured: bool) -> Result<(), String> {
+    fn take(&mut self, step: &Deed, is_strict: bool) -> Result<(), String> {
         let Some(object) = step.object() else { return Ok(()) };
         let (resource, key) = self.place_of(object);
         match (step, self.server.get(&resource, &key)) {
+            (Deed::Create(_), Some(_)) if is_strict => Err("it exists already".into()),
             (Deed::Create(object), _) => self.create(object),
             // The garbage collector may have been first.
-            (Deed::Delete { .. } | Deed::Finish(_), None) if is_captured => Ok(()),
+            (Deed::Delete { .. } | Deed::Finish(_), None) if !is_strict => Ok(()),
             (Deed::Wait(_), _) => Ok(()),
             (_, None) => Err("it does not exist".into()),
             (Deed::Change { before, after }, Some(present)) => {
@@ -128,7 +129,12 @@ impl OthersInCluster {
     }
 
     fn delete(&self, resource: &Resource, key: &ObjectKey, grace: u64) -> Result<(), String> {
-        self.server.try_delete(resource, key, &json!({"gracePeriodSeconds": grace}))
+        // kubectl deletes in the background. Any other way shows as a finalizer, which is there by now.
+        let present = self.server.get(resource, key).unwrap_or_default();
+        let ways = [("orphan", "Orphan"), ("foregroundDeletion", "Foreground")];
+        let shown = ways.into_iter().find(|(finalizer, _)| finalizers(&present).contains(&json!(finalizer)));
+        let policy = shown.map_or("Background", |(_, policy)| policy);
+        self.server.try_delete(resource, key, &json!({"gracePeriodSeconds": grace, "propagationPolicy": policy}))
     }
 
     fn with_todays_owners(&mut self, object: &Value) -> Value {

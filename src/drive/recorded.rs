@@ -26,8 +26,7 @@ struct RecordingReader<'a> {
     at: Duration,
     /// By apiVersion and plural: the kind, and whether it is namespaced, as far as that has been seen.
     kinds: BTreeMap<(String, String), (Option<String>, bool)>,
-    /// For each list or watch, whatever its version or page.
-    collections: BTreeMap<String, Watched>,
+    collections: &'a mut Collections,
     /// The line on which each version of each object was first seen.
     seen: BTreeMap<VersionId, usize>,
     /// By namespace and name, the UID of each Pod that nobody has deleted yet.
@@ -49,8 +48,11 @@ fn name_of(object: &Value) -> MemberName {
     ["namespace", "name"].map(|field| meta(object, field).to_owned())
 }
 
+/// For each list or watch, whatever its version or page.
+pub(super) type Collections = BTreeMap<String, Watched>;
+
 #[derive(Default)]
-struct Watched {
+pub(super) struct Watched {
     has_had_a_snapshot: bool,
     members: BTreeMap<MemberName, Value>,
     /// The request whose snapshot is coming in, and the members that it has not shown yet.
@@ -66,9 +68,14 @@ pub(super) fn clusters_in(recording: &Recording) -> BTreeSet<String> {
     recording.lines.iter().filter_map(cluster).collect()
 }
 
-pub(super) fn read(recording: &Recording, cluster: &str, opening: &mut Opening, history: &mut Chronicle) {
-    let (line, at, kinds, collections, seen, live_pods, evictions, sent, untyped, left_a_selection) =
-        Default::default();
+pub(super) fn read(
+    recording: &Recording,
+    cluster: &str,
+    opening: &mut Opening,
+    collections: &mut Collections,
+    history: &mut Chronicle,
+) {
+    let (line, at, kinds, seen, live_pods, evictions, sent, untyped, left_a_selection) = Default::default();
     let mut reader = RecordingReader {
         history,
         line,

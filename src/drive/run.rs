@@ -50,6 +50,11 @@ pub(super) async fn run(
     driver.skip_what_others_did();
     driver.story.start(script.clusters.values().map(|opening| opening.start.len()).sum(), &refusals);
 
+    if !refusals.is_empty() && !script.has_captured_objects() {
+        let story = driver.story.text;
+        return (server, story, Some("an object that was written by hand cannot be created".into()));
+    }
+
     let wire = Faulty::new(server.clone());
     wire.inject(|_| Some(Fault::Delay(LATENCY)));
     let mut env = Env::simulated(server.now(), 0);
@@ -71,10 +76,11 @@ impl Driver<'_> {
         self.come_to_rest().await?;
         for (number, (cluster, step)) in script.steps.iter().enumerate() {
             self.story.step(cluster, step);
-            if let Err(why) = others.take_step(number) {
+            // A captured one may no longer fit what today's controllers do.
+            let is_by_hand = number >= script.captured_steps;
+            if let Err(why) = others.take_step(number, is_by_hand) {
                 self.story.refused(&why);
-                // A captured one may no longer fit what today's controllers do.
-                if number >= script.captured_steps {
+                if is_by_hand {
                     return Err("a step that was written by hand cannot be done".into());
                 }
             }

@@ -24,6 +24,16 @@ pub(crate) struct Script {
     pub captured_steps: usize,
 }
 
+impl Script {
+    /// Whether any of the objects at the start came from a server, which shows in its version.
+    pub fn has_captured_objects(&self) -> bool {
+        self.clusters
+            .values()
+            .flat_map(|opening| &opening.start)
+            .any(|it| it["metadata"]["resourceVersion"].is_string())
+    }
+}
+
 /// What a cluster is like before the first step.
 #[derive(Default)]
 pub(crate) struct Opening {

@@ -56,6 +56,8 @@ pub struct Context {
     resync: Duration,
     health: Arc<ControllerHealth>,
     needs: Arc<Mutex<Needs>>,
+    /// Whether another process may have led, and written, since this controller was set up.
+    pub(super) began_as_standby: bool,
     /// The informers of its scopes, and its own if it is one. They stop after the syncs that read them.
     ending_with_it: Arc<Mutex<Vec<Weak<InformerFactory>>>>,
 }
@@ -71,7 +73,14 @@ impl Context {
             idle: Mutex::default(),
         });
         provided.mandate.client.env().probes.add(&health);
-        Self { provided, resync: Self::DEFAULT_RESYNC, health, needs: Arc::default(), ending_with_it: Arc::default() }
+        Self {
+            provided,
+            resync: Self::DEFAULT_RESYNC,
+            health,
+            needs: Arc::default(),
+            began_as_standby: false,
+            ending_with_it: Arc::default(),
+        }
     }
 
     /// Sets how often later calls of [`enqueue`](Self::enqueue) queue every object again. That is what brings a
@@ -108,7 +117,8 @@ impl Context {
     /// The informer for what `api` covers, shared with other controllers. The workers will wait for it.
     ///
     /// [`ready`](Self::ready) and [`run`](Self::run) start it. So if you ask for one later, as in a sync, await `ready` again
-    /// before you read it. Until then it is empty, and every object looks absent.
+    /// before you read it. Until then it is empty, and every object looks absent. If it may never sync, as for a kind that
+    /// an object names, ask a [`scope`](Self::scope) for it: each later `ready` here would wait for it too.
     pub fn informer<K: Object>(&self, api: &Api<K>) -> SharedInformer<K> {
         self.needed_informer(api, self.informer_options(), |_| true)
     }
@@ -147,7 +157,10 @@ impl Context {
             // Another controller may have started it, with a longer period than this one needs.
             informer.allow_resync_every(period);
         }
-        self.needs.lock().informers.push(Arc::new(informer.clone()));
+        let mut needs = self.needs.lock();
+        if needs.informers.iter().all(|known| known.id() != informer.id()) {
+            needs.informers.push(Arc::new(informer.clone()));
+        }
         informer
     }
 
@@ -213,7 +226,6 @@ impl Context {
             }
             self.provided.factory.start_only(&**informer);
         }
-        let is_standing_by = !matches!(self.provided.mandate.role.get(), Role::Leader { .. });
         for informer in informers.iter().chain(&borrowed) {
             if !informer.wait_for_sync().await {
                 return self.wait_without(&**informer).await;
@@ -226,7 +238,7 @@ impl Context {
 
         let leading_since = |role: &Role| if let Role::Leader { since } = *role { Some(since) } else { None };
         let since = self.provided.mandate.role.wait_for(leading_since).await;
-        let borrowed = if is_standing_by { &borrowed[..] } else { &[] };
+        let borrowed = if self.began_as_standby { &borrowed[..] } else { &[] };
         for informer in informers.iter().chain(borrowed) {
             informer.make_current(since);
         }
@@ -285,7 +297,8 @@ impl Context {
         let requeues = self.provided.tasks.child();
         let _stop_requeues = requeues.stopping().clone().drop_guard();
         let room = self.provided.mandate.holdings.clone().map(|holdings| {
-            let informers = self.needs.lock().all_informers().collect();
+            let needs = self.needs.clone();
+            let informers = move || needs.lock().synced_informers();
             WaitingRoom::open(holdings, WorkQueue::clone(&queue), informers, self.resync(), &requeues)
         });
         let controller = UndecodableGuard::around(controller, WorkQueue::clone(&queue), requeues);
@@ -316,7 +329,7 @@ impl Context {
     }
 
     /// A context for work that ends before the controller does. Its informers are its own, and end with its
-    /// [`stop`](Self::stop).
+    /// [`stop`](Self::stop), or once it is dropped and its workers and tasks have ended. So keep it while you read them.
     ///
     /// It does not start the informers of this context. To use one of those in it, first await [`ready`](Self::ready) here.
     pub fn scope(&self) -> Self {
@@ -324,7 +337,7 @@ impl Context {
         let mut ending_with_this = self.ending_with_it.lock();
         ending_with_this.retain(|factory| factory.strong_count() > 0);
         ending_with_this.push(Arc::downgrade(&factory));
-        let borrowed = self.needs.lock().all_informers().filter(|informer| informer.has_synced()).collect();
+        let borrowed = self.needs.lock().synced_informers();
         Self {
             needs: Arc::new(Mutex::new(Needs { borrowed, ..Needs::default() })),
             ending_with_it: Arc::new(Mutex::new(vec![Arc::downgrade(&factory)])),

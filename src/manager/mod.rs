@@ -293,9 +293,10 @@ impl Manager {
     }
 }
 
-async fn run_controller(set_up: SetUp, context: Context, mandate: Mandate) -> Result<(), TaskError> {
+async fn run_controller(set_up: SetUp, mut context: Context, mandate: Mandate) -> Result<(), TaskError> {
     // If the first attempt wins the lease, the informers' first snapshots are a leader's, and need no second.
     mandate.role.wait_until(|role| *role != Role::Undecided).await;
+    context.began_as_standby = mandate.role.get() == Role::Standby;
     Veto::scope(async { set_up(context.clone()).await }).await.map_err(SyncError::into_cause)?;
     if context.is_starting() {
         tracing::warn!("the set-up returned without calling `Context::run`, so this controller does nothing");

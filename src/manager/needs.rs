@@ -16,4 +16,8 @@ impl Needs {
     pub fn all_informers(&self) -> impl Iterator<Item = Arc<dyn AnyInformer>> {
         self.informers.iter().chain(&self.borrowed).cloned()
     }
+
+    pub fn synced_informers(&self) -> Vec<Arc<dyn AnyInformer>> {
+        self.all_informers().filter(|informer| informer.has_synced()).collect()
+    }
 }

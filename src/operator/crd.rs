@@ -17,6 +17,8 @@ const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 /// Doc comments become descriptions, which `kubectl explain` shows. `#[serde(default)]` and schemars' attributes, such
 /// as `#[schemars(range(min = 1))]`, become defaults and checks.
 ///
+/// An apply cannot send `null` for an enum, so give an `Option` of one `#[serde(skip_serializing_if = "Option::is_none")]`.
+///
 /// ```
 /// use kubeloop::{client::Resource, operator::Crd, schemars::{self, JsonSchema}};
 ///
@@ -143,19 +145,31 @@ fn structural(schema: Value) -> Value {
             absorb(&mut schema, choices);
         }
     }
-    if !schema.contains_key("type") && !schema.contains_key("x-kubernetes-int-or-string") {
+    // No `enum` accepts null, even one that lists it. Without the flag, the server drops a null, except in an apply.
+    if let Some(Value::Array(values)) = schema.get_mut("enum") {
+        values.retain(|value| !value.is_null());
+        schema.remove("nullable");
+    }
+    let says_what_it_holds = match schema.get("type") {
+        Some(kind) if kind == "object" => {
+            schema.contains_key("properties") || schema.contains_key("additionalProperties")
+        }
+        Some(_) => true,
+        None => schema.contains_key("x-kubernetes-int-or-string"),
+    };
+    if !says_what_it_holds {
         schema.insert(PRESERVE.into(), true.into());
     }
     schema.into()
 }
 
+/// The server has no type `null`, but a flag for it. An apply sends `None` as it is.
 fn take_out_null(schema: &mut Map<String, Value>) {
     schema.get_mut("default").into_iter().for_each(remove_null_fields);
-    if let Some(Value::Array(values)) = schema.get_mut("enum") {
-        values.retain(|value| !value.is_null());
-    }
-    // A field that is null counts as absent, which is what `None` means.
     if let Some(Value::Array(types)) = schema.get("type").cloned() {
+        if types.contains(&json!("null")) {
+            schema.insert("nullable".into(), true.into());
+        }
         match &Vec::from_iter(types.into_iter().filter(|kind| kind != "null"))[..] {
             [only] => schema.insert("type".into(), only.clone()),
             _ => schema.remove("type"),
@@ -206,6 +220,9 @@ fn make_inner_schemas_structural(schema: &mut Map<String, Value>) {
 
 /// Makes `schema` accept what any of the `choices` does: the variants of an enum, or a type and null.
 fn absorb(schema: &mut Map<String, Value>, choices: Vec<Value>) {
+    if choices.iter().any(|choice| choice["type"] == "null") {
+        schema.insert("nullable".into(), true.into());
+    }
     let mut choices = Vec::from_iter(choices.into_iter().filter(|choice| choice["type"] != "null").map(structural));
     if choices.len() > 1 {
         choices.iter_mut().filter_map(Value::as_object_mut).for_each(|choice| _ = choice.remove("description"));
@@ -256,7 +273,7 @@ fn either(one: Value, other: Value) -> Value {
                 fields.into_iter().chain(of_one_variant(mine)).collect()
             }
             ("properties", Value::Object(mine), None) => of_one_variant(mine).collect(),
-            (PRESERVE, mine, None) => mine,
+            (PRESERVE | "nullable", mine, None) => mine,
             _ => continue,
         };
         both.extend((combined != json!([])).then_some((keyword, combined)));
@@ -264,7 +281,7 @@ fn either(one: Value, other: Value) -> Value {
     if let Some(Value::Object(theirs)) = other.remove("properties") {
         both.insert("properties".into(), of_one_variant(theirs).collect());
     }
-    both.extend(other.remove_entry(PRESERVE));
+    both.extend([PRESERVE, "nullable"].into_iter().filter_map(|keyword| other.remove_entry(keyword)));
     both.into()
 }
 

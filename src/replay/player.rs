@@ -48,6 +48,7 @@ struct Slot {
     secrecy: Secrecy,
     /// Whether the replay has come to the line of the request, or is exact and so never early.
     is_due: bool,
+    is_of_a_cut_sync: bool,
     answer: Option<oneshot::Sender<Answer>>,
     unclaimed: Option<oneshot::Receiver<Answer>>,
     frames: Option<mpsc::UnboundedSender<Result<Bytes, TransportError>>>,
@@ -70,6 +71,7 @@ impl Player {
                         is_watch,
                         secrecy,
                         is_due: is_exact,
+                        is_of_a_cut_sync: false,
                         answer: Some(answer),
                         unclaimed: Some(unclaimed),
                         frames: None,
@@ -90,9 +92,8 @@ impl Player {
             && self.state.read(|state| !state.awaited.contains_key(&Call::of(0, request, (None, None)).subject()))
     }
 
-    /// Whether the running sync had lost its shard before it could make this request.
-    fn comes_too_late(&self, made: &Call) -> bool {
-        let loss = current_sync().and_then(|sync| self.cut_syncs.loss_ahead(&sync, self.journal.line()));
+    /// Whether the running sync had lost its shard, on the line `loss`, before it could make this request.
+    fn comes_too_late(&self, made: &Call, loss: Option<usize>) -> bool {
         let next_line =
             |state: &Exchanges| Some(state.slots.get(&state.awaited.get(&made.subject())?.front()?.id)?.line);
         loss.is_some_and(|loss| self.state.read(next_line).is_none_or(|line| line > loss))
@@ -165,6 +166,8 @@ impl Player {
                     slot.frames.iter().for_each(|to| _ = to.send(Ok(bytes(event, text))));
                 }
                 Entry::Error { failure, message, .. } => slot.fail(TransportError::new(*failure, message)),
+                // Its sync was dropped with its shard, and heard of no failure.
+                Entry::Abandon { .. } if slot.is_of_a_cut_sync => {}
                 // If the client is still waiting in the replay, it must have been a deadline that ended its wait.
                 Entry::Abandon { .. } => {
                     slot.fail(TransportError::new(Failure::Timeout, "the server did not answer in time"));
@@ -215,7 +218,8 @@ impl Transport for Player {
     fn send(&self, request: Request) -> BoxFuture<'_, Answer> {
         let (body, text) = split_body(&request.body);
         let made = Call::of(0, &request, (body.map(JsonText::from), text));
-        if self.comes_too_late(&made) {
+        let loss = current_sync().and_then(|sync| self.cut_syncs.loss_ahead(&sync, self.journal.line()));
+        if self.comes_too_late(&made, loss) {
             return pending().boxed();
         }
         let claimed = self.state.update(|state| {
@@ -224,7 +228,9 @@ impl Transport for Player {
             let version = made.parameter("resourceVersion");
             let place = awaited.iter().take(2).position(|call| call.parameter("resourceVersion") == version);
             let call = awaited.remove(place.unwrap_or(0))?;
-            let answer = state.slots.get_mut(&call.id)?.unclaimed.take()?;
+            let slot = state.slots.get_mut(&call.id)?;
+            slot.is_of_a_cut_sync = loss.is_some();
+            let answer = slot.unclaimed.take()?;
             Some(Claim { player: self, call, answer })
         });
         self.judge(&made, claimed.as_ref().map(|claim| &*claim.call));

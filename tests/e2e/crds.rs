@@ -31,6 +31,9 @@ struct Shapes {
     by_number: BTreeMap<u16, String>,
     #[serde(default)]
     limits: Limits,
+    /// The schema that k8s-openapi has for a `RawExtension`.
+    #[schemars(schema_with = "any_object")]
+    raw: Value,
     step: std::num::NonZeroI32,
     selector: Selector,
     names: BTreeSet<String>,
@@ -50,6 +53,10 @@ struct Limits {
 enum Selector {
     Full { expressions: Vec<String> },
     Simple(BTreeMap<String, String>),
+}
+
+fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "object"})
 }
 
 fn half() -> f64 {
@@ -122,6 +129,7 @@ async fn every_shape_of_type_survives_the_server_and_wrong_values_are_refused() 
         "byNumber": {"80": "http"},
         "selector": {"app": "web"},
         "step": -1,
+        "raw": {"a": 1},
         "names": ["x"],
         "pair": ["x", 1],
         "anything": [{"a": {"b": 1}}],
@@ -133,6 +141,14 @@ async fn every_shape_of_type_survives_the_server_and_wrong_values_are_refused() 
     assert_eq!((kept, &stored.fields["spec"]["ratio"]), (sent, &json!(0.5)));
     let table = cluster.kubectl(&["get", "shapes"]);
     assert_eq!(Vec::from_iter(table.split_whitespace().take(5)), ["NAME", "DONE", "AGE", "s", "7"]);
+
+    let mut with_nulls = Shapes::deserialize(&spec).unwrap();
+    with_nulls.maybe = None;
+    let apply = kubeloop::client::Patch::apply("test", json!({"metadata": {"name": "nulls"}, "spec": with_nulls}));
+    let applied = cluster.api(&resource).patch("nulls", &apply).await.unwrap();
+    assert_eq!(Shapes::deserialize(&applied.fields["spec"]).unwrap(), with_nulls);
+    with_nulls.level = None;
+    cluster.create(&resource, json!({"metadata": {"name": "created"}, "spec": with_nulls})).await;
 
     for (field, value) in [
         ("count", json!(0)),

@@ -67,11 +67,12 @@ async fn tokens_come_through_the_proxy_within_a_time_limit_or_the_cause_is_told(
     cluster.create(&nodes(), node).await;
     // Only with a token can it learn that the instance has another range.
     let (login, saw_the_instance) = (json!({"refresh_token": "a-secret"}), "10.1.1.0/24");
+    let federated = json!({"type": "external_account_authorized_user", "refresh_token": "a-secret"});
     tokio::join!(
         run(&cluster, login.clone(), "willing", saw_the_instance),
         run(&cluster, service_account(), "willing", saw_the_instance),
         run(&cluster, login, "refusing", "invalid_grant"),
-        run(&cluster, json!({"type": "external_account"}), "willing", "external_account are not supported"),
+        run(&cluster, federated, "willing", "external_account_authorized_user are not supported"),
         run(&cluster, service_account(), "silent", "no answer in 30s"),
     );
 }

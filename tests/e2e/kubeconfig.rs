@@ -197,7 +197,8 @@ async fn plugins(judge: &mut Judge) {
         }})
     };
     let extensions = json!([{"name": "client.authentication.k8s.io/exec", "extension": {"audience": "a"}}]);
-    for cluster in [json!({}), json!({"tls-server-name": "kubernetes", "extensions": extensions})] {
+    let with_a_slash = json!({"server": format!("https://127.0.0.1:{}/", judge.plane.port())});
+    for cluster in [json!({}), with_a_slash, json!({"tls-server-name": "kubernetes", "extensions": extensions})] {
         judge.write("told", "");
         judge.form("plugin", &cluster, &user(v1, &reply(v1, &token)), &[], ADMIN).await;
         let told = judge.read("told");
@@ -229,6 +230,9 @@ async fn plugins(judge: &mut Judge) {
     }
 }
 
+const NULL_ITEMS: &str =
+    "{name: a, user: {as-groups: [null], as-user-extra: {k: [null]}, exec: {args: [a, null], env: [null]}}}";
+
 async fn files(judge: &mut Judge) {
     let yaml =
         String::from_utf8(run(Command::from(judge.plane.kubectl()).args(["config", "view", "--raw"])).await).unwrap();
@@ -254,6 +258,11 @@ async fn files(judge: &mut Judge) {
         ("anchor and merge key", anchored.into(), ADMIN),
         ("2,000 clusters that share an anchor", fleet.into(), ADMIN),
         ("stray field", yaml.replace("\nusers:\n", "\nusers:\n- {name: a, user: {}, cluster: a}\n").into(), ADMIN),
+        (
+            "null items of another user",
+            yaml.replace("\nusers:\n", &format!("\nusers:\n- {NULL_ITEMS}\n")).into(),
+            ADMIN,
+        ),
         ("null list item", yaml.replace("\nusers:\n", "\nusers:\n- null\n").into(), ADMIN),
         ("repeated name", yaml.replace("\nusers:\n", "\nusers:\n- name: test\n").into(), Refused("is defined twice")),
         ("unknown context", yaml.replace("current-context: test", "current-context: a").into(), Refused("no context")),

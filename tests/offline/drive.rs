@@ -253,8 +253,13 @@ fn list(kind: &str, items: &[Value]) -> Value {
     json!({"kind": format!("{kind}List"), "metadata": {"resourceVersion": "9"}, "items": items})
 }
 
-/// The story of a recording of these exchanges, with no controller. An answer that has a `type` is a watch's frame.
+/// With no controller.
 fn story_of_exchanges(exchanges: &[(&str, Value)]) -> String {
+    Drive::parse("f", recording_of(exchanges)).unwrap().run(Manager::new).to_string()
+}
+
+/// An answer that has a `type` is a watch's frame.
+fn recording_of(exchanges: &[(&str, Value)]) -> String {
     let mut lines = vec![json!({"kubeloopRecording": 1, "origin": "edited"})];
     for ((request, answer), id) in exchanges.iter().zip(1..) {
         let (method, path) = request.split_once(' ').unwrap();
@@ -264,8 +269,7 @@ fn story_of_exchanges(exchanges: &[(&str, Value)]) -> String {
             None => json!({"is": "reply", "id": id, "status": 200, "body": answer}),
         });
     }
-    let recording = Vec::from_iter(lines.iter().map(Value::to_string)).join("\n");
-    Drive::parse("f", recording).unwrap().run(Manager::new).to_string()
+    Vec::from_iter(lines.iter().map(Value::to_string)).join("\n")
 }
 
 #[test]
@@ -393,4 +397,46 @@ fn a_name_may_be_left_to_the_server() {
     let node = "{apiVersion: v1, kind: Node, metadata: {generateName: n-}}";
     let outcome = Drive::parse("f", format!("{node}\n---\ncreate: {node}")).unwrap().run(Manager::new);
     assert_eq!(outcome.server().list(&nodes()).len(), 2, "{outcome}");
+}
+
+#[test]
+fn a_repeated_key_counts_last_and_a_hash_that_looks_like_a_number_is_explained() {
+    let labelled = |labels: &str| format!("apiVersion: v1\nkind: Node\nmetadata: {{name: a, labels: {{{labels}}}}}");
+    let outcome = Drive::parse("f", labelled("by: one, by: two")).unwrap().run(Manager::new);
+    assert_eq!(label_of(outcome.server(), "a").unwrap(), "two");
+    assert!(Drive::parse("f", labelled("sha: 12e4567")).unwrap_err().to_string().contains("-o json"));
+}
+
+#[test]
+fn what_was_written_by_hand_is_never_dropped_in_silence() {
+    let node = r#"{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}}"#;
+    let with_a_number = "apiVersion: v1\nkind: Node\nmetadata: {name: a, labels: {version: 1}}".to_owned();
+    for text in [format!("{node}\n{{\"create\": {node}}}"), with_a_number] {
+        assert!(Drive::parse("f", &text).unwrap().run(Manager::new).failure().is_some(), "{text}");
+    }
+    let unclosed = Drive::parse("f", format!("{node}\n{{\"delete\": {node}")).unwrap_err();
+    assert!(unclosed.to_string().starts_with("f:2"), "{unclosed}");
+}
+
+#[test]
+fn a_job_is_deleted_with_what_it_owns_as_kubectl_does_it() {
+    let steps = "
+{apiVersion: batch/v1, kind: Job, metadata: {name: j, uid: u}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: p, ownerReferences: [{apiVersion: batch/v1, kind: Job, name: j, uid: u}]}}
+---
+delete: {apiVersion: batch/v1, kind: Job, metadata: {name: j}}";
+    let outcome = Drive::parse("f", steps).unwrap().run(Manager::new);
+    assert!(outcome.server().list(&kubeloop::client::Resource::namespaced("v1", "Pod", "pods")).is_empty());
+}
+
+#[test]
+fn a_deletion_between_two_recordings_is_played() {
+    let folder = tempfile::tempdir().unwrap();
+    let files = [("first", &[object("v1", "ConfigMap", "a", 1)][..]), ("second", &[])].map(|(name, maps)| {
+        let text = recording_of(&[("GET /api/v1/configmaps", list("ConfigMap", maps))]);
+        std::fs::write(folder.path().join(name), text).unwrap();
+        folder.path().join(name)
+    });
+    assert!(Drive::open(files).unwrap().run(Manager::new).to_string().ends_with("others delete ConfigMap default/a\n"));
 }

@@ -308,8 +308,9 @@ async fn a_new_leader_also_lists_again_for_an_informer_that_the_program_runs_its
         let factory = kubeloop::informer::InformerFactory::new(kubeloop::informer::InformerOptions::default());
         let informer = factory.informer(&context.client().api_at::<kubeloop::DynamicObject>(nodes()));
         let queue = context.queue("q", kubeloop::workqueue::default_controller_rate_limiter());
-        context.enqueue(&informer, &queue, |event| [event.key()])?;
         factory.start();
+        context.ready().await;
+        context.enqueue(&informer, &queue, |event| [event.key()])?;
         context.ready().await;
         _ = tell.send(informer.lister().list().len());
         pending().await

@@ -255,3 +255,14 @@ fn bad_flags_are_refused() {
     assert_refused(&["--controllers=node-manager", "--node-name=a,b"], "--node-name");
     assert_refused(&["--watch-pod-cidrs=perhaps"], "--watch-pod-cidrs");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_change_is_not_lost_when_the_next_version_does_not_decode() {
+    let cluster = Cluster::with(Some(node(&IPS, &CIDRS)));
+    let running = cluster.start(config(false, true)).await;
+    let moved = node(&["192.168.1.2"], &CIDRS);
+    cluster.server.patch(&nodes(), "n", moved.clone());
+    cluster.change(json!({"status": {"addresses": 5}})).await;
+    cluster.change(moved).await;
+    assert!(running.failure().await.to_string().contains("192.168.1.2"));
+}

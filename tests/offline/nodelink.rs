@@ -168,6 +168,7 @@ async fn the_provider_id_beats_the_annotation_which_beats_the_address() {
         ("", "default/annotated", "default/annotated"),
         ("", "default/missing", "default/by-ip"),
         ("", "annotated", "default/by-ip"),
+        ("another", "annotated", "default/by-ip"),
         ("", "a/b/c", "default/by-ip"),
     ] {
         let cluster = Cluster::new();

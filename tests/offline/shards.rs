@@ -422,3 +422,61 @@ async fn an_informer_that_has_stopped_does_not_hold_up_a_shard() {
     pass(30).await;
     assert_eq!(fleet.signers(), "a");
 }
+
+/// Asks for an informer of Nodes only in its syncs, and tells of a failed read with an Event.
+struct Latecomer(Context);
+
+impl Controller for Latecomer {
+    type Key = ObjectKey;
+
+    async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {
+        self.0.informer(&self.0.client().api_at::<kubeloop::DynamicObject>(nodes()));
+        self.0.ready().await;
+        if let Err(error) = self.0.api::<ConfigMap>().get(key).await {
+            self.0.events("late").warning(&ObjectRef::named(&maps(), key), "Failed", error);
+        }
+        Ok(())
+    }
+}
+
+fn latecomer(client: Client, replica: &str) -> Manager {
+    let election = LeaderElection::new("default", "lock").identity(replica);
+    let manager = Manager::new(client).sharded_election(election, NonZeroU8::new(8).unwrap());
+    manager.sharded_controller("late", |context| async move {
+        let queue = context.queue("late", default_controller_rate_limiter());
+        context.enqueue(&context.informer(&context.api::<ConfigMap>()), &queue, |event| [event.key()])?;
+        context.run(Latecomer(context.clone()), queue, 1).await
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_holder_lists_again_for_an_informer_that_a_sync_asked_for() {
+    let server = Fleet::new().server;
+    let a = Running::start(latecomer(server.client(), "a")).await;
+    let _b = Running::start(latecomer(server.client(), "b")).await;
+    pass(30).await;
+    let is_a_snapshot = |path: &str| path.contains("/nodes") && path.contains("sendInitialEvents");
+    let snapshots = || server.requests().iter().filter(|request| is_a_snapshot(&request.path)).count();
+    let before = snapshots();
+    a.stop().await.unwrap();
+    pass(30).await;
+    assert!(snapshots() > before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sync_that_a_freeze_cut_short_does_not_go_on_in_the_replay() {
+    use kubeloop::recording::{Header, Origin, Recorder, Recording};
+
+    let (server, folder) = (Fleet::new().server, tempfile::tempdir().unwrap());
+    let recorder = Recorder::create(folder.path().join("run"), Header::new(Origin::Generated)).unwrap();
+    let running = Running::start(latecomer(recorder.record(server.client()), "a")).await;
+    pass(10).await;
+    server.inject(|request| request.path.contains("/configmaps/").then_some(Fault::Delay(Duration::from_millis(10))));
+    server.patch(&maps(), key(0), json!({"data": {"a": "b"}}));
+    settle().await;
+    tokio::time::advance(Duration::from_secs(20)).await;
+    pass(30).await;
+    running.stop().await.unwrap();
+    let recording = Recording::open(folder.path().join("run")).unwrap();
+    kubeloop::testing::Replay::new(recording).run(|client| latecomer(client, "a")).assert_same();
+}

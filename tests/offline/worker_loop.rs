@@ -243,3 +243,28 @@ async fn the_informer_of_a_scope_outlasts_a_sync_that_is_running_at_the_shutdown
     tokio::join!(running.stop(), add_later).0.unwrap();
     assert_eq!((*seen.lock(), server.open_watches()), (1, vec![]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_sync_starts_after_a_fatal_one() {
+    let (server, syncs) = (with_nodes(&["a", "b"]), Arc::new(Mutex::new(0)));
+    let counted = syncs.clone();
+    let give_up = move |_| {
+        *counted.lock() += 1;
+        async { Err(SyncError::fatal("enough")) }
+    };
+    Running::start(toy(Manager::new(server.client()), 1, give_up)).await.failure().await;
+    assert_eq!(*syncs.lock(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scope_outlives_the_scope_that_it_was_made_of() {
+    let server = MemoryServer::new();
+    let _running = Running::start(Manager::new(server.client()).controller("c", |context: Context| async move {
+        let inner = context.scope().scope();
+        inner.informer(&inner.api::<Node>());
+        inner.ready().await;
+        pending().await
+    }))
+    .await;
+    assert_eq!(server.open_watches().len(), 1);
+}

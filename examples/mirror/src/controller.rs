@@ -33,7 +33,7 @@ const OWNER: &str = "example.com/mirror-uid";
 /// The fields that are copied.
 const CONTENT: [&str; 3] = ["data", "binaryData", "type"];
 const FINALIZER: Finalizer = Finalizer("example.com/remote-copies");
-/// How long a request whose connection broke may still be on its way.
+/// How long a request that got no answer, or a 5xx, may still be on its way.
 const IN_DOUBT: Duration = Duration::from_secs(5);
 
 struct Mirrorer {
@@ -136,13 +136,13 @@ impl Controller for Mirrorer {
         }
         let mut problems = Vec::new();
         let copied = self.make_copies(&mirror, &mut problems).await;
-        let restarted = self.restart_readers(&mirror).await;
-        match &copied {
-            Err(error) if cache_was_behind(error) => return copied,
+        let outcome = copied.and(self.restart_readers(&mirror).await);
+        match &outcome {
+            Err(error) if cache_was_behind(error) => return outcome,
             Err(error) => problems.push(error.to_string()),
             Ok(()) => {}
         }
-        self.report(key, &problems).await.and(copied).and(restarted)
+        self.report(key, &problems).await.and(outcome)
     }
 }
 
@@ -180,7 +180,9 @@ impl Mirrorer {
             for copy in place.by_mirror.get(mirror.identity().uid) {
                 // The type of a Secret cannot change, so that takes a new copy.
                 if !wanted.contains(&copy.key()) || copy.fields.get("type") != content.get("type") {
-                    place.api.delete_if_exists(copy.key(), &DeleteOptions::default().if_same(&copy)).await?;
+                    let deleted =
+                        place.api.delete_if_exists(copy.key(), &DeleteOptions::default().if_same(&copy)).await;
+                    outcome = outcome.and(deleted.map(drop).map_err(SyncError::from));
                 }
             }
             for key in &wanted {
@@ -216,7 +218,7 @@ impl Mirrorer {
         copy["metadata"] =
             json!({"namespace": key.namespace(), "name": key.name(), "labels": labels, "ownerReferences": owned_by});
         if let Err(error) = place.api.create(&copy).await {
-            if error.failure().is_some() {
+            if error.status().is_none_or(|status| status.code >= 500) {
                 *self.in_doubt_until.lock().await = Instant::now() + IN_DOUBT;
             }
             return Err(error.into());

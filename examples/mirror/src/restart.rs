@@ -33,9 +33,11 @@ pub async fn mark_for(api: &Api<DynamicObject>, key: &ObjectKey) -> Result<Optio
 pub async fn evict_if_marked(api: &Api<DynamicObject>, copy: &DynamicObject) -> Result<(), SyncError> {
     let Some(mark) = copy.label(RESTART_UP_TO) else { return Ok(()) };
     let (up_to, readers): (i64, _) = (mark.parse()?, readers(api, &copy.key())?);
+    let mut outcome = Ok(());
     for pod in readers.list(&ListOptions::default()).await?.items.iter().filter(|pod| created(pod) <= up_to) {
-        readers.evict(pod.key(), &DeleteOptions::default().if_same(pod)).await?;
+        outcome = outcome.and(readers.evict(pod.key(), &DeleteOptions::default().if_same(pod)).await);
     }
+    outcome?;
     let unmark = Patch::merge(json!({"metadata": {"labels": {RESTART_UP_TO: null}}}));
     api.patch(copy.key(), &unmark.if_unchanged(copy)).await?;
     Ok(())

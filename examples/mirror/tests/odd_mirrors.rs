@@ -171,3 +171,15 @@ async fn a_dry_run_does_not_take_the_lease_from_the_real_operator() {
     controller::install(&flags, manager).run(tokio::time::sleep(Duration::from_secs(5))).await.unwrap();
     assert!(server.list(&Resource::namespaced("coordination.k8s.io/v1", "Lease", "leases")).is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_cannot_be_evicted_is_reported_and_does_not_hold_up_the_others() {
+    let (server, pods) = (cluster("web", json!({})), Resource::namespaced("v1", "Pod", "pods"));
+    for name in ["guarded", "other"] {
+        let labels = json!({"example.com/restart-for": "web"});
+        server.create(&pods, json!({"metadata": {"namespace": "a", "name": name, "labels": labels}}));
+    }
+    server.inject(|request| request.path.contains("/guarded/eviction").then_some(Fault::Status(429)));
+    run(&server, &Flags::default()).await;
+    assert!(server.list(&pods).len() == 1 && complaint(&server, "web").contains("guarded"));
+}

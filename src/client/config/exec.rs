@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     ConfigError,
-    kubeconfig::{Exec, User},
+    kubeconfig::{Exec, User, strings},
     merge::Defined,
     text::given,
 };
@@ -53,15 +53,15 @@ impl ExecConfig {
             _ => return Err(invalid("interactiveMode must be Never, IfAvailable or Always")),
         };
         let mut env = Vec::new();
-        for variable in exec.env.iter().flatten() {
+        for variable in exec.env.iter().flatten().cloned().map(Option::unwrap_or_default) {
             let name = given(variable.name.as_ref()).ok_or_else(|| invalid("an entry of env has no name"))?;
-            env.push((name.to_owned(), variable.value.clone().unwrap_or_default()));
+            env.push((name.to_owned(), variable.value.unwrap_or_default()));
         }
         Ok(Self {
             api_version: api_version.to_owned(),
             // A bare name is looked up in `PATH`.
             command: if command.contains(is_separator) { user.path(command) } else { command.into() },
-            args: exec.args.clone().unwrap_or_default(),
+            args: strings(&exec.args),
             env,
             install_hint: given(exec.install_hint.as_ref()).map(str::to_owned),
             interactive,

@@ -107,9 +107,9 @@ pub(super) struct User {
     pub password: Option<String>,
     pub r#as: Option<String>,
     pub as_uid: Option<String>,
-    pub as_groups: Option<Vec<String>>,
+    pub as_groups: Strings,
     #[serde(rename = "as-user-extra")]
-    pub as_extra: Option<BTreeMap<String, Option<Vec<String>>>>,
+    pub as_extra: Option<BTreeMap<String, Strings>>,
     pub auth_provider: Option<AuthProvider>,
     pub exec: Option<Exec>,
 }
@@ -131,14 +131,22 @@ pub(super) struct AuthProvider {
 pub(super) struct Exec {
     pub api_version: Option<String>,
     pub command: Option<String>,
-    pub args: Option<Vec<String>>,
-    pub env: Option<Vec<Variable>>,
+    pub args: Strings,
+    pub env: Option<Vec<Option<Variable>>>,
     pub install_hint: Option<String>,
     pub provide_cluster_info: Option<bool>,
     pub interactive_mode: Option<String>,
 }
 
-#[derive(Deserialize)]
+/// The list may be null, and so may each item.
+pub(super) type Strings = Option<Vec<Option<String>>>;
+
+/// As in Go, an item that is null is empty.
+pub(super) fn strings(list: &Strings) -> Vec<String> {
+    list.iter().flatten().map(|item| item.clone().unwrap_or_default()).collect()
+}
+
+#[derive(Clone, Default, Deserialize)]
 pub(super) struct Variable {
     pub name: Option<String>,
     pub value: Option<String>,

@@ -5,10 +5,11 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::pki_types::ServerName;
 use serde_json::{Value, json};
+use url::Url;
 
 use super::{
     Auth, ClientCertificate, Config, ConfigError, Environment, ExecConfig, Impersonation, Source, Trust, in_cluster,
-    kubeconfig::{Cluster, KubeContext, User},
+    kubeconfig::{Cluster, KubeContext, User, strings},
     merge::{Defined, Merged},
     proxy,
     text::given,
@@ -164,11 +165,11 @@ fn auth(user: &Defined<User>, cluster: &Cluster, config: &Config) -> Result<Auth
 fn impersonation(user: &Defined<User>) -> Result<Option<Impersonation>, ConfigError> {
     let User { r#as, as_uid, as_groups, as_extra, .. } = &user.value;
     let uid = given(as_uid.as_ref()).map(str::to_owned);
-    let groups = as_groups.clone().unwrap_or_default();
+    let groups = strings(as_groups);
     let extra = as_extra.clone().unwrap_or_default();
     match given(r#as.as_ref()) {
         Some(name) => {
-            let extra = extra.into_iter().map(|(key, values)| (key, values.unwrap_or_default())).collect();
+            let extra = extra.into_iter().map(|(key, values)| (key, strings(&values))).collect();
             Ok(Some(Impersonation { user: name.to_owned(), uid, groups, extra }))
         }
         None if uid.is_none() && groups.is_empty() && extra.is_empty() => Ok(None),
@@ -180,7 +181,10 @@ fn impersonation(user: &Defined<User>) -> Result<Option<Impersonation>, ConfigEr
 fn cluster_info(cluster: &Cluster, config: &Config) -> Result<Value, ConfigError> {
     /// The cluster extension whose content is meant for the plugin.
     const EXTENSION: &str = "client.authentication.k8s.io/exec";
-    let mut info = json!({"server": config.server()});
+    // A plugin may look its login up by this text, so it gets it as written, unless that differs in more than spelling.
+    let is_the_same = |written: &&str| written.parse::<Url>().is_ok_and(|url| config.server.as_ref() == Ok(&url));
+    let server = given(cluster.server.as_ref()).filter(is_the_same).unwrap_or(config.server());
+    let mut info = json!({"server": server});
     match &config.trust {
         Trust::SystemRoots => {}
         Trust::Authority(source) => info["certificate-authority-data"] = BASE64_STANDARD.encode(source.read()?).into(),

@@ -175,7 +175,7 @@ impl Controller for Guard {
     async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {
         let NodeManager { config, baseline, .. } = &self.manager;
         let now = Facts::of(self.manager.node().as_deref());
-        let previous = std::mem::replace(&mut *self.previous.lock(), now.clone());
+        let mut previous = self.previous.lock();
 
         if let Some(change) = now.pod_cidr_change(baseline).filter(|_| config.watch_pod_cidrs) {
             return Err(SyncError::fatal(format!("Node {key} {change}")));
@@ -185,6 +185,8 @@ impl Controller for Guard {
             Some(change) => tracing::error!(node = %key, "the Node {change}; going on regardless"),
             None => {}
         }
+        // Only now: a sync that is stopped, because the Node does not decode, must find the same change again.
+        *previous = now;
         Ok(())
     }
 }

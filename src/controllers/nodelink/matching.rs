@@ -74,7 +74,8 @@ impl Matcher {
             return Ok(by_provider_id);
         }
 
-        let link: Option<ObjectKey> = node.link(self.api).and_then(|link| link.parse().ok());
+        let link = node.link(self.api).and_then(|link| link.parse::<ObjectKey>().ok());
+        let link = link.filter(|key| key.namespace().is_some());
         let linked = link.as_ref().and_then(|link| self.machines.all.get(link));
         if let Some(machine) = linked.filter(|machine| self.could_be_the_same_host(node, machine))
             && !is_namesake(&machine, node)

@@ -26,7 +26,7 @@ impl Scenario for Driven {
 
     fn churn(&mut self, _: &World) {
         // With things out of step, one may not be possible any more. That is no fault of the controllers.
-        _ = self.others.take_step(self.next_step);
+        _ = self.others.take_step(self.next_step, false);
         self.next_step += 1;
     }
 

@@ -166,12 +166,14 @@ async fn from_file(path: &Path) -> Result<Token, String> {
     let field = |name: &str| file[name].as_str().unwrap_or_default();
     let url = file["token_uri"].as_str().unwrap_or(TOKEN_URL);
 
+    if let kind @ ("external_account" | "external_account_authorized_user" | "impersonated_service_account") =
+        field("type")
+    {
+        return Err(format!("files of the type {kind} are not supported"));
+    }
     if !field("refresh_token").is_empty() {
         let login = ["client_id", "client_secret", "refresh_token"].map(|name| (name, field(name)));
         return exchange(url, "refresh_token", &login).await;
-    }
-    if let kind @ ("external_account" | "impersonated_service_account") = field("type") {
-        return Err(format!("files of the type {kind} are not supported"));
     }
     let account = CustomServiceAccount::from_json(&text);
     let account = account.map_err(|_| "the file holds neither a service account's key nor a user's login")?;
