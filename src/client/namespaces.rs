@@ -16,6 +16,7 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
+use tokio::sync::mpsc;
 
 use super::{Body, Failure, Request, Response, Transport, TransportError, api::with_query, wire::JsonValues};
 use crate::Meta;
@@ -73,23 +74,16 @@ impl SeveralNamespaces {
         if !response.status.is_success() {
             return Ok(response);
         }
-        let bytes = response.bytes(MAX_PAGE_BYTES).await?;
-        let text = String::from_utf8_lossy(&bytes);
-        let mut page: Page = serde_json::from_str(&text)
-            .map_err(|error| TransportError::new(Failure::Other, format!("the reply is no list: {error}")))?;
-        let text = |field| page.metadata[field].as_str().unwrap_or_default().to_owned();
-        let version = if version.is_empty() { text("resourceVersion") } else { version };
-        let next = match text("continue").as_str() {
-            "" if place + 1 >= self.paths.len() => {
-                self.reached.lock().fill(version.clone());
-                String::new()
-            }
-            "" => json!([place + 1, version, ""]).to_string(),
-            token => json!([place, version, token]).to_string(),
+        // An empty chunk for each that arrives tells the client that the server has not gone silent.
+        let (progress, mut chunks_seen) = mpsc::unbounded_channel();
+        let body = response.body.inspect(move |_| _ = progress.send(Ok(Bytes::new()))).boxed();
+        let empty_chunks = stream::poll_fn(move |context| chunks_seen.poll_recv(context));
+        let reached = self.reached.clone();
+        let page = async move {
+            let theirs = Response { body, ..response }.bytes(MAX_PAGE_BYTES).await?;
+            with_our_token(&theirs, place, version, &reached)
         };
-        page.metadata = json!({"resourceVersion": version, "continue": next});
-        let body = serde_json::to_vec(&page).map_err(|error| TransportError::from_chain(Failure::Other, &error))?;
-        Ok(Response::whole(StatusCode::OK, body))
+        Ok(Response::new(StatusCode::OK, stream::select(empty_chunks, page.into_stream()).boxed()))
     }
 
     /// It ends as soon as the watch of any namespace does.
@@ -131,6 +125,31 @@ impl SeveralNamespaces {
         let path = with_query(self.paths[place].clone(), &Vec::from_iter(kept.chain(changes.iter().copied())));
         Request { path, ..request.clone() }
     }
+}
+
+/// Makes a page of the namespace at `place` lead on to the next. `version` is empty until the first page has come.
+fn with_our_token(
+    page: &[u8],
+    place: usize,
+    version: String,
+    reached: &Mutex<Vec<String>>,
+) -> Result<Bytes, TransportError> {
+    let failed = |error| TransportError::new(Failure::Other, format!("the reply is no list: {error}"));
+    let page = String::from_utf8_lossy(page);
+    let mut page: Page = serde_json::from_str(&page).map_err(failed)?;
+    let text = |field| page.metadata[field].as_str().unwrap_or_default().to_owned();
+    let version = if version.is_empty() { text("resourceVersion") } else { version };
+    let mut reached = reached.lock();
+    let next = match text("continue").as_str() {
+        "" if place + 1 >= reached.len() => {
+            reached.fill(version.clone());
+            String::new()
+        }
+        "" => json!([place + 1, version, ""]).to_string(),
+        token => json!([place, version, token]).to_string(),
+    };
+    page.metadata = json!({"resourceVersion": version, "continue": next});
+    Ok(serde_json::to_vec(&page).map_err(failed)?.into())
 }
 
 /// Each frame of one watch, and then `None`.

@@ -85,7 +85,9 @@ impl Chronicle {
     pub fn into_steps(mut self, opening: &mut Opening) -> Vec<(Duration, Deed)> {
         self.complete_partial_sightings();
         self.sightings.sort_by_key(|sighting| {
-            (sighting.version, sighting.how == Seen::Deleted, sighting.how != Seen::WrittenByUs)
+            // Other files keep their own order.
+            let is_a_recorded_deletion = sighting.how == Seen::Deleted && sighting.at.is_some();
+            (sighting.version, is_a_recorded_deletion, sighting.how != Seen::WrittenByUs)
         });
         opening.namespaces = self.unseen_namespaces();
         let (mut latest, mut time, mut all_steps) = (BTreeMap::<ObjectName, Value>::new(), Duration::ZERO, Vec::new());
@@ -182,6 +184,13 @@ fn steps_between(before: &Value, after: &Value) -> Vec<Deed> {
     if is_deleting(after) && !is_deleting(before) {
         let grace = after["metadata"]["deletionGracePeriodSeconds"].as_u64().unwrap_or(0);
         steps.push(Deed::Delete { object: after.clone(), grace });
+    }
+    // The kubelet is done with a Pod, which now waits only for its finalizers. Those are not the kubelet's to take off.
+    let grace = |object: &Value| object["metadata"]["deletionGracePeriodSeconds"].as_u64();
+    if grace(before) > Some(0) && grace(after) == Some(0) && !finalizers(after).is_empty() {
+        let mut stopped = before.clone();
+        stopped["metadata"]["finalizers"] = Value::Null;
+        steps.push(Deed::Finish(stopped));
     }
     steps
 }

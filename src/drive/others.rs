@@ -106,6 +106,8 @@ impl OthersInCluster {
                 self.server.try_replace(&resource, &key, present)
             }
             (Deed::Delete { grace, .. }, _) => self.delete(&resource, &key, *grace),
+            // The recorded process began it, and today's controllers have not.
+            (Deed::Finish(_), Some(present)) if !is_deleting(&present) => Err("it is not being deleted".into()),
             (Deed::Finish(last), Some(mut present)) => {
                 let left =
                     finalizers(&present).iter().filter(|name| !finalizers(last).contains(name)).cloned().collect();

@@ -38,6 +38,8 @@ pub struct OwnWrites<K> {
     by_version: BTreeSet<(u64, ObjectKey)>,
     /// The objects of those writes. One is missing if the write took it out of the informer's selection.
     written: IndexedMap<K>,
+    /// Those in `written` of which only the server knows whether the informer's selection still has them.
+    guessed: BTreeSet<ObjectKey>,
     /// Those of our writes whose reply does not decode, with their versions. A snapshot may be older than they are.
     undecodable: BTreeMap<ObjectKey, (u64, Undecodable)>,
     /// The UIDs of objects that we deleted and that `watched` or `written` still holds, and when we did.
@@ -58,6 +60,7 @@ impl<K: Object> OwnWrites<K> {
             versions: BTreeMap::new(),
             by_version: BTreeSet::new(),
             written: IndexedMap::new(),
+            guessed: BTreeSet::new(),
             undecodable: BTreeMap::new(),
             deleted: BTreeMap::new(),
             deleted_unseen: VecDeque::new(),
@@ -90,6 +93,14 @@ impl<K: Object> OwnWrites<K> {
             && !self.deleted_unseen.iter().any(|uid| uid == object.identity().uid && !is_seen(uid))
         {
             self.written.insert(key, &object);
+        }
+    }
+
+    /// For an object that may have left the selection. The watch would then never bring this write, and says so first.
+    pub fn note_guessed_write(&mut self, key: &ObjectKey, version: u64, object: Stored<K>) {
+        if self.is_behind(key, version) && self.get(key).is_some() {
+            self.note_write(key, version, Some(object));
+            self.guessed.insert(key.clone());
         }
     }
 
@@ -177,6 +188,7 @@ impl<K: Object> OwnWrites<K> {
         if let Some(version) = self.versions.remove(key) {
             self.by_version.remove(&(version, key.clone()));
             self.written.remove(key);
+            self.guessed.remove(key);
         }
     }
 
@@ -192,6 +204,7 @@ impl<K: Object> OwnWrites<K> {
     fn forget_everything(&mut self) {
         self.versions.clear();
         self.by_version.clear();
+        self.guessed.clear();
         self.written.replace(Objects::new(), "");
         self.undecodable.clear();
         self.deleted.clear();
@@ -227,6 +240,9 @@ impl<K: Object> Store<K> for OwnWrites<K> {
     fn remove(&mut self, key: &ObjectKey) -> Option<Stored<K>> {
         self.note_namespace_of(key);
         let old = self.watched.remove(key);
+        if self.guessed.contains(key) {
+            self.written.remove(key);
+        }
         self.forget_deletion_if_seen(key);
         old
     }
@@ -241,6 +257,9 @@ impl<K: Object> Store<K> for OwnWrites<K> {
             if !self.versions.contains_key(&key) && self.watched.get(&key).is_none() {
                 old.entry(key).or_insert(object);
             }
+        }
+        for key in self.guessed.iter().filter(|key| self.watched.get(key).is_none()) {
+            self.written.remove(key);
         }
         self.mark_undecodable_writes();
         self.deleted.retain(|_, (_, at)| at.elapsed() < DELETION_TRUSTED_FOR);

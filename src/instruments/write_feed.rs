@@ -28,8 +28,10 @@ impl<K: Object> WriteListener for RwLock<OwnWrites<K>> {
         // Decoding needs no lock.
         drop(store);
         // An object that the watch may never deliver must not appear: nothing would take it away again.
-        if selects(source.api.collection(), key, raw).unwrap_or(is_cached) {
+        let is_selected = selects(source.api.collection(), key, raw);
+        if is_selected.unwrap_or(is_cached) {
             match source.take_in(raw) {
+                Ok((_, object)) if is_selected.is_none() => self.write().note_guessed_write(key, version, object),
                 Ok((_, object)) => self.write().note_write(key, version, Some(object)),
                 Err(error) => self.write().note_undecodable_write(key, version, error),
             }

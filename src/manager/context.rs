@@ -56,6 +56,8 @@ pub struct Context {
     resync: Duration,
     health: Arc<ControllerHealth>,
     needs: Arc<Mutex<Needs>>,
+    /// Those of the controller's own context, and of all its scopes.
+    all_needs: Arc<Mutex<Vec<Weak<Mutex<Needs>>>>>,
     /// Whether another process may have led, and written, since this controller was set up.
     pub(super) began_as_standby: bool,
     /// The informers of its scopes, and its own if it is one. They stop after the syncs that read them.
@@ -73,11 +75,13 @@ impl Context {
             idle: Mutex::default(),
         });
         provided.mandate.client.env().probes.add(&health);
+        let needs = Arc::default();
         Self {
             provided,
             resync: Self::DEFAULT_RESYNC,
             health,
-            needs: Arc::default(),
+            all_needs: Arc::new(Mutex::new(vec![Arc::downgrade(&needs)])),
+            needs,
             began_as_standby: false,
             ending_with_it: Arc::default(),
         }
@@ -187,6 +191,7 @@ impl Context {
         })?;
         let mut needs = self.needs.lock();
         needs.handlers.push(handler);
+        needs.resync_periods.insert(self.resync());
         if needs.all_informers().all(|known| known.id() != informer.id()) {
             needs.borrowed.push(Arc::new(informer.clone()));
         }
@@ -218,7 +223,7 @@ impl Context {
     }
 
     async fn wait_for_caches_and_leadership(&self) {
-        let Needs { informers, borrowed, handlers } = self.needs.lock().clone();
+        let Needs { informers, borrowed, handlers, .. } = self.needs.lock().clone();
         for informer in &informers {
             // Asking before it starts makes its first snapshot count. A standby's will have to be taken again.
             if let Role::Leader { since } = self.provided.mandate.role.get() {
@@ -297,9 +302,17 @@ impl Context {
         let requeues = self.provided.tasks.child();
         let _stop_requeues = requeues.stopping().clone().drop_guard();
         let room = self.provided.mandate.holdings.clone().map(|holdings| {
-            let needs = self.needs.clone();
-            let informers = move || needs.lock().synced_informers();
-            WaitingRoom::open(holdings, WorkQueue::clone(&queue), informers, self.resync(), &requeues)
+            let all_needs = self.all_needs.clone();
+            let informers = move || {
+                all_needs
+                    .lock()
+                    .iter()
+                    .filter_map(Weak::upgrade)
+                    .flat_map(|needs| needs.lock().synced_informers())
+                    .collect()
+            };
+            let resync = self.needs.lock().longest_resync(self.resync());
+            WaitingRoom::open(holdings, WorkQueue::clone(&queue), informers, resync, &requeues)
         });
         let controller = UndecodableGuard::around(controller, WorkQueue::clone(&queue), requeues);
         let (metrics, tracer) = (self.env().metrics(), &self.env().tracer);
@@ -338,8 +351,12 @@ impl Context {
         ending_with_this.retain(|factory| factory.strong_count() > 0);
         ending_with_this.push(Arc::downgrade(&factory));
         let borrowed = self.needs.lock().synced_informers();
+        let needs = Arc::new(Mutex::new(Needs { borrowed, ..Needs::default() }));
+        let mut all_needs = self.all_needs.lock();
+        all_needs.retain(|needs| needs.strong_count() > 0);
+        all_needs.push(Arc::downgrade(&needs));
         Self {
-            needs: Arc::new(Mutex::new(Needs { borrowed, ..Needs::default() })),
+            needs,
             ending_with_it: Arc::new(Mutex::new(vec![Arc::downgrade(&factory)])),
             provided: Provisions { factory, tasks, ..self.provided.clone() },
             ..self.clone()

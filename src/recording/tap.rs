@@ -10,7 +10,7 @@ use super::{
     redact::{Masks, Secrecy},
 };
 use crate::{
-    client::{Body, Request, Response, Transport, TransportError, wire::JsonValues},
+    client::{ApiPath, Body, Request, Response, Transport, TransportError, wire::JsonValues},
     runtime::turns::own_turn,
 };
 
@@ -51,6 +51,8 @@ impl Tap {
             .note(&mut |masks| Entry::Request(Call::of(id, &request, masks.body(secrecy, &request.body)).into()));
         let mut exchange = Exchange { id, secrecy, notebook: self.notebook.clone(), has_ended: false };
 
+        // It may happen to be JSON, which would come back in another spelling.
+        let is_a_log = ApiPath::parse(&request.path).is_some_and(|path| path.subresource.as_deref() == Some("log"));
         let mut response =
             own_turn(async { self.inner.send(request).await }).await.map_err(|error| exchange.fail(error))?;
         let retry_after = response.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()).map(str::to_owned);
@@ -62,7 +64,9 @@ impl Tap {
             return Ok(Response { status, headers, body: exchange.frames(response.body) });
         }
         let bytes = own_turn(response.bytes(MAX_BYTES)).await.map_err(|error| exchange.fail(error))?;
-        exchange.end(|masks| reply(masks.body(secrecy, &bytes)));
+        let as_text = || (None, Some(String::from_utf8_lossy(&bytes).into_owned()));
+        exchange
+            .end(|masks| reply(if is_a_log && status.is_success() { as_text() } else { masks.body(secrecy, &bytes) }));
         Ok(Response { headers, ..Response::whole(status, bytes) })
     }
 }

@@ -440,3 +440,36 @@ fn a_deletion_between_two_recordings_is_played() {
     });
     assert!(Drive::open(files).unwrap().run(Manager::new).to_string().ends_with("others delete ConfigMap default/a\n"));
 }
+
+/// What is left of a running Pod with a finalizer, in a drive of a recording with these frames and writes of it.
+fn pod_after(exchanges: &[(&str, Option<u8>)]) -> Option<Value> {
+    let pods = "/api/v1/namespaces/default/pods";
+    let (watch, delete) = (format!("GET {pods}?watch=true"), format!("DELETE {pods}/a"));
+    let exchanges = exchanges.iter().zip(1..).map(|(&(what, grace), version)| {
+        let mut pod = object("v1", "Pod", "a", version);
+        (pod["spec"], pod["metadata"]["finalizers"]) = (json!({"nodeName": "n"}), json!(["example.com/ours"]));
+        pod["metadata"]["deletionTimestamp"] = json!(grace.map(|_| "2026-01-01T00:00:00Z"));
+        pod["metadata"]["deletionGracePeriodSeconds"] = json!(grace);
+        if what == "we delete" { (&*delete, pod) } else { (&*watch, json!({"type": what, "object": pod})) }
+    });
+    let outcome = Drive::parse("f", recording_of(&Vec::from_iter(exchanges))).unwrap().run(Manager::new);
+    outcome.server().get(&kubeloop::client::Resource::namespaced("v1", "Pod", "pods"), "a")
+}
+
+#[test]
+fn others_do_not_finish_a_deletion_that_todays_controller_did_not_begin() {
+    assert!(pod_after(&[("ADDED", None), ("we delete", Some(30)), ("DELETED", Some(0))]).is_some());
+}
+
+#[test]
+fn the_kubelets_part_in_a_deletion_is_played_while_a_finalizer_holds_the_pod() {
+    let pod = pod_after(&[("ADDED", None), ("MODIFIED", Some(30)), ("MODIFIED", Some(0))]).unwrap();
+    assert_eq!(pod["metadata"]["deletionGracePeriodSeconds"], 0);
+}
+
+#[test]
+fn events_without_versions_are_played_in_the_order_of_their_file() {
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}});
+    let events = ["ADDED", "DELETED", "ADDED"].map(|what| json!({"type": what, "object": node}).to_string());
+    assert_eq!(Drive::parse("f", events.join("\n")).unwrap().run(Manager::new).server().list(&nodes()).len(), 1);
+}

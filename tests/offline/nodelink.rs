@@ -484,3 +484,21 @@ async fn with_shards_a_flip_and_its_return_while_the_node_was_anothers_are_notic
     }
     assert_eq!(touches.len(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_new_node_is_not_given_to_a_dead_machine_that_had_its_address() {
+    for is_terminating in [false, true] {
+        let cluster = Cluster::new();
+        cluster.add_machine("m", "test:///old", &["10.0.0.7"]);
+        cluster.add_node("n", "", &["10.0.0.7"]);
+        if is_terminating {
+            cluster.change_machine(json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
+            cluster.0.delete(&API.resource(), "m");
+        } else {
+            let waiting = taint("node.cloudprovider.kubernetes.io/uninitialized", "true");
+            cluster.change_node(json!({"spec": {"taints": [waiting]}})).await;
+        }
+        let _running = cluster.start().await;
+        assert_eq!(cluster.link(), Value::Null, "{is_terminating}");
+    }
+}

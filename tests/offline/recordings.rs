@@ -266,3 +266,25 @@ fn a_replay_says_so_if_a_controller_waited_in_vain_and_wrote_nothing() {
         .run(|client| crate::toy::toy(kubeloop::manager::Manager::new(client), 1, |turn| turn.label("us")));
     assert!(report.to_string().contains("GET /api/v1/nodes"), "{report}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_log_that_happens_to_be_json_is_recorded_as_it_came() {
+    use kubeloop::{
+        client::{Client, Request, Response, Transport, TransportError},
+        recording::{Header, Origin, Recorder},
+    };
+
+    const LOG: &str = "{\"msg\": \"x\", \"level\": \"error\"}\n";
+    struct Kubelet;
+    impl Transport for Kubelet {
+        fn send(&self, _: Request) -> futures_util::future::BoxFuture<'_, Result<Response, TransportError>> {
+            Box::pin(std::future::ready(Ok(Response::whole(http::StatusCode::OK, LOG))))
+        }
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let recorder = Recorder::create(folder.path().join("run"), Header::new(Origin::Generated)).unwrap();
+    let request = Request::new(http::Method::GET, "/api/v1/namespaces/a/pods/p/log?tailLines=1");
+    recorder.record(Client::from_transport(Kubelet)).send(request).await.unwrap();
+    let text = std::fs::read_to_string(folder.path().join("run")).unwrap();
+    assert!(text.contains(&serde_json::json!(LOG).to_string()), "{text}");
+}

@@ -445,22 +445,55 @@ fn latecomer(client: Client, replica: &str) -> Manager {
     manager.sharded_controller("late", |context| async move {
         let queue = context.queue("late", default_controller_rate_limiter());
         context.enqueue(&context.informer(&context.api::<ConfigMap>()), &queue, |event| [event.key()])?;
+        let scope = context.scope();
+        scope.informer(&scope.client().api_at::<kubeloop::DynamicObject>(Resource::cluster(
+            "v1",
+            "Namespace",
+            "namespaces",
+        )));
+        scope.ready().await;
         context.run(Latecomer(context.clone()), queue, 1).await
     })
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_holder_lists_again_for_an_informer_that_a_sync_asked_for() {
+async fn a_new_holder_lists_again_for_an_informer_that_a_sync_or_a_scope_asked_for() {
     let server = Fleet::new().server;
     let a = Running::start(latecomer(server.client(), "a")).await;
     let _b = Running::start(latecomer(server.client(), "b")).await;
     pass(30).await;
-    let is_a_snapshot = |path: &str| path.contains("/nodes") && path.contains("sendInitialEvents");
-    let snapshots = || server.requests().iter().filter(|request| is_a_snapshot(&request.path)).count();
-    let before = snapshots();
+    let before = server.requests().len();
     a.stop().await.unwrap();
     pass(30).await;
-    assert!(snapshots() > before);
+    for resource in ["/nodes?", "/namespaces?"] {
+        let is_a_snapshot = |path: &str| path.contains(resource) && path.contains("sendInitialEvents");
+        assert!(server.requests()[before..].iter().any(|request| is_a_snapshot(&request.path)), "{resource}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn keys_that_are_queued_again_seldom_or_never_are_kept_for_a_takeover() {
+    for period in [Duration::ZERO, Duration::from_secs(6 * 3600)] {
+        let fleet = Fleet::new();
+        let start = |replica| {
+            let (election, syncs) = (LeaderElection::new("default", "lock").identity(replica), fleet.syncs.clone());
+            let manager = Manager::new(fleet.server.client()).sharded_election(election, NonZeroU8::MIN);
+            Running::start(manager.sharded_controller("signer", move |context| async move {
+                let (api, queue) = (context.api(), context.queue("signer", default_controller_rate_limiter()));
+                let informer = context.informer(&api);
+                context.clone().with_resync(period).enqueue(&informer, &queue, |event| [event.key()])?;
+                context.run(Signer { replica, api, cache: informer.lister(), syncs }, queue, 1).await
+            }))
+        };
+        let a = start("a").await;
+        pass(10).await;
+        let _b = start("b").await;
+        pass(2000).await;
+        fleet.syncs.lock().clear();
+        drop(a);
+        pass(60).await;
+        assert_eq!(fleet.syncs.lock().len(), KEYS, "{period:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -26,7 +26,7 @@ pub struct Spec {
     /// The namespaces that get a copy.
     #[serde(default)]
     pub to: Vec<String>,
-    /// The namespaces of the second cluster that get a copy.
+    /// The namespaces of the second cluster that get a copy. These go with the Mirror, even with `--cascade=orphan`.
     #[serde(default)]
     pub remote: Vec<String>,
 }

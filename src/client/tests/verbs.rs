@@ -232,3 +232,11 @@ async fn a_custom_resource_of_the_kind_status_is_no_refusal() {
     ));
     assert_eq!(api.get("a").await.unwrap().metadata.name.unwrap(), "a");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_decimal_number_is_read_exactly() {
+    let (script, client) = Script::connect();
+    script.reply(200, &[], r#"{"metadata": {"name": "a"}, "ratio": 0.09090909090909091}"#);
+    let object = client.api_at::<crate::DynamicObject>(widgets(&client).resource().clone()).get("a").await.unwrap();
+    assert_eq!(object.fields["ratio"], 1.0 / 11.0);
+}

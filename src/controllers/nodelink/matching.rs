@@ -12,6 +12,9 @@ use super::{
     objects::{Host, Machine, Node},
 };
 
+/// The taint of a Node whose cloud provider has not filled it in yet.
+const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+
 /// The keys of the objects that one rule finds, if it finds more than one.
 pub(super) type Rivals = Vec<ObjectKey>;
 
@@ -90,9 +93,15 @@ impl Matcher {
         if link.is_some() && !node.provider_ids().is_empty() {
             return Ok(None);
         }
+        // Its provider id is about to come. Until then, the address may lead to a dead Machine that had it before.
+        if node.provider_ids().is_empty() && node.spec.taints.iter().any(|taint| taint.key == UNINITIALIZED) {
+            return Ok(None);
+        }
         let Some(address) = node.internal_ips().into_iter().next() else { return Ok(None) };
         let mut by_address = self.machines.by_internal_ip.get(&address);
-        by_address.retain(|machine| self.could_be_the_same_host(node, machine));
+        by_address.retain(|machine| {
+            machine.metadata.deletion_timestamp.is_none() && self.could_be_the_same_host(node, machine)
+        });
         if !by_address.is_empty() {
             self.machines.stop_if_one_is_unreadable();
         }

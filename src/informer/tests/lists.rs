@@ -188,3 +188,19 @@ async fn a_snapshot_that_began_too_early_does_not_make_the_cache_current() {
     assert_eq!(rig.heard.take().await, ["listed a@11"]);
     assert_eq!(rig.asked().await, ["stream", "stream"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_list_of_one_of_several_namespaces_may_take_long_while_it_flows() {
+    let (script, client) = Script::connect();
+    let api = client.api_at::<Widget>(crate::client::Resource::namespaced("v1", "Widget", "w"));
+    let informer = SharedInformer::new(api, plain().namespaces(["x"]));
+    let slow = script.feed();
+    tokio::spawn(informer.run_until(CancellationToken::new()));
+    for part in [r#"{"metadata": {"resourceVersion": "5"},"#, r#""items": ["#, "]}"] {
+        sleep(50 * SECOND).await;
+        slow.bytes(part);
+    }
+    drop(slow);
+    settle().await;
+    assert!(informer.has_synced());
+}

@@ -274,3 +274,20 @@ async fn what_we_deleted_stays_hidden_through_a_slow_list() {
     let _watch = rig.relist(watch, 11, &[widget("a", 1)]).await;
     assert_eq!(rig.cached().await, NOTHING);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_may_be_outside_a_field_selection_goes_when_the_watch_says_that_the_object_has_left() {
+    for by_a_snapshot in [false, true] {
+        let rig =
+            Rig::narrowed(plain(), |api| api.fields(FieldSelector::everything().and_not_equals("spec.size", "1")));
+        let watch = rig.sync(&[widget("a", 7)]).await;
+        rig.write(&widget("a", 20)).await;
+        let _watch = if by_a_snapshot {
+            rig.relist(watch, 15, &[]).await
+        } else {
+            watch.event("DELETED", &widget("a", 15));
+            watch
+        };
+        assert_eq!(rig.cached().await, NOTHING);
+    }
+}
