@@ -18,7 +18,6 @@
 //! ```
 
 mod api;
-#[cfg(feature = "replay")]
 mod api_path;
 mod config;
 mod conflict;
@@ -47,7 +46,6 @@ mod writes;
 
 pub use self::http::HttpTransport;
 pub use api::Api;
-#[cfg(feature = "replay")]
 pub(crate) use api_path::ApiPath;
 pub use config::{Config, ConfigError, ConfigOptions};
 pub use conflict::{ConflictRetry, retry_on_conflict};
