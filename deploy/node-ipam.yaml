@@ -18,6 +18,7 @@ spec:
       tolerations:
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
         - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+        - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
         - {key: node.cilium.io/agent-not-ready, operator: Exists}
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
       containers:

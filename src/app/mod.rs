@@ -77,7 +77,8 @@ impl<Flags: Args + Sync> App<Flags> {
     }
 
     /// Adds [back ends](Client::with_backend) or [other clusters](Client::with_cluster) to the client. It is not called
-    /// offline, so a replay needs no credentials.
+    /// offline, so a replay needs no credentials. Whatever must hold offline too, such as a dry run, belongs in the
+    /// controller's set-up.
     pub fn connect(
         mut self,
         connect: impl Fn(&Flags, Client) -> Result<Client, SyncError> + Send + Sync + 'static,

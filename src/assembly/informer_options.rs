@@ -70,6 +70,7 @@ impl InformerOptions {
     ///
     /// They are one cache, which is either whole or not updated. While one of them is forbidden, as it is once its
     /// RoleBinding was deleted with it, the informer hears of no change in any, and `/readyz` fails with that cause.
+    /// Their snapshots are paged lists in JSON, never streaming lists or protobuf. A page may have 1 GiB.
     pub fn namespaces(self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { namespaces: namespaces.into_iter().map(Into::into).collect(), ..self }
     }

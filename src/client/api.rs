@@ -158,9 +158,10 @@ impl<K: Object> Api<K> {
     }
 
     /// Like [`delete`](Self::delete), but an object that is gone already is no error. False in that case.
+    /// A resource that is not served is an error, since the object may be there in another version.
     pub async fn delete_if_exists(&self, key: impl Into<ObjectKey>, options: &DeleteOptions) -> Result<bool, Error> {
         match self.delete(key, options).await {
-            Err(error) if error.is_not_found() => Ok(false),
+            Err(error) if error.is_missing_object() => Ok(false),
             outcome => outcome.map(|()| true),
         }
     }

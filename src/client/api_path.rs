@@ -29,4 +29,10 @@ impl ApiPath {
         let [plural, name, subresource] = [0, 1, 2].map(|place| steps.get(place).map(|step| decode(step)));
         Some(Self { api_version, namespace, plural: plural?, name, subresource })
     }
+
+    /// Whether it is about Kubernetes' own Events. A custom resource may have that name too.
+    #[cfg(feature = "replay")]
+    pub fn is_about_events(&self) -> bool {
+        self.plural == "events" && (self.api_version == "v1" || self.api_version.starts_with("events.k8s.io/"))
+    }
 }

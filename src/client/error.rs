@@ -75,6 +75,13 @@ impl Error {
         self.is("NotFound", 404)
     }
 
+    /// The resource is served, and has no such object. Ask this before you act on an object's absence: a version that is
+    /// no longer served, or a gateway that has lost its route, answers 404 too.
+    pub fn is_missing_object(&self) -> bool {
+        let details = self.status().and_then(|status| status.details.as_ref());
+        self.is_not_found() && details.is_none_or(|details| !details.name.is_empty())
+    }
+
     /// The object changed since it was read. `AlreadyExists` is a 409 too, but no conflict.
     pub fn is_conflict(&self) -> bool {
         self.is("Conflict", 409)

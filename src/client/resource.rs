@@ -57,6 +57,11 @@ impl Resource {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
 
+    /// Whether these are Kubernetes' own Events. A custom kind may have that name too.
+    pub(crate) fn is_of_events(&self) -> bool {
+        self.kind == "Event" && matches!(self.group(), "" | "events.k8s.io")
+    }
+
     /// The `kind` of its objects.
     pub fn kind(&self) -> &str {
         &self.kind

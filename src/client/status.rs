@@ -125,7 +125,9 @@ impl Status {
             "" => code.canonical_reason().unwrap_or_default().to_owned(),
             text => text.to_owned(),
         };
-        Self { status: "Failure".into(), message, reason: reason.into(), details: None, code: code.as_u16().into() }
+        // Like the API server's own 404 for a path that it does not serve, this one is about no object.
+        let details = (code == StatusCode::NOT_FOUND).then(StatusDetails::default);
+        Self { status: "Failure".into(), message, reason: reason.into(), details, code: code.as_u16().into() }
     }
 
     /// Whether the reason is `reason` or, only if it has none that Kubernetes defines, the code is `code`.

@@ -35,6 +35,11 @@ impl Veto {
         IS_FINAL.scope((), Self::scope(task)).await
     }
 
+    /// Whether the running task is in a [`final_scope`](Self::final_scope), as each sync is.
+    pub fn is_final_here() -> bool {
+        IS_FINAL.try_get().is_ok()
+    }
+
     /// Adds to the vetoes that stand.
     pub fn raise(veto: impl FnOnce() -> Self) {
         _ = CURRENT.try_with(|current| {
@@ -47,7 +52,7 @@ impl Veto {
 
     /// Lifts each veto that is outdated, and whose object the task has read again.
     pub fn lift(was_read_again: impl Fn(&Self) -> bool) {
-        let may_go = |veto: &Self| veto.outdated.is_cancelled() && IS_FINAL.try_get().is_err() && was_read_again(veto);
+        let may_go = |veto: &Self| veto.outdated.is_cancelled() && !Self::is_final_here() && was_read_again(veto);
         _ = CURRENT.try_with(|current| current.borrow_mut().retain(|veto| !may_go(veto)));
     }
 

@@ -37,6 +37,7 @@ impl Others {
     /// Serves every resource of the script, and creates what exists at the start. Also gives what the server refused.
     pub fn set_up(script: &Arc<Script>, server: &MemoryServer) -> (Self, Vec<String>) {
         let (mut clusters, mut refusals, nothing) = (BTreeMap::new(), Vec::new(), Opening::default());
+        script.captured_at().into_iter().for_each(|time| server.set_epoch(time));
         for name in BTreeSet::from_iter(script.clusters.keys().chain(script.steps.iter().map(|(cluster, _)| cluster))) {
             let opening = script.clusters.get(name).unwrap_or(&nothing);
             let server = if name.is_empty() { server.clone() } else { server.cluster(name) };

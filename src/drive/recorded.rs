@@ -19,6 +19,8 @@ use crate::{
 
 const PARTIAL: &str = "PartialObjectMetadata";
 const SELECTORS: [&str; 2] = ["labelSelector", "fieldSelector"];
+/// Of one collection. Nothing marks a snapshot that was given up, so the oldest are forgotten.
+const MOST_OPEN_SNAPSHOTS: usize = 16;
 
 struct RecordingReader<'a> {
     history: &'a mut Chronicle,
@@ -55,8 +57,26 @@ pub(super) type Collections = BTreeMap<String, Watched>;
 pub(super) struct Watched {
     has_had_a_snapshot: bool,
     members: BTreeMap<MemberName, Value>,
-    /// The request whose snapshot is coming in, and the members that it has not shown yet.
-    snapshot: Option<(u64, BTreeSet<MemberName>)>,
+    /// The snapshots that are coming in, each with the members that have not been shown since it began.
+    snapshots: Vec<(Sequel, BTreeSet<MemberName>)>,
+}
+
+/// Where a snapshot goes on.
+#[derive(Clone, PartialEq)]
+enum Sequel {
+    Call(u64),
+    /// In the page with this continue token.
+    Page(String),
+}
+
+impl Watched {
+    fn snapshot(&self, sequel: &Sequel) -> Option<usize> {
+        self.snapshots.iter().position(|(other, _)| other == sequel)
+    }
+
+    fn redirect(&mut self, from: &Sequel, to: Sequel) {
+        self.snapshot(from).into_iter().for_each(|place| self.snapshots[place].0 = to.clone());
+    }
 }
 
 /// The client's own has no name.
@@ -89,6 +109,8 @@ pub(super) fn read(
         untyped,
         left_a_selection,
     };
+    // The numbers of requests start again in each recording.
+    reader.collections.values_mut().for_each(|watched| watched.snapshots.clear());
     let mut calls = BTreeMap::new();
     for Line { at, entry, .. } in &recording.lines {
         reader.line += 1;
@@ -174,16 +196,19 @@ impl RecordingReader<'_> {
         // That one only asks for the server's version.
         if call.parameter("limit").is_some_and(|limit| limit == "1") {
             return;
-        } else if call.parameter("continue").is_none() {
-            self.begin_snapshot(call);
+        }
+        match call.parameter("continue") {
+            Some(token) => self.watched(call).redirect(&Sequel::Page(token.to_string()), Sequel::Call(call.id)),
+            None => self.begin_snapshot(call),
         }
         let kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default();
         self.learn(route, kind, None);
         for item in items(&list["items"]) {
             self.member(call, route, typed(item.clone(), &list["apiVersion"], kind));
         }
-        if meta(list, "continue").is_empty() {
-            self.end_snapshot(call, route, list);
+        match meta(list, "continue") {
+            "" => self.end_snapshot(call, route, list),
+            token => self.watched(call).redirect(&Sequel::Call(call.id), Sequel::Page(token.to_owned())),
         }
     }
 
@@ -201,9 +226,7 @@ impl RecordingReader<'_> {
             }
             "BOOKMARK" => {
                 self.learn(&route, object["kind"].as_str().unwrap_or_default(), None);
-                if self.watched(call).snapshot.as_ref().is_some_and(|(id, _)| *id == call.id) {
-                    self.end_snapshot(call, &route, &object);
-                }
+                self.end_snapshot(call, &route, &object);
             }
             _ => {}
         }
@@ -217,13 +240,14 @@ impl RecordingReader<'_> {
 
     fn begin_snapshot(&mut self, call: &Call) {
         let watched = self.watched(call);
-        watched.snapshot = Some((call.id, watched.members.keys().cloned().collect()));
+        watched.snapshots.push((Sequel::Call(call.id), watched.members.keys().cloned().collect()));
+        watched.snapshots.drain(..watched.snapshots.len().saturating_sub(MOST_OPEN_SNAPSHOTS));
     }
 
     fn member(&mut self, call: &Call, route: &ApiPath, object: Value) {
         let (watched, name) = (self.watched(call), name_of(&object));
-        watched.snapshot.iter_mut().for_each(|(_, missing)| _ = missing.remove(&name));
-        let is_first = watched.snapshot.is_some() && !watched.has_had_a_snapshot;
+        watched.snapshots.iter_mut().for_each(|(_, missing)| _ = missing.remove(&name));
+        let is_first = !watched.snapshots.is_empty() && !watched.has_had_a_snapshot;
         watched.members.insert(name, object.clone());
         self.sighting(route, object, if is_first { Seen::AtTheStart } else { Seen::Later });
     }
@@ -231,8 +255,9 @@ impl RecordingReader<'_> {
     /// What the snapshot lacks was deleted while no watch was open.
     fn end_snapshot(&mut self, call: &Call, route: &ApiPath, last: &Value) {
         let watched = self.watched(call);
+        let Some(place) = watched.snapshot(&Sequel::Call(call.id)) else { return };
         watched.has_had_a_snapshot = true;
-        let missing = watched.snapshot.take().into_iter().flat_map(|(_, missing)| missing);
+        let missing = watched.snapshots.remove(place).1.into_iter();
         for mut object in Vec::from_iter(missing.filter_map(|name| watched.members.remove(&name))) {
             if let Some(version) = object.pointer_mut("/metadata/resourceVersion") {
                 *version = meta(last, "resourceVersion").into();

@@ -1,6 +1,6 @@
 //! One drive: a step, a wait until the controllers are at rest, the checks, and the next step.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
@@ -32,6 +32,8 @@ struct Driver<'a> {
     failing: Arc<FailingKeys>,
     /// The story has the changes up to this one, and this many requests.
     told: (u64, usize),
+    /// What the controllers list or watch in the client's own cluster, by apiVersion and plural.
+    listed: BTreeMap<[String; 2], ApiPath>,
 }
 
 /// Gives the server as it is in the end, the story, and why that ended early.
@@ -45,8 +47,15 @@ pub(super) async fn run(
     let server = MemoryServer::new();
     prepare.iter().for_each(|prepare| prepare(&server));
     let (mut others, refusals) = Others::set_up(script, &server);
-    let mut driver =
-        Driver { server: &server, invariants, pause, story: Story::default(), failing: Arc::default(), told: (0, 0) };
+    let mut driver = Driver {
+        server: &server,
+        invariants,
+        pause,
+        story: Story::default(),
+        failing: Arc::default(),
+        told: (0, 0),
+        listed: BTreeMap::new(),
+    };
     driver.skip_what_others_did();
     driver.story.start(script.clusters.values().map(|opening| opening.start.len()).sum(), &refusals);
 
@@ -59,12 +68,17 @@ pub(super) async fn run(
     wire.inject(|_| Some(Fault::Delay(LATENCY)));
     let mut env = Env::simulated(server.now(), 0);
     env.tracer = Tracer::to(driver.failing.clone());
+    let probes = env.probes.clone();
     let client = Client::from_transport(wire).with_env(env);
     let namespace = script.header.as_ref().map(|header| header.namespace.as_str()).filter(|name| !name.is_empty());
     let manager = build(client.with_default_namespace(namespace.unwrap_or("default")));
 
     let mut verdict = Ok(());
-    let stopped = manager.run(async { verdict = driver.play(script, &mut others).await }).await;
+    let play = async {
+        verdict = driver.play(script, &mut others).await;
+        driver.story.end(probes.all().iter().filter_map(|probe| probe.readiness()));
+    };
+    let stopped = manager.run(play).await;
     _ = driver.tell_the_answer();
     let failure = stopped.map_err(|failure| format!("the manager stopped: {failure}")).and(verdict).err();
     let story = driver.story.text;
@@ -100,7 +114,7 @@ impl Driver<'_> {
             let serial = self.server.serial();
             sleep(self.pause).await;
             let changes = self.server.alterations_after(serial);
-            let Some(last) = changes.iter().rfind(|change| !matches!(change.resource.kind(), "Event" | "Lease")) else {
+            let Some(last) = changes.iter().rfind(|change| !change.is_of_an_event_or_lease()) else {
                 break;
             };
             if Instant::now() >= gives_up || last.serial - first_serial > most_changes {
@@ -142,7 +156,26 @@ impl Driver<'_> {
                         "{plural} in {api_version} are not served; put one or their definition into a file"
                     ));
                 }
+                (_, Some(route @ ApiPath { name: None, .. }))
+                    if request.method == "GET" && request.backend.is_none() =>
+                {
+                    self.listed.insert([route.api_version.clone(), route.plural.clone()], route);
+                }
                 _ => {}
+            }
+        }
+        self.check_versions()
+    }
+
+    /// The real server would convert them. This one would show the controllers nothing.
+    fn check_versions(&self) -> Result<(), String> {
+        for route @ ApiPath { api_version, plural, .. } in self.listed.values() {
+            if let Some(other) = self.server.objects_in_another_version(route)
+                && !self.listed.contains_key(&[other.clone(), plural.clone()])
+            {
+                return Err(format!(
+                    "the controllers list {plural} in {api_version}, but the files have them in {other}"
+                ));
             }
         }
         Ok(())

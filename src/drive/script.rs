@@ -6,9 +6,14 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::{client::Resource, recording::Header, server::MemoryServer};
+use crate::{
+    client::Resource,
+    recording::Header,
+    server::{MemoryServer, meta},
+};
 
 pub(crate) type Prepare = Arc<dyn Fn(&MemoryServer) + Send + Sync>;
 pub(crate) type Invariant = Arc<dyn Fn(&MemoryServer) -> Result<(), String> + Send + Sync>;
@@ -31,6 +36,15 @@ impl Script {
             .values()
             .flat_map(|opening| &opening.start)
             .any(|it| it["metadata"]["resourceVersion"].is_string())
+    }
+
+    /// When the files were captured, as nearly as they tell.
+    pub fn captured_at(&self) -> Option<Timestamp> {
+        let recorded = self.header.as_ref().map(Header::started).filter(|time| *time != Timestamp::UNIX_EPOCH);
+        let at_the_start = self.clusters.values().flat_map(|opening| &opening.start);
+        let objects = at_the_start.chain(self.steps.iter().filter_map(|(_, step)| step.object()));
+        let captured = objects.filter(|object| !meta(object, "resourceVersion").is_empty());
+        recorded.or_else(|| captured.filter_map(|object| meta(object, "creationTimestamp").parse().ok()).max())
     }
 }
 

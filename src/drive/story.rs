@@ -12,6 +12,7 @@ use crate::{
     client::ApiPath,
     runtime::printable::{Printable, shortened},
     server::{Alteration, LoggedRequest},
+    telemetry::probe::Check,
 };
 
 /// What others did is only the context.
@@ -61,8 +62,8 @@ impl Story {
         let (mut objects, mut remarks) = (BTreeMap::new(), BTreeSet::new());
         for alteration in alterations {
             match alteration.states() {
-                [_, Some(event)] if alteration.resource.kind() == "Event" => _ = remarks.insert(self.event(event)),
-                _ if matches!(alteration.resource.kind(), "Event" | "Lease") => {}
+                [_, Some(event)] if alteration.resource.is_of_events() => _ = remarks.insert(self.event(event)),
+                _ if alteration.is_of_an_event_or_lease() => {}
                 [before, after] => {
                     let name = self.teller.name(&alteration.cluster, after.or(before).unwrap_or(&Value::Null));
                     objects.entry((name, alteration.resource.group())).or_insert([before, after])[1] = after;
@@ -79,6 +80,19 @@ impl Story {
     pub fn failing(&mut self, queue: &str, key: &str, error: &str) {
         let line = self.teller.steady(&format!("the sync of {key} in {queue} fails: {error}"));
         _ = writeln!(self.text, "  x {}", Printable(&line));
+    }
+
+    /// Without this, a controller that does nothing at all would look like one that had nothing to change.
+    pub fn end(&mut self, checks: impl Iterator<Item = Check>) {
+        for Check { name, verdict, remark } in checks.filter(|check| check.name.starts_with("controller ")) {
+            if let Some(state) = verdict.err().map(|cause| format!("not ready: {cause}")).or(remark) {
+                _ = writeln!(
+                    self.text,
+                    "in the end, {}",
+                    Printable(&self.teller.steady(&format!("{name} is {state}")))
+                );
+            }
+        }
     }
 
     fn net_change(&mut self, name: &str, states: [Option<&Value>; 2]) {

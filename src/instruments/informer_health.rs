@@ -161,7 +161,7 @@ impl<K: Object> InformerObserver<K> for InformerHealth<K> {
         self.skipped(error);
         if let (Some(events), Some(informer), Some(_)) = (&self.events, self.informer(), &error.key)
             // Our Event might not decode either, and would get one in its turn.
-            && informer.list_watch.api.resource().kind() != "Event"
+            && !informer.list_watch.api.resource().is_of_events()
         {
             let object = PartialObjectMetadata { metadata: (*error.metadata).clone() };
             let about = ObjectRef::of(informer.list_watch.api.resource(), &object);

@@ -7,6 +7,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     additions::{OwnCheck, OwnRoute},
@@ -39,6 +40,8 @@ pub(super) struct Provisions {
     pub factory: Arc<InformerFactory>,
     pub informer_options: InformerOptions,
     pub tasks: Tasks,
+    /// Is cancelled when the manager stops all its controllers.
+    pub shutdown: CancellationToken,
     pub events: EventSink,
     pub run_workers: Arc<dyn RunWorkers>,
     pub fresh_first: bool,
@@ -219,7 +222,11 @@ impl Context {
     ///
     /// It also returns if this context is [stopped](Self::stop) meanwhile. The caches may then be empty.
     pub async fn ready(&self) {
-        unless_cancelled(self.provided.tasks.stopping(), self.wait_for_caches_and_leadership()).await;
+        let outcome = unless_cancelled(self.provided.tasks.stopping(), self.wait_for_caches_and_leadership()).await;
+        // The manager lets running syncs finish, and one must not do that on an empty cache.
+        if outcome.is_none() && self.provided.shutdown.is_cancelled() && Veto::is_final_here() {
+            self.wait_for_caches_and_leadership().await;
+        }
     }
 
     async fn wait_for_caches_and_leadership(&self) {
@@ -298,6 +305,9 @@ impl Context {
         if tasks.stopping().is_cancelled() {
             return Ok(());
         }
+        if let Some(veto) = Veto::current() {
+            tracing::warn!(because = veto.reason, "what this controller's set-up has worked out may be wrong");
+        }
 
         let requeues = self.provided.tasks.child();
         let _stop_requeues = requeues.stopping().clone().drop_guard();
@@ -333,6 +343,10 @@ impl Context {
 
     /// Runs `task` beside the controller until it is stopped. An error or a panic in it stops the manager.
     pub fn spawn(&self, task: impl Future<Output = Result<(), SyncError>> + Send + 'static) {
+        // This sync was misled. It ends at its next `.await`, and runs again when its cache knows better.
+        if Veto::is_final_here() && Veto::current().is_some() {
+            return;
+        }
         let factory = self.provided.factory.clone();
         self.provided.tasks.spawn(&self.health.name, async {
             // The informers of a scope end with the last holder of their factory, and this task may read them.

@@ -279,6 +279,7 @@ impl Manager {
                 factory: factory.clone(),
                 informer_options: self.informer_options.clone(),
                 tasks: groups.controllers.child(),
+                shutdown: groups.controllers.stopping().clone(),
                 events: events.clone(),
                 run_workers: self.run_workers.clone(),
                 fresh_first: self.fresh_first,

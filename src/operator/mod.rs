@@ -62,6 +62,9 @@ where
 }
 
 /// For the `ownerReferences` of an object that `owner` controls. The garbage collector deletes it with its owner.
+///
+/// It does not set `block_owner_deletion`, which some clusters allow only with the right to update the owner's
+/// `finalizers`. Set that if a foreground deletion of the owner should wait for the object.
 pub fn owner_reference<Via>(resource: &Resource, owner: &impl AsObject<Via>) -> OwnerReference {
     let Identity { name, uid, .. } = owner.object_identity();
     let (api_version, kind) = (resource.api_version().into(), resource.kind().into());

@@ -98,7 +98,7 @@ pub struct LoggedRequest {
 
 impl LoggedRequest {
     pub(crate) fn is_about_events(&self) -> bool {
-        ApiPath::parse(&self.path).is_some_and(|route| route.plural == "events")
+        ApiPath::parse(&self.path).is_some_and(|route| route.is_about_events())
     }
 }
 
@@ -279,6 +279,11 @@ impl Alteration {
     pub fn states(&self) -> [Option<&Value>; 2] {
         [&self.old, &self.new].map(|state| state.as_ref().map(|state| &state.value))
     }
+
+    /// Those change all the time, whatever the controllers achieve.
+    pub fn is_of_an_event_or_lease(&self) -> bool {
+        self.resource.is_of_events() || self.resource.group() == "coordination.k8s.io"
+    }
 }
 
 /// For those who play a cluster from a file, where a refusal is no reason to panic.
@@ -334,6 +339,20 @@ impl MemoryServer {
             .chain(BUILT_IN.keys())
             .find(|it| it.api_version() == api_version && it.kind() == kind)
             .cloned()
+    }
+
+    /// If `route` finds no objects, but another version of its resource has some: that version.
+    pub(crate) fn objects_in_another_version(&self, route: &ApiPath) -> Option<String> {
+        let (store, group) = (self.store(), route.api_version.rsplit_once('/').unwrap_or_default().0);
+        let is_alike = |resource: &Resource| resource.group() == group && resource.plural() == route.plural;
+        let filled = store.tables.iter().filter(|(resource, table)| is_alike(resource) && !table.objects.is_empty());
+        let versions = Vec::from_iter(filled.map(|(resource, _)| resource.api_version().to_owned()));
+        versions.first().filter(|_| !versions.contains(&route.api_version)).cloned()
+    }
+
+    /// Sets what the wall clock of each cluster showed when this server was made.
+    pub(crate) fn set_epoch(&self, epoch: jiff::Timestamp) {
+        self.routes.inner().all_stores().iter().for_each(|(_, store)| store.lock().epoch = epoch);
     }
 
     /// Like [`create`](Self::create), but the object keeps its UID if it has one.

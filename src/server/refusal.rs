@@ -15,11 +15,21 @@ pub struct Refusal {
     pub code: StatusCode,
     reason: &'static str,
     message: String,
+    details: Option<Box<Value>>,
 }
 
 impl Refusal {
     pub fn new(code: StatusCode, reason: &'static str, message: impl Display) -> Self {
-        Self { code, reason, message: message.to_string() }
+        Self { code, reason, message: message.to_string(), details: None }
+    }
+
+    fn with_details(self, details: Value) -> Self {
+        Self { details: Some(details.into()), ..self }
+    }
+
+    fn with_cause(self, reason: &str) -> Self {
+        let details = json!({"causes": [{"reason": reason, "message": self.message}]});
+        self.with_details(details)
     }
 
     /// The real server never answers 501, so this cannot pass for one of its answers.
@@ -42,15 +52,17 @@ impl Refusal {
 
     pub fn not_found(resource: &Resource, key: &ObjectKey) -> Self {
         Self::new(StatusCode::NOT_FOUND, "NotFound", format_args!("{resource} {:?} not found", key.name()))
+            .with_details(json!({"name": key.name()}))
     }
 
     pub fn not_served(what: impl Display) -> Self {
         let message = format_args!("{what} is not served; see `MemoryServer::serve`");
-        Self::new(StatusCode::NOT_FOUND, "NotFound", message)
+        Self::new(StatusCode::NOT_FOUND, "NotFound", message).with_details(json!({}))
     }
 
     pub fn terminating(namespace: &str) -> Self {
         Self::new(StatusCode::FORBIDDEN, "Forbidden", format_args!("{TERMINATING}: {namespace}"))
+            .with_cause("NamespaceTerminating")
     }
 
     pub fn expired(version: u64) -> Self {
@@ -59,15 +71,14 @@ impl Refusal {
 
     pub fn too_new(version: u64) -> Self {
         Self::new(StatusCode::GATEWAY_TIMEOUT, "Timeout", format_args!("Too large resource version: {version}"))
+            .with_cause("ResourceVersionTooLarge")
     }
 
     pub fn status(&self) -> Value {
         let mut status = json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
             "message": self.message, "reason": self.reason, "code": self.code.as_u16()});
-        if self.code == StatusCode::GATEWAY_TIMEOUT {
-            status["details"] = json!({"causes": [{"reason": "ResourceVersionTooLarge", "message": self.message}]});
-        } else if self.message.starts_with(TERMINATING) {
-            status["details"] = json!({"causes": [{"reason": "NamespaceTerminating", "message": self.message}]});
+        if let Some(details) = &self.details {
+            status["details"] = Value::clone(details);
         }
         status
     }

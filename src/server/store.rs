@@ -39,6 +39,8 @@ pub struct Storage {
     pub watches_opened: u64,
     pub watch_delay: Duration,
     pub started: Instant,
+    /// The wall time at that moment.
+    pub epoch: Timestamp,
     /// Counts the changes to this cluster and its siblings together.
     pub serial: Arc<AtomicU64>,
     /// While this is set, writes are checked and answered, and not stored.
@@ -97,7 +99,7 @@ impl Storage {
 
     /// The store of another cluster, with the same clock.
     pub fn sibling(&self) -> Self {
-        Self::starting(self.started, self.serial.clone())
+        Self { epoch: self.epoch, ..Self::starting(self.started, self.serial.clone()) }
     }
 
     fn starting(started: Instant, serial: Arc<AtomicU64>) -> Self {
@@ -109,6 +111,7 @@ impl Storage {
             watches_opened: 0,
             watch_delay: Duration::ZERO,
             started,
+            epoch: EPOCH,
             serial: Arc::default(),
             is_dry_run: false,
             places: BTreeMap::new(),
@@ -129,7 +132,7 @@ impl Storage {
     }
 
     pub fn now(&self) -> Timestamp {
-        EPOCH.checked_add(self.started.elapsed()).unwrap_or(Timestamp::MAX)
+        self.epoch.checked_add(self.started.elapsed()).unwrap_or(Timestamp::MAX)
     }
 
     pub fn serve(&mut self, resource: Resource, traits: Traits) {

@@ -96,3 +96,46 @@ impl Probe for ShardHealth {
         }
     }
 }
+
+#[cfg(all(test, feature = "testing"))]
+mod tests {
+    use std::{future::pending, num::NonZeroU8, time::Duration};
+
+    use serde_json::json;
+    use tokio::time::{Instant, sleep};
+
+    use crate::{
+        prelude::*,
+        testing::{Fault, Faulty, MemoryServer},
+    };
+
+    #[tokio::test(start_paused = true)]
+    async fn a_replica_that_lost_the_group_in_an_outage_is_ready_once_it_can_read_the_lease() {
+        let (server, leases) = (MemoryServer::new(), Resource::namespaced("coordination.k8s.io/v1", "Lease", "leases"));
+        let held_by_another = json!({"holderIdentity": "another", "leaseDurationSeconds": 3600});
+        server.create(&leases, json!({"metadata": {"name": "lock-leader"}, "spec": held_by_another}));
+        let wire = Faulty::new(server.clone());
+        let client = Client::from_transport(wire.clone());
+        let problems =
+            || Vec::from_iter(client.env().probes.all().iter().filter_map(|it| it.readiness()?.verdict.err()));
+        let idle = |context: Context| async move {
+            context.ready().await;
+            pending().await
+        };
+        let manager = Manager::new(client.clone())
+            .sharded_election(LeaderElection::new("default", "lock"), NonZeroU8::MIN)
+            .sharded_controller("sharded", idle)
+            .controller("elected", idle);
+        let story = async {
+            sleep(Duration::from_secs(10)).await;
+            let outage_ends = Instant::now() + Duration::from_secs(31);
+            wire.inject(move |_| (Instant::now() < outage_ends).then_some(Fault::Status(500)));
+            sleep(Duration::from_secs(30)).await;
+            assert_ne!(problems(), [""; 0]);
+            server.patch(&leases, "lock", json!({"spec": held_by_another}));
+            sleep(Duration::from_secs(10)).await;
+            assert_eq!(problems(), [""; 0]);
+        };
+        manager.run(story).await.unwrap();
+    }
+}

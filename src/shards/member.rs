@@ -22,6 +22,8 @@ use crate::{
 
 /// A hand-over holds up the other keys of its shard, so it is put off while a sync there is older than this.
 const LONG_SYNC: Duration = Duration::from_secs(20);
+/// Stands for a Lease's name in the outcome of listing them all.
+const SURVEY: &str = "";
 
 pub struct Member {
     candidate: Candidate,
@@ -89,6 +91,9 @@ impl Member {
             if self.leader.as_ref().is_some_and(|leader| matches!(leader.role.get(), Role::Leader { .. })) {
                 return Err(why_lost);
             }
+            // Until the next term, nothing would take back the last errors of the survey and of the leader's elector.
+            self.health.note_outcome(SURVEY, None);
+            self.leader.iter().for_each(|leader| leader.health.attempt_answered());
             tracing::warn!(because = why_lost, "gave up all shards");
         }
     }
@@ -112,7 +117,7 @@ impl Member {
     async fn keep_surveying(self: Arc<Self>) {
         loop {
             let outcome = self.survey.get().next().await;
-            self.health.note_outcome("", outcome.as_ref().err());
+            self.health.note_outcome(SURVEY, outcome.as_ref().err());
             outcome.into_iter().for_each(|survey| self.survey.set(survey));
             sleep(self.candidate.config.retry_period / 2).await;
         }

@@ -142,6 +142,14 @@ pub async fn discovery_lists_what_is_served(scope: Scope) {
     assert_eq!(client.resources("example.com/v2").await.unwrap(), []);
     let gadgets = scope.api(Resource::namespaced("example.com/v1", "Gadget", "gadgets"));
     assert_eq!(refusal(gadgets.list(&ListOptions::default()).await), "404 NotFound");
+
+    let options = kubeloop::client::DeleteOptions::default();
+    assert_eq!(refusal(gadgets.delete_if_exists("a", &options).await), "404 NotFound");
+    for resource in [widgets(), Resource::of::<ConfigMap>()] {
+        let api = scope.api(resource);
+        assert!(!api.delete_if_exists("absent", &options).await.unwrap());
+        assert!(!api.namespace("absent").delete_if_exists("absent", &options).await.unwrap());
+    }
 }
 
 /// Not in the common list, since each server is compacted in its own way.

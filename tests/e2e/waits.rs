@@ -12,8 +12,13 @@ use kubeloop::{
     testing::ControlPlane,
 };
 use serde_json::{Value, json};
+use tokio::{io::copy_bidirectional, net::TcpStream};
 
-use crate::{harness::*, kubeconfig::proxy::BlackHole, node_ipam::ALONE};
+use crate::{
+    harness::*,
+    kubeconfig::proxy::{BlackHole, listen},
+    node_ipam::ALONE,
+};
 
 /// Longer than the renew deadline.
 const A_TERM: Duration = Duration::from_secs(16);
@@ -31,7 +36,7 @@ async fn keeps_its_lease(cluster: &Cluster, lease: &str, kubeconfig: &std::path:
     let quiet = ["--controllers=service-cidr", "--service-cluster-ip-range=10.96.0.0/16"];
     let mut process = cluster.spawn(&[&flags[..], &quiet].concat());
     eventually("it to lead", async || {
-        (process.metric("leader_election_master_status").await > 0.0).then_some(()).ok_or(())
+        (process.metric("leader_election_master_status").await > 0.0).then_some(()).ok_or_else(|| process.log())
     })
     .await;
     spoil();
@@ -47,6 +52,17 @@ async fn silent_connection(cluster: &Cluster) {
     let hole = BlackHole::before(cluster.plane.port()).await;
     let kubeconfig = cluster.plane.kubeconfig_for_port(hole.port).unwrap();
     keeps_its_lease(cluster, "silent", &kubeconfig, || hole.swallow_open_connections()).await;
+}
+
+/// As when the first name server is down: connecting takes longer than an attempt at the lease may.
+async fn slow_connecting(cluster: &Cluster) {
+    let server_port = cluster.plane.port();
+    let (_proxy, port) = listen(move |mut client| async move {
+        tokio::time::sleep(Duration::from_secs(6)).await;
+        copy_bidirectional(&mut client, &mut TcpStream::connect(("127.0.0.1", server_port)).await?).await.map(drop)
+    })
+    .await;
+    keeps_its_lease(cluster, "slow-connecting", &cluster.plane.kubeconfig_for_port(port).unwrap(), || ()).await;
 }
 
 /// Each run takes longer than a renewal may, and its token lasts ten seconds.
@@ -95,6 +111,7 @@ async fn nothing_outside_holds_the_process_up() {
     let cluster = Cluster::on(plane.unwrap());
     tokio::join!(
         silent_connection(&cluster),
+        slow_connecting(&cluster),
         slow_plugin(&cluster),
         more_watches_than_a_connection_has_streams(&cluster),
         unread_log(&cluster),

@@ -473,3 +473,84 @@ fn events_without_versions_are_played_in_the_order_of_their_file() {
     let events = ["ADDED", "DELETED", "ADDED"].map(|what| json!({"type": what, "object": node}).to_string());
     assert_eq!(Drive::parse("f", events.join("\n")).unwrap().run(Manager::new).server().list(&nodes()).len(), 1);
 }
+
+#[test]
+fn paged_lists_that_overlap_delete_nothing() {
+    let page = |name, version, next: &str| {
+        let mut page = list("ConfigMap", &[object("v1", "ConfigMap", name, version)]);
+        page["metadata"]["continue"] = json!(next);
+        page
+    };
+    let first = ("GET /api/v1/configmaps?limit=500", page("a", 1, "b"));
+    let second = ("GET /api/v1/configmaps?limit=500&continue=b", page("b", 2, "c"));
+    let third = ("GET /api/v1/configmaps?limit=500&continue=c", page("c", 3, ""));
+    let twice = [first.clone(), second.clone(), first, third.clone(), second, third];
+    assert_eq!(story_of_exchanges(&twice), "the controllers start, with 3 objects\n");
+
+    let without_b = [("GET /api/v1/configmaps?limit=500", page("a", 1, "c")), twice[3].clone()];
+    assert!(
+        story_of_exchanges(&[&twice[..], &without_b].concat())
+            .ends_with("objects\nothers delete ConfigMap default/b\n")
+    );
+}
+
+#[test]
+fn the_clock_starts_when_the_files_were_captured() {
+    let mut map = object("v1", "ConfigMap", "a", 1);
+    map["metadata"]["creationTimestamp"] = json!("2031-05-01T00:00:00Z");
+    let maps = list("ConfigMap", &[map]);
+    let recording = recording_of(&[("GET /api/v1/configmaps", maps.clone())]);
+    let dated = recording.replacen('{', r#"{"started": "2032-06-01T00:00:00Z", "#, 1);
+    for (text, day) in [(maps.to_string(), "2031-05-01"), (dated, "2032-06-01"), ("wait: 1s".into(), "2026-01-01")] {
+        let outcome = Drive::parse("f", text).unwrap().run(|client| {
+            assert!(client.env().now().to_string().starts_with(day), "{}", client.env().now());
+            Manager::new(client)
+        });
+        assert!(outcome.server().cluster("other").now().to_string().starts_with(day));
+    }
+}
+
+#[test]
+fn objects_in_another_version_than_the_controllers_watch_fail_the_drive() {
+    let drive = Drive::parse("f", "{apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler, metadata: {name: a}}");
+    let resource =
+        kubeloop::client::Resource::namespaced("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
+    let outcome = drive.unwrap().run(|client| watcher(client, resource, ""));
+    assert!(outcome.failure().is_some_and(|failure| failure.contains("autoscaling/v1")), "{outcome}");
+}
+
+#[test]
+fn a_controller_that_is_idle_or_not_ready_in_the_end_is_told() {
+    let outcome = Drive::parse("f", "wait: 1s").unwrap().run(|client| {
+        let manager = Manager::new(client).controller("a", |context| async move {
+            context.set_idle(Some("nothing to link"));
+            context.ready().await;
+            std::future::pending().await
+        });
+        manager.controller("b", |context| async move {
+            context.set_readiness(Err("no switch".into()));
+            std::future::pending().await
+        })
+    });
+    let expected =
+        "in the end, controller a is idle: nothing to link\nin the end, controller b is not ready: no switch\n";
+    assert!(outcome.to_string().ends_with(expected), "{outcome}");
+}
+
+#[test]
+fn a_custom_kind_that_is_called_event_or_lease_is_told_like_any_other() {
+    for (kind, plural) in [("Event", "events"), ("Lease", "leases")] {
+        let resource = kubeloop::client::Resource::cluster("example.com/v1", kind, plural);
+        let drive = Drive::parse("f", format!("{{apiVersion: example.com/v1, kind: {kind}, metadata: {{name: a}}}}"));
+        let outcome = drive.unwrap().run(|client| {
+            Manager::new(client).controller("c", move |context| async move {
+                let api = context.client().api_at::<kubeloop::DynamicObject>(resource);
+                context.ready().await;
+                api.patch("a", &kubeloop::client::Patch::merge(json!({"spec": {"size": 1}}))).await?;
+                std::future::pending().await
+            })
+        });
+        assert!(outcome.to_string().ends_with(&format!("  ~ {kind} a: spec.size = 1\n")), "{outcome}");
+        assert_eq!(outcome.writes().len(), 1);
+    }
+}

@@ -237,3 +237,24 @@ async fn an_event_that_does_not_decode_gets_no_event() {
     pass(10).await;
     assert_eq!(events(&server), ["Normal First"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_sync_that_was_misled_cannot_hand_its_write_to_a_task() {
+    let server = cluster();
+    crate::toy::add_node(&server, "n");
+    let sweep = |turn: crate::toy::Turn| async move {
+        let mirrors = turn.context.informer(&turn.context.client().api_at::<Mirror>(mirrors())).lister();
+        turn.context.ready().await;
+        if mirrors.list().is_empty() {
+            let api = turn.context.api::<ConfigMap>().namespace("default");
+            turn.context.spawn(async move { Ok(api.delete("a", &DeleteOptions::default()).await?) });
+        }
+        Ok(())
+    };
+    let _running = Running::start(crate::toy::toy(Manager::new(server.client()), 1, sweep)).await;
+    pass(10).await;
+    assert_eq!(writes(&server), []);
+    server.delete(&mirrors(), "a");
+    settle().await;
+    assert_eq!(writes(&server).len(), 1);
+}

@@ -268,3 +268,21 @@ async fn a_scope_outlives_the_scope_that_it_was_made_of() {
     .await;
     assert_eq!(server.open_watches().len(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_sync_that_waits_for_an_informer_does_not_go_on_with_an_empty_cache_at_shutdown() {
+    let (server, maps) = (with_nodes(&["a"]), Resource::namespaced("v1", "ConfigMap", "configmaps"));
+    server.create(&maps, json!({"metadata": {"name": "settings"}}));
+    server.inject(|request| request.path.contains("configmaps").then_some(Fault::Delay(Duration::from_secs(3))));
+    let running = Running::start(toy(Manager::new(server.client()), 1, move |turn| {
+        let api = turn.context.client().api_at::<DynamicObject>(maps.clone());
+        async move {
+            let maps = turn.context.informer(&api).lister();
+            turn.context.ready().await;
+            turn.label(&maps.list().len().to_string()).await
+        }
+    }))
+    .await;
+    running.stop().await.unwrap();
+    assert_eq!(label_of(&server, "a").unwrap(), "1");
+}

@@ -38,7 +38,8 @@ const IN_DOUBT: Duration = Duration::from_secs(5);
 
 struct Mirrorer {
     context: Context,
-    events: EventRecorder,
+    /// A dry run has none.
+    events: Option<EventRecorder>,
     api: Api<Mirror>,
     mirrors: Lister<Mirror>,
     places: Vec<Place>,
@@ -105,7 +106,7 @@ async fn run(context: Context, flags: Flags) -> Result<(), SyncError> {
     context.add_check("mirrors decode", move || checked.undecodable().first().map_or(Ok(()), |it| Err(it.to_string())));
     let controller = Mirrorer {
         context: context.clone(),
-        events: context.events(NAME),
+        events: (!flags.dry_run).then(|| context.events(NAME)),
         api,
         mirrors: informer.lister(),
         places,
@@ -282,8 +283,11 @@ impl Mirrorer {
             .try_into()?;
         let (reason, message) = (if problems.is_empty() { "Copied" } else { "Incomplete" }, problems.join("; "));
         let ready = condition(self.context.env(), &mirror.metadata, "Ready", problems.is_empty(), reason, &message);
-        if set_condition(&mut status.conditions, ready) && !problems.is_empty() {
-            self.events.warning(&ObjectRef::of(self.api.resource(), &mirror), reason, &message);
+        if set_condition(&mut status.conditions, ready)
+            && !problems.is_empty()
+            && let Some(events) = &self.events
+        {
+            events.warning(&ObjectRef::of(self.api.resource(), &mirror), reason, &message);
         }
         if status != mirror.status {
             self.api.patch_status(key, &Patch::merge(json!({"status": status})).if_unchanged(&mirror)).await?;

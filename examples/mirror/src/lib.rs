@@ -14,7 +14,7 @@ pub const REMOTE: &str = "remote";
 /// The operator's own flags.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Flags {
-    /// Read and write ConfigMaps and Secrets in these namespaces only
+    /// Read and write ConfigMaps and Secrets in these namespaces only. Copies in any other are left alone
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub namespaces: Vec<String>,
     /// The kubeconfig of the second cluster

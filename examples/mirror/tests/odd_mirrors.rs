@@ -183,3 +183,12 @@ async fn a_pod_that_cannot_be_evicted_is_reported_and_does_not_hold_up_the_other
     run(&server, &Flags::default()).await;
     assert!(server.list(&pods).len() == 1 && complaint(&server, "web").contains("guarded"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dry_run_stores_no_event() {
+    let server = cluster("web", json!({"name": "absent"}));
+    for (dry_run, events) in [(true, 0), (false, 1)] {
+        run(&server, &Flags { dry_run, ..Flags::default() }).await;
+        assert_eq!(server.list(&Resource::namespaced("v1", "Event", "events")).len(), events);
+    }
+}

@@ -14,8 +14,10 @@ use std::{
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::connector::HttpClient;
 use crate::client::{ConfigError, Request};
@@ -24,6 +26,8 @@ use crate::client::{ConfigError, Request};
 const USUAL_STREAMS: usize = 100;
 /// A request that was given up sooner than this says nothing about its connection.
 const SUSPICIOUS_WAIT: Duration = Duration::from_millis(500);
+/// More than connecting may take.
+const SPARE_WAIT: Duration = Duration::from_secs(45);
 
 /// Requests of different purposes never share a lane, so neither writes nor renewals can wait behind watches.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,6 +41,8 @@ pub(super) struct Lanes {
     all: Vec<Arc<Lane>>,
     /// How many watches a lane is given. reqwest does not tell us the server's limit, so this is learnt.
     most_watches: usize,
+    /// Gives a client that has a connection, for the election's next lane.
+    spare: Option<AbortOnDropHandle<Option<HttpClient>>>,
 }
 
 struct Lane {
@@ -44,7 +50,7 @@ struct Lane {
     purpose: Purpose,
     /// The HTTP/2 requests that have been answered, and whose bodies are still open.
     open_streams: AtomicUsize,
-    last_answer: Mutex<Instant>,
+    last_answer: Mutex<Option<Instant>>,
     is_suspect: AtomicBool,
 }
 
@@ -70,7 +76,7 @@ impl Purpose {
 
 impl Lanes {
     pub fn new() -> Self {
-        Self { all: Vec::new(), most_watches: USUAL_STREAMS }
+        Self { all: Vec::new(), most_watches: USUAL_STREAMS, spare: None }
     }
 
     /// Finds a lane with room, or adds one. Requests on a lane that is left behind go on to their end.
@@ -86,17 +92,39 @@ impl Lanes {
         {
             lane.clone()
         } else {
+            let spare = self.spare.take_if(|spare| purpose == Purpose::Election && spare.is_finished());
+            let spare = spare.and_then(|spare| tokio::task::unconstrained(spare).now_or_never()?.ok()?);
             let lane = Arc::new(Lane {
-                client: new_client()?,
+                client: spare.map_or_else(new_client, Ok)?,
                 purpose,
                 open_streams: AtomicUsize::new(0),
-                last_answer: Mutex::new(Instant::now()),
+                last_answer: Mutex::default(),
                 is_suspect: AtomicBool::new(false),
             });
             self.all.push(lane.clone());
             lane
         };
+        if purpose == Purpose::Election && lane.last_answer.lock().is_some() {
+            self.spare = None;
+        }
         Ok(Seat { lane, waiting_since: Some(Instant::now()), is_open_stream: false })
+    }
+
+    /// An attempt at a lease is given up after a few seconds, and a connection that is being made ends with its request.
+    /// If connecting takes longer, as when the first name server is down, no attempt would ever get through. So this
+    /// connects in the background, with a `request` whose answer does not matter.
+    pub fn connect_a_spare(
+        &mut self,
+        request: reqwest::Request,
+        new_client: impl FnOnce() -> Result<HttpClient, ConfigError>,
+    ) {
+        if self.spare.is_none()
+            && let Ok(client) = new_client()
+        {
+            let connecting = client.clone().execute(request);
+            let connected = async move { timeout(SPARE_WAIT, connecting).await.ok()?.ok().map(|_| client) };
+            self.spare = Some(AbortOnDropHandle::new(tokio::spawn(connected)));
+        }
     }
 
     /// For a watch that is slow to open. True if other watches may have filled its connection, and it should move.
@@ -118,9 +146,14 @@ impl Seat {
         self.lane.client.clone()
     }
 
+    /// Whether nothing has been answered there yet, so that it may still be connecting.
+    pub fn is_on_a_new_lane(&self) -> bool {
+        self.lane.last_answer.lock().is_none()
+    }
+
     pub fn answered(&mut self, version: http::Version) {
         self.waiting_since = None;
-        *self.lane.last_answer.lock() = Instant::now();
+        *self.lane.last_answer.lock() = Some(Instant::now());
         if version == http::Version::HTTP_2 {
             self.is_open_stream = true;
             self.lane.open_streams.fetch_add(1, Relaxed);
@@ -136,7 +169,7 @@ impl Drop for Seat {
         // It ended without an answer, and nothing else was answered on its lane meanwhile. The next try dials anew.
         if let Some(since) = self.waiting_since
             && since.elapsed() >= SUSPICIOUS_WAIT
-            && *self.lane.last_answer.lock() <= since
+            && *self.lane.last_answer.lock() <= Some(since)
         {
             self.lane.is_suspect.store(true, Relaxed);
         }

@@ -3,7 +3,8 @@
 //! `credentials` says who we are at this moment, with the help of `exec` and `reloading`. `pool` keeps connections
 //! that match, in `lanes` that `connector` and `tls` build. `headers` holds what never changes, and `failure` sorts errors.
 //!
-//! Only a plugin runs in the background. Requests, and the watches that they open, do the refreshing.
+//! Only a plugin and the election's spare connection run in the background. Requests, and the watches that they open,
+//! do the refreshing.
 
 mod algorithms;
 mod connector;
@@ -35,6 +36,10 @@ use super::{Body, Config, ConfigError, Failure, Request, Response, Transport, Tr
 const WATCH_CERTIFICATE_CHECK: Duration = Duration::from_secs(5 * 60);
 /// A watch that has not opened after this long may be waiting for room on its connection.
 const SLOW_TO_OPEN: Duration = Duration::from_secs(2);
+/// An election's request that has no answer after this long may be given up before its connection is made.
+const SLOW_TO_CONNECT: Duration = Duration::from_millis(900);
+/// Less than any caller's own limit but the election's, so that the error names the plugin and not the server.
+const PLUGIN_WAIT: Duration = Duration::from_secs(60);
 
 /// Sends requests over HTTP/2 or HTTP/1.1, with a [`Config`]'s credentials.
 ///
@@ -42,8 +47,8 @@ const SLOW_TO_OPEN: Duration = Duration::from_secs(2);
 /// - A header that is already on the request, `Authorization` included, is left as it is.
 /// - Token, certificate and CA files are read again as they rotate, and an exec plugin runs again when its
 ///   credential expires or is refused. A new client certificate ends open watches with [`Failure::Lost`].
-/// - Only connecting has a time limit. An HTTP/2 connection that has gone silent is given up after 45 s, and gets no
-///   new requests once one was abandoned there without an answer.
+/// - Only connecting and the wait for a plugin have a time limit. An HTTP/2 connection that has gone silent is given up
+///   after 45 s, and gets no new requests once one was abandoned there without an answer.
 /// - Watches, the election and other requests have separate connections, and more are opened when one is full.
 ///
 /// Clones share connections and credentials.
@@ -75,7 +80,8 @@ impl HttpTransport {
         }
         let purpose = Purpose::of(&request);
         let has_own_authorization = request.headers.contains_key(AUTHORIZATION);
-        let credential = credentials.current().await?;
+        let too_slow = |_| TransportError::new(Failure::Lost, "the exec plugin is still running after a minute");
+        let credential = timeout(PLUGIN_WAIT, credentials.current()).await.map_err(too_slow)??;
 
         let mut headers = fixed.clone();
         if let Some(authorization) = &credential.authorization {
@@ -92,6 +98,12 @@ impl HttpTransport {
             *outgoing.body_mut() = (!request.body.is_empty()).then(|| request.body.clone().into());
             let (mut seat, certificate_replaced) = pool.take_seat(purpose, credential.identity.as_ref())?;
             let mut sending = pin!(seat.client().execute(outgoing));
+            if purpose == Purpose::Election && seat.is_on_a_new_lane() {
+                match timeout(SLOW_TO_CONNECT, &mut sending).await {
+                    Ok(reply) => break (reply, seat, certificate_replaced),
+                    Err(_) => pool.connect_a_spare(headers.clone()),
+                }
+            }
             if purpose != Purpose::Watch {
                 break (sending.await, seat, certificate_replaced);
             }

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use http::{HeaderMap, Method};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use url::Url;
@@ -81,6 +82,16 @@ impl ConnectionPool {
     /// See [`Lanes::make_room_elsewhere`].
     pub fn make_room_elsewhere(&self, seat: &mut Seat) -> bool {
         self.current.lock().lanes.make_room_elsewhere(seat)
+    }
+
+    /// See [`Lanes::connect_a_spare`].
+    pub fn connect_a_spare(&self, headers: HeaderMap) {
+        let current = &mut *self.current.lock();
+        let new_client = || self.connector.client(current.roots.clone(), current.identity.as_ref());
+        let mut request = reqwest::Request::new(Method::HEAD, self.url("/version"));
+        // The API server closes a connection after a request that has no credentials.
+        *request.headers_mut() = headers;
+        current.lanes.connect_a_spare(request, new_client);
     }
 
     pub fn rotate_if_changed(&self, identity: Option<&TlsIdentity>) {

@@ -150,6 +150,15 @@ async fn delete_if_exists_excuses_only_a_missing_object() {
     assert!(delete().await.unwrap());
     assert!(!delete().await.unwrap());
     assert!(delete().await.unwrap_err().is_conflict());
+
+    let about = |details| json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "reason": "NotFound", "code": 404, "details": details});
+    script.reply(404, &[], about(json!({"name": "a"})).to_string());
+    assert!(!delete().await.unwrap());
+    // The object may well exist, in a version that is served or behind a gateway that has lost its route.
+    script.reply(404, &[], about(json!({})).to_string()).reply(404, &[], "404 page not found");
+    for _ in 0..2 {
+        assert!(delete().await.unwrap_err().is_not_found());
+    }
 }
 
 #[tokio::test(start_paused = true)]

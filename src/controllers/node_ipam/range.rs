@@ -88,7 +88,7 @@ impl RangeAllocator {
                     return Ok(());
                 }
                 // Its deletion is on the way to the cache, and will free the blocks.
-                Err(error) if error.is_not_found() => return Ok(()),
+                Err(error) if error.is_missing_object() => return Ok(()),
                 // The same patch would fail again. After a conflict, the change may even be our own earlier attempt.
                 Err(error) if error.is_conflict() || matches!(error, Error::NotLeader { .. }) => {
                     return Err(error.into());

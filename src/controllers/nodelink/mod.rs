@@ -197,7 +197,7 @@ impl NodeLink {
         let holder = if self.context.is_sharded() {
             // Another replica may have linked that Node, and our cache may not have caught up with it.
             match self.api_of_nodes.get(name).await {
-                Err(error) if error.is_not_found() => None,
+                Err(error) if error.is_missing_object() => None,
                 found => Some(Arc::new(found?)),
             }
         } else {

@@ -108,7 +108,7 @@ impl Evidence {
         let mut there_at_first = Vec::new();
         for change in server.alterations_after(std::mem::replace(&mut self.serial, server.serial())) {
             let (states, Alteration { version, resource, key, .. }) = (change.states(), &change);
-            if matches!(resource.kind(), "Lease" | "Event") {
+            if change.is_of_an_event_or_lease() {
                 continue;
             }
             let state = states[1].map_or("is gone".to_owned(), Value::to_string);

@@ -64,7 +64,7 @@ pub fn subject_of(request: &Request) -> String {
 }
 
 pub fn is_about_events(request: &Request) -> bool {
-    ApiPath::parse(&request.path).is_some_and(|route| route.plural == "events")
+    ApiPath::parse(&request.path).is_some_and(|route| route.is_about_events())
 }
 
 impl Setting {

@@ -190,3 +190,22 @@ async fn the_first_and_the_last_of_times_mean_that_a_credential_does_not_expire(
         assert_eq!(runs(&home).len(), 1, "{time}");
     }
 }
+
+#[tokio::test]
+async fn a_request_that_waits_in_vain_for_a_plugin_names_it() {
+    let home = Home::new();
+    assert!(std::process::Command::new("mkfifo").arg(home.path("output")).status().unwrap().success());
+    let transport = home.transport(&home.server().await.url, &user(&home));
+    let wait_a_minute = async {
+        while runs(&home).is_empty() {
+            tokio::task::yield_now().await;
+        }
+        skip(61).await;
+        // This lets the plugin end.
+        let pipe = home.path("output");
+        std::thread::spawn(move || fs::write(pipe, ""));
+    };
+    let error = tokio::join!(get(&transport, "/"), wait_a_minute).0.unwrap_err();
+    assert_eq!(error.failure(), Failure::Lost);
+    assert_eq!(error.to_string(), "the exec plugin is still running after a minute");
+}
