@@ -25,7 +25,7 @@ pub fn start(flags: &ObservationFlags, crates: &[String], metrics: &Metrics) {
         .with_default(Level::WARN)
         .with_target("kubeloop", ours)
         .with_targets(crates.iter().map(|name| (name, ours)));
-    let lines = fmt::layer().with_writer(|| writer.clone()).with_target(false);
+    let lines = fmt::layer().with_writer(|| writer.clone()).with_target(false).with_ansi(false);
     let lines = match flags.logging_format {
         LogFormat::Text => lines.boxed(),
         LogFormat::Json => lines.json().flatten_event(true).with_current_span(false).boxed(),

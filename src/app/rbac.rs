@@ -70,18 +70,18 @@ pub fn manifests(program: &str, flags: &RbacFlags) -> Result<String, Exit> {
 
 impl Rights {
     fn allow_run(&mut self, recording: &Recording, cluster: Option<&str>) {
-        let mut applies = BTreeMap::new();
+        let mut may_create = BTreeMap::new();
         for line in &recording.lines {
             match &line.entry {
                 Entry::Request(call) if call.to.as_deref() == cluster => {
                     self.allow(call, verbs_for(call));
-                    applies.extend(
-                        call.content_type.iter().filter(|kind| kind.contains("apply")).map(|_| (call.id, call)),
-                    );
+                    if call.method == "PUT" || call.content_type.as_ref().is_some_and(|kind| kind.contains("apply")) {
+                        may_create.insert(call.id, call);
+                    }
                 }
-                // An apply that creates its object needs that right too.
-                Entry::Reply { id, status: 201, .. } if applies.contains_key(id) => {
-                    self.allow(applies[id], &["create"]);
+                // An apply or an update that creates its object needs that right too.
+                Entry::Reply { id, status: 201, .. } if may_create.contains_key(id) => {
+                    self.allow(may_create[id], &["create"]);
                 }
                 Entry::Standby { lease } | Entry::Leading { lease } if cluster.is_none() => {
                     lease.iter().filter_map(|lease| lease.parse().ok()).for_each(|lease| self.allow_election(&lease));

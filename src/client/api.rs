@@ -188,6 +188,10 @@ impl<K: Object> Api<K> {
 
     async fn write(&self, request: Request) -> Result<K, Error> {
         let reply = self.fetch(&request).await?;
+        // Some kinds, such as Binding, are never stored, and their creation is answered with a Status.
+        if request.method == Method::POST && reply.status().is_some() {
+            return self.decode(&request, &Raw::json(request.body.clone()));
+        }
         let object = self.decode(&request, &reply);
         self.announce(&request, reply);
         object
@@ -199,7 +203,10 @@ impl<K: Object> Api<K> {
         // An object also ends when its last finalizer is taken off.
         let gone = match fate.deletion_timestamp {
             Some(_) => fate.finalizers.is_empty() && fate.deletion_grace_period_seconds == Some(0),
-            None => request.method == Method::DELETE,
+            // A Pod that is gone has a timestamp. One without is what the server read before another deletion overtook ours.
+            None => {
+                request.method == Method::DELETE && (self.resource().group(), self.resource().kind()) != ("", "Pod")
+            }
         };
         let written = match fate.resource_version.parse() {
             _ if gone => Written::Gone { key, uid: fate.uid },

@@ -77,9 +77,17 @@ impl Error {
 
     /// The resource is served, and has no such object. Ask this before you act on an object's absence: a version that is
     /// no longer served, or a gateway that has lost its route, answers 404 too.
+    ///
+    /// For `status` or `scale`, it is also true if a custom resource's definition lacks that subresource. The server
+    /// answers both alike.
     pub fn is_missing_object(&self) -> bool {
-        let details = self.status().and_then(|status| status.details.as_ref());
-        self.is_not_found() && details.is_none_or(|details| !details.name.is_empty())
+        let Self::Status { request, status } = self else { return false };
+        let is_about_the_object = match &status.details {
+            Some(details) => !details.name.is_empty(),
+            // It is not from an API server. A gateway quotes what it misses, as in `cluster "east" not found`.
+            None => status.message.split('"').nth(1).is_none_or(|name| request.split('/').any(|step| step == name)),
+        };
+        self.is_not_found() && is_about_the_object
     }
 
     /// The object changed since it was read. `AlreadyExists` is a 409 too, but no conflict.

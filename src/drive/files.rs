@@ -35,6 +35,8 @@ pub(super) struct Reading {
     histories: BTreeMap<String, Chronicle>,
     /// By cluster too. What one recording showed and the next does not was deleted in between.
     collections: BTreeMap<String, recorded::Collections>,
+    /// How long the recordings are together.
+    recorded: Duration,
     watches: Vec<WatchFile>,
     by_hand: Vec<(String, Deed)>,
 }
@@ -60,12 +62,14 @@ impl Reading {
                 let collections = self.collections.entry(cluster.clone()).or_default();
                 recorded::read(
                     &recording,
+                    self.recorded,
                     &cluster,
                     opening,
                     collections,
                     self.histories.entry(cluster.clone()).or_default(),
                 );
             }
+            self.recorded = self.recorded.saturating_add(recording.lines.last().map_or(Duration::ZERO, |line| line.at));
             return Ok(());
         }
         let documents =

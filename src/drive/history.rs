@@ -45,6 +45,8 @@ pub(super) struct Chronicle {
     pub evicted_by_us: BTreeSet<String>,
     /// What its writes left behind.
     pub written_by_us: BTreeSet<VersionId>,
+    /// The bodies of the patches that were answered with those.
+    pub patches: BTreeMap<VersionId, Value>,
 }
 
 /// The group, the kind, the namespace and the name.
@@ -70,6 +72,19 @@ pub(super) fn version_of(object: &Value) -> Option<u64> {
 /// Whether the two differ in anything that a client can write.
 pub(super) fn differ(one: &Value, other: &Value) -> bool {
     writable(one) != writable(other)
+}
+
+/// Whether `whole` has all that `part` has. A `null` stands for a field that is absent.
+pub(super) fn holds(whole: &Value, part: &Value) -> bool {
+    match (whole, part) {
+        (Value::Object(_) | Value::Null, Value::Object(fields)) => {
+            fields.iter().all(|(name, it)| holds(&whole[name], it))
+        }
+        (Value::Array(_) | Value::Null, Value::Array(parts)) => {
+            items(whole).len() == parts.len() && items(whole).iter().zip(parts).all(|(whole, part)| holds(whole, part))
+        }
+        _ => whole == part,
+    }
 }
 
 pub(super) fn writable(object: &Value) -> Value {
@@ -108,6 +123,9 @@ impl Chronicle {
                 (Seen::WrittenByUs, None) => {
                     opening.made_by_us.insert(meta(&object, "uid").to_owned(), object.clone());
                     Vec::new()
+                }
+                (Seen::WrittenByUs, Some(before)) if is_news_from_others(before, &object, &self.patches) => {
+                    steps_between(before, &object)
                 }
                 (Seen::WrittenByUs, _) | (Seen::Deleted, None) => Vec::new(),
                 (Seen::Deleted, _) if self.ended_by_us.contains(meta(&object, "uid")) => Vec::new(),
@@ -154,6 +172,13 @@ impl Chronicle {
 
 fn is_the_same_one(before: &Value, after: &Value) -> bool {
     meta(before, "uid") == meta(after, "uid")
+}
+
+/// A patch that changes nothing is answered with the latest version, which the watch may not have brought yet.
+fn is_news_from_others(before: &Value, reply: &Value, patches: &BTreeMap<VersionId, Value>) -> bool {
+    // An apply also removes what it leaves out, so the reply must have something that is new.
+    patches.get(&version_id_of(reply)).is_some_and(|patch| holds(before, patch))
+        && (!holds(before, &writable(reply)) || is_deleting(reply) != is_deleting(before))
 }
 
 /// An eviction gives its Pod a condition, and deletes it. If that leaves something to wait for, others finish it.

@@ -4,9 +4,10 @@
 //! whether today's code is right, so its files go on working when the controllers change.
 //!
 //! Files (`files.rs`, `recorded.rs`) show objects in one state after another. The differences between those
-//! (`history.rs`) are the steps of a script (`script.rs`). The others play them on an in-memory server (`others.rs`,
+//! (`history.rs`, `doubts.rs`) are the steps of a script (`script.rs`). The others play them on an in-memory server (`others.rs`,
 //! `run.rs`), and what the controllers make of each step is told as a story (`story.rs`, `telling.rs`, `failures.rs`).
 
+mod doubts;
 mod failures;
 mod files;
 mod history;

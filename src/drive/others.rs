@@ -65,9 +65,7 @@ impl OthersInCluster {
         let is_needed_first =
             |object: &&Value| matches!(object["kind"].as_str(), Some("CustomResourceDefinition" | "Namespace"));
         let (first, rest): (Vec<_>, Vec<_>) = opening.start.iter().partition(is_needed_first);
-        // A namespace that is being deleted takes nothing new, so its deletion has to wait for its content.
-        let mut refusals =
-            Vec::from_iter(first.iter().filter_map(|object| self.create_at_the_start(&writable(object))));
+        let mut refusals = Vec::from_iter(first.iter().filter_map(|object| self.create_at_the_start(object)));
         for name in &opening.namespaces {
             // It is refused if it exists already.
             _ = self.server.try_create(&Resource::of::<Namespace>(), json!({"metadata": {"name": name}}));
@@ -76,16 +74,22 @@ impl OthersInCluster {
             self.serve(seen.api_version(), seen.kind(), || seen.clone());
         }
         refusals.extend(rest.into_iter().filter_map(|object| self.create_at_the_start(object)));
-        for object in first.into_iter().filter(|object| is_deleting(object)) {
+        // A namespace or an owner that is being deleted would be gone at once if what it waits for were not there yet.
+        let mut ending = Vec::from_iter(opening.start.iter().filter(|object| is_deleting(object)));
+        ending
+            .sort_by_key(|object| (is_needed_first(object), finalizers(object).contains(&json!("foregroundDeletion"))));
+        for object in ending {
             let (resource, key) = self.place_of(object);
-            refusals.extend(self.delete(&resource, &key, 0).err());
+            if self.server.get(&resource, &key).is_some() {
+                refusals.extend(self.delete(&resource, &key, grace_of(object)).err());
+            }
         }
         refusals
     }
 
     fn create_at_the_start(&mut self, object: &Value) -> Option<String> {
         let (resource, key) = self.place_of(object);
-        self.create(object).err().map(|refusal| format!("{} {key}: {refusal}", resource.kind()))
+        self.create(&writable(object)).err().map(|refusal| format!("{} {key}: {refusal}", resource.kind()))
     }
 
     fn take(&mut self, step: &Deed, is_strict: bool) -> Result<(), String> {
@@ -127,8 +131,7 @@ impl OthersInCluster {
             return self.server.try_replace(&resource, &key, combine(present, &json!({}), &wanted));
         }
         self.server.try_create(&resource, wanted)?;
-        let grace = object["metadata"]["deletionGracePeriodSeconds"].as_u64().unwrap_or(0);
-        if is_deleting(object) { self.delete(&resource, &key, grace) } else { Ok(()) }
+        if is_deleting(object) { self.delete(&resource, &key, grace_of(object)) } else { Ok(()) }
     }
 
     fn delete(&self, resource: &Resource, key: &ObjectKey, grace: u64) -> Result<(), String> {
@@ -175,6 +178,10 @@ impl OthersInCluster {
         };
         self.resources.entry([api_version, kind].map(String::from)).or_insert_with(find).clone()
     }
+}
+
+fn grace_of(object: &Value) -> u64 {
+    object["metadata"]["deletionGracePeriodSeconds"].as_u64().unwrap_or(0)
 }
 
 /// By the rules of English, which nearly all definitions follow.

@@ -8,7 +8,8 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    history::{Chronicle, Seen, Sighting, VersionId, typed, version_id_of, version_of},
+    doubts::Doubts,
+    history::{Chronicle, Seen, Sighting, VersionId, typed, version_id_of, version_of, writable},
     script::Opening,
 };
 use crate::{
@@ -41,6 +42,7 @@ struct RecordingReader<'a> {
     untyped: Vec<(usize, (String, String))>,
     /// The places of the deletions that may only mean that an object no longer matches a selector.
     left_a_selection: BTreeSet<usize>,
+    doubts: Doubts,
 }
 
 /// The namespace and the name. Not the kind, which differs when only the metadata is asked for.
@@ -74,7 +76,7 @@ impl Watched {
         self.snapshots.iter().position(|(other, _)| other == sequel)
     }
 
-    fn redirect(&mut self, from: &Sequel, to: Sequel) {
+    fn redirect(&mut self, from: &Sequel, to: &Sequel) {
         self.snapshot(from).into_iter().for_each(|place| self.snapshots[place].0 = to.clone());
     }
 }
@@ -88,14 +90,16 @@ pub(super) fn clusters_in(recording: &Recording) -> BTreeSet<String> {
     recording.lines.iter().filter_map(cluster).collect()
 }
 
+/// `earlier` is how long the recordings before this one are.
 pub(super) fn read(
     recording: &Recording,
+    earlier: Duration,
     cluster: &str,
     opening: &mut Opening,
     collections: &mut Collections,
     history: &mut Chronicle,
 ) {
-    let (line, at, kinds, seen, live_pods, evictions, sent, untyped, left_a_selection) = Default::default();
+    let (line, at, kinds, seen, live_pods, evictions, sent, untyped, left_a_selection, doubts) = Default::default();
     let mut reader = RecordingReader {
         history,
         line,
@@ -108,13 +112,17 @@ pub(super) fn read(
         sent,
         untyped,
         left_a_selection,
+        doubts,
     };
     // The numbers of requests start again in each recording.
     reader.collections.values_mut().for_each(|watched| watched.snapshots.clear());
     let mut calls = BTreeMap::new();
     for Line { at, entry, .. } in &recording.lines {
         reader.line += 1;
-        reader.at = *at;
+        reader.at = earlier.saturating_add(*at);
+        if let Entry::Reply { id, status: ..500, .. } = entry {
+            reader.doubts.answered(*id);
+        }
         match (entry, entry.answers().and_then(|id| calls.get(&id))) {
             (Entry::Request(call), _) if call.to.as_deref().unwrap_or_default() == cluster => {
                 calls.insert(call.id, call.clone());
@@ -137,12 +145,11 @@ pub(super) fn read(
 impl RecordingReader<'_> {
     fn request(&mut self, call: &Call) {
         self.sent.insert(call.id, self.line);
-        if let Some(ApiPath { namespace: Some(namespace), name: Some(name), subresource, .. }) =
-            ApiPath::parse(&call.path)
-            && subresource.as_deref() == Some("eviction")
-            && call.parameter("dryRun").is_none()
-            && let Some(uid) = self.live_pods.get(&[namespace, name])
-        {
+        let is_stored = call.is_write() && call.parameter("dryRun").is_none();
+        let Some(route) = ApiPath::parse(&call.path).filter(|_| is_stored) else { return };
+        if route.subresource.as_deref() != Some("eviction") {
+            self.doubts.sent(call, &route);
+        } else if let Some(uid) = self.live_pods.get(&[route.namespace, route.name].map(Option::unwrap_or_default)) {
             self.evictions.insert(call.id, uid.clone());
         }
     }
@@ -182,6 +189,9 @@ impl RecordingReader<'_> {
         } else if !self.changed_nothing(call, &reply) {
             // The reply to a write of `scale` is not the object, but it has the object's new version.
             self.history.written_by_us.insert(version_id_of(&reply));
+            if let Some(patch) = call.body.as_ref().filter(|_| call.method == "PATCH") {
+                self.history.patches.insert(version_id_of(&reply), writable(&patch.parse()));
+            }
             self.sighting(route, reply, Seen::WrittenByUs);
         }
     }
@@ -198,7 +208,7 @@ impl RecordingReader<'_> {
             return;
         }
         match call.parameter("continue") {
-            Some(token) => self.watched(call).redirect(&Sequel::Page(token.to_string()), Sequel::Call(call.id)),
+            Some(token) => self.watched(call).redirect(&Sequel::Page(token), &Sequel::Call(call.id)),
             None => self.begin_snapshot(call),
         }
         let kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default();
@@ -208,7 +218,7 @@ impl RecordingReader<'_> {
         }
         match meta(list, "continue") {
             "" => self.end_snapshot(call, route, list),
-            token => self.watched(call).redirect(&Sequel::Call(call.id), Sequel::Page(token.to_owned())),
+            token => self.watched(call).redirect(&Sequel::Call(call.id), &Sequel::Page(token.to_owned())),
         }
     }
 
@@ -293,7 +303,10 @@ impl RecordingReader<'_> {
                 self.live_pods.insert(name, meta(&object, "uid").to_owned());
             }
         }
-        self.seen.entry(version_id_of(&object)).or_insert(self.line);
+        let is_new = *self.seen.entry(version_id_of(&object)).or_insert(self.line) == self.line;
+        if is_new && how != Seen::WrittenByUs {
+            self.doubts.saw(route, &object, how, self.history.sightings.len());
+        }
         self.history.sightings.push(Sighting { object, version, how, is_partial, at: Some(self.at) });
     }
 
@@ -318,6 +331,7 @@ impl RecordingReader<'_> {
         for (key @ (api_version, plural), (_, is_namespaced)) in &self.kinds {
             opening.resources.push(resource(api_version, &kind_of(key), plural, *is_namespaced));
         }
+        self.doubts.settle(self.history);
         self.forget_deletions_of_the_living();
     }
 

@@ -122,17 +122,24 @@ impl<K: Object> OwnWrites<K> {
     }
 
     pub fn note_deletion(&mut self, key: &ObjectKey, uid: &str) {
-        if self.get(key).is_some_and(|object| object.identity().uid == uid) {
+        let is_shown = self.get(key).is_some_and(|object| object.identity().uid == uid);
+        // The first snapshot may have been taken before this deletion.
+        if is_shown || self.awaits_first_snapshot() {
             self.deleted.insert(key.clone(), (uid.to_owned(), Instant::now()));
-        } else if !uid.is_empty() {
+        }
+        if !is_shown && !uid.is_empty() {
             self.deleted_unseen.truncate(UNSEEN_KEPT - 1);
             self.deleted_unseen.push_front(uid.to_owned());
         }
     }
 
+    fn awaits_first_snapshot(&self) -> bool {
+        self.watched.resource_version.is_empty()
+    }
+
     /// The version that the watch has reached, if it is a number.
     fn reached(&self) -> Option<u64> {
-        self.watched.resource_version.parse().ok()
+        if self.awaits_first_snapshot() { Some(0) } else { self.watched.resource_version.parse().ok() }
     }
 
     /// `None` also if no watch covers this key.

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -13,7 +14,7 @@ use super::{
     additions::{OwnCheck, OwnRoute},
     controller_health::ControllerHealth,
     leadership::Mandate,
-    needs::Needs,
+    needs::{AllNeeds, Needs},
     workers::{KeepingInformers, RunWorkers},
 };
 use crate::{
@@ -23,7 +24,7 @@ use crate::{
     control_loop::{Controller, SyncError, Workers},
     election::Role,
     events::{EventRecorder, EventSink},
-    informer::{Event, InformerError, SharedInformer},
+    informer::{Event, InformerError, Registration, SharedInformer},
     instruments::{Cause, Diagnosis, HotLoopCheck, Trigger, UndecodableGuard, current_sync},
     runtime::tasks::{Tasks, unless_cancelled},
     shards::{ShardGate, WaitingRoom},
@@ -59,8 +60,7 @@ pub struct Context {
     resync: Duration,
     health: Arc<ControllerHealth>,
     needs: Arc<Mutex<Needs>>,
-    /// Those of the controller's own context, and of all its scopes.
-    all_needs: Arc<Mutex<Vec<Weak<Mutex<Needs>>>>>,
+    all_needs: Arc<AllNeeds>,
     /// Whether another process may have led, and written, since this controller was set up.
     pub(super) began_as_standby: bool,
     /// The informers of its scopes, and its own if it is one. They stop after the syncs that read them.
@@ -78,13 +78,13 @@ impl Context {
             idle: Mutex::default(),
         });
         provided.mandate.client.env().probes.add(&health);
-        let needs = Arc::default();
+        let all_needs = Arc::new(AllNeeds::default());
         Self {
             provided,
             resync: Self::DEFAULT_RESYNC,
             health,
-            all_needs: Arc::new(Mutex::new(vec![Arc::downgrade(&needs)])),
-            needs,
+            needs: all_needs.add(Needs::default()),
+            all_needs,
             began_as_standby: false,
             ending_with_it: Arc::default(),
         }
@@ -234,7 +234,7 @@ impl Context {
         for informer in &informers {
             // Asking before it starts makes its first snapshot count. A standby's will have to be taken again.
             if let Role::Leader { since } = self.provided.mandate.role.get() {
-                informer.make_current(since);
+                informer.make_current(self.all_needs.new_enough(since));
             }
             self.provided.factory.start_only(&**informer);
         }
@@ -250,6 +250,7 @@ impl Context {
 
         let leading_since = |role: &Role| if let Role::Leader { since } = *role { Some(since) } else { None };
         let since = self.provided.mandate.role.wait_for(leading_since).await;
+        let since = self.all_needs.new_enough(since);
         let borrowed = if self.began_as_standby { &borrowed[..] } else { &[] };
         for informer in informers.iter().chain(borrowed) {
             informer.make_current(since);
@@ -312,17 +313,13 @@ impl Context {
         let requeues = self.provided.tasks.child();
         let _stop_requeues = requeues.stopping().clone().drop_guard();
         let room = self.provided.mandate.holdings.clone().map(|holdings| {
-            let all_needs = self.all_needs.clone();
-            let informers = move || {
-                all_needs
-                    .lock()
-                    .iter()
-                    .filter_map(Weak::upgrade)
-                    .flat_map(|needs| needs.lock().synced_informers())
-                    .collect()
+            let needs = (self.all_needs.clone(), self.needs.clone());
+            let refresh = move || {
+                let (all, own) = needs.clone();
+                async move { all.refresh(&own).await }.boxed()
             };
             let resync = self.needs.lock().longest_resync(self.resync());
-            WaitingRoom::open(holdings, WorkQueue::clone(&queue), informers, resync, &requeues)
+            WaitingRoom::open(holdings, WorkQueue::clone(&queue), refresh, resync, &requeues)
         });
         let controller = UndecodableGuard::around(controller, WorkQueue::clone(&queue), requeues);
         let (metrics, tracer) = (self.env().metrics(), &self.env().tracer);
@@ -365,12 +362,8 @@ impl Context {
         ending_with_this.retain(|factory| factory.strong_count() > 0);
         ending_with_this.push(Arc::downgrade(&factory));
         let borrowed = self.needs.lock().synced_informers();
-        let needs = Arc::new(Mutex::new(Needs { borrowed, ..Needs::default() }));
-        let mut all_needs = self.all_needs.lock();
-        all_needs.retain(|needs| needs.strong_count() > 0);
-        all_needs.push(Arc::downgrade(&needs));
         Self {
-            needs,
+            needs: self.all_needs.add(Needs { borrowed, ..Needs::default() }),
             ending_with_it: Arc::new(Mutex::new(vec![Arc::downgrade(&factory)])),
             provided: Provisions { factory, tasks, ..self.provided.clone() },
             ..self.clone()
@@ -380,6 +373,7 @@ impl Context {
     /// Stops the workers and tasks of this context, and waits for running syncs. So never call it from one of those.
     pub async fn stop(&self) {
         self.provided.tasks.stop().await;
+        self.needs.lock().handlers.iter().for_each(Registration::remove);
         let factories = Vec::from_iter(self.ending_with_it.lock().iter().filter_map(Weak::upgrade));
         for factory in factories {
             factory.shut_down().await;

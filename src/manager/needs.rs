@@ -1,8 +1,18 @@
 //! What a controller waits for before its workers start.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout_at};
 
 use crate::{assembly::AnyInformer, informer::Registration};
+
+/// How long a new shard waits for the informers of other scopes. One may be for a kind that is no longer served.
+const OTHER_SCOPES_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Default)]
 pub struct Needs {
@@ -27,5 +37,47 @@ impl Needs {
 
     pub fn synced_informers(&self) -> Vec<Arc<dyn AnyInformer>> {
         self.all_informers().filter(|informer| informer.has_synced()).collect()
+    }
+}
+
+/// The needs of a controller's own context, and of all its scopes.
+#[derive(Default)]
+pub struct AllNeeds {
+    of_each: Mutex<Vec<Weak<Mutex<Needs>>>>,
+    /// When the controller last asked for snapshots, for a new shard.
+    refreshed_at: Mutex<Option<Instant>>,
+}
+
+impl AllNeeds {
+    /// Counts `needs` in, for as long as the result lives.
+    pub fn add(&self, needs: Needs) -> Arc<Mutex<Needs>> {
+        let (needs, mut of_each) = (Arc::new(Mutex::new(needs)), self.of_each.lock());
+        of_each.retain(|needs| needs.strong_count() > 0);
+        of_each.push(Arc::downgrade(&needs));
+        needs
+    }
+
+    /// From when on a snapshot holds all that others wrote, in a process that has led since `leading_since`.
+    pub fn new_enough(&self, leading_since: Instant) -> Instant {
+        self.refreshed_at.lock().map_or(leading_since, |refreshed_at| refreshed_at.max(leading_since))
+    }
+
+    /// Has each synced informer take a new snapshot, for workers whose context has the needs `own`.
+    /// One that has stopped is passed over: its scope has ended.
+    pub async fn refresh(&self, own: &Mutex<Needs>) {
+        let now = Instant::now();
+        *self.refreshed_at.lock() = Some(now);
+        let of_each = Vec::from_iter(self.of_each.lock().iter().filter_map(Weak::upgrade));
+        let all = Vec::from_iter(of_each.into_iter().flat_map(|needs| needs.lock().synced_informers()));
+        let own = own.lock().synced_informers();
+        all.iter().chain(&own).for_each(|informer| informer.make_current(now));
+        for informer in own {
+            informer.wait_until_current(now).await;
+        }
+        for informer in all {
+            if timeout_at(now + OTHER_SCOPES_WAIT, informer.wait_until_current(now)).await.is_err() {
+                tracing::warn!(informer = informer.name(), "starting on a new shard without a new snapshot of this");
+            }
+        }
     }
 }

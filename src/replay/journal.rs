@@ -21,6 +21,8 @@ pub(super) struct Pages {
     pub surprises: Vec<Surprise>,
     /// The first line that could not be played, and why.
     pub unplayable: Option<(usize, String)>,
+    /// The line on which the manager began to stop.
+    pub stopped_on: usize,
     pub moments: Option<Vec<Moment>>,
     /// Every write of the replay. Only the web page needs them.
     pub writes: Option<Vec<MadeWrite>>,
@@ -132,11 +134,14 @@ impl Journal {
 
 impl TraceSink for Journal {
     fn wants(&self, stage: Stage) -> bool {
-        stage != Stage::Alarm && self.0.lock().moments.is_some()
+        matches!(stage, Stage::Stopped(_)) || (stage != Stage::Alarm && self.0.lock().moments.is_some())
     }
 
     fn record(&self, step: Step) {
-        let Pages { now: (line, at), moments, .. } = &mut *self.0.lock();
+        let Pages { now: (line, at), moments, stopped_on, .. } = &mut *self.0.lock();
+        if let Stage::Stopped(_) = step.stage {
+            *stopped_on = *line;
+        }
         moments.iter_mut().for_each(|moments| moments.push(Moment { line: *line, at: *at, step: step.clone() }));
     }
 }

@@ -104,7 +104,7 @@ impl Cutoff {
 
 impl Report {
     pub(super) fn new(theatre: &Theatre, failure: Option<TaskFailure>) -> Self {
-        let Pages { same, surprises, unplayable, moments, writes, .. } = theatre.journal.take();
+        let Pages { same, surprises, unplayable, moments, writes, stopped_on, .. } = theatre.journal.take();
         let (recording, cutoff) = (&theatre.recording, Cutoff::of(&theatre.recording));
         let mut unmatched = BTreeMap::new();
         for line in &recording.lines {
@@ -140,7 +140,7 @@ impl Report {
             let recorded = Some(theatre.player.recorded_content(then));
             differences.push(Difference { line, subject: then.subject(), recorded, replayed: None });
         }
-        differences.extend(failure_of_only_one(recording, failure.as_ref()));
+        differences.extend(failure_of_only_one(recording, failure.as_ref(), stopped_on));
         differences.sort_by_key(|difference| difference.line);
         Self {
             differences,
@@ -183,8 +183,18 @@ impl Report {
     }
 }
 
-fn failure_of_only_one(recording: &Recording, failure: Option<&TaskFailure>) -> Option<Difference> {
-    let recorded = (recording.ending()? == Ending::Failed).then(|| "it stopped by itself\n".to_owned());
+fn failure_of_only_one(recording: &Recording, failure: Option<&TaskFailure>, stopped_on: usize) -> Option<Difference> {
+    let shows_work = |entry: &Entry| match entry {
+        Entry::Request(call) => !call.is_write(),
+        other => matches!(other, Entry::Sync { .. }),
+    };
+    // If the file has no end, the recorded process may have failed in the same way, unless it went on.
+    if recording.ending().is_none()
+        && !recording.lines.iter().any(|line| line.number > stopped_on && shows_work(&line.entry))
+    {
+        return None;
+    }
+    let recorded = (recording.ending() == Some(Ending::Failed)).then(|| "it stopped by itself\n".to_owned());
     let replayed = failure.map(|failure| format!("{failure}\n"));
     let (line, subject) = (recording.lines.last()?.number, "failure of the manager".into());
     (recorded.is_some() != replayed.is_some()).then_some(Difference { line, subject, recorded, replayed })

@@ -1,11 +1,13 @@
 //! One replica among several: it joins the group, takes a seat, and contends for the shards that are dealt to it.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::{task::yield_now, time::sleep};
 
-use super::{group::GroupLease, health::ShardHealth, holdings::Holdings, names::LeaseNames, survey::Survey};
+use super::{
+    group::GroupLease, health::ShardHealth, holdings::Holdings, names::LeaseNames, patience::Patience, survey::Survey,
+};
 use crate::{
     ObjectKey,
     assembly::Candidate,
@@ -20,8 +22,6 @@ use crate::{
     telemetry::trace::{Hold, Stage},
 };
 
-/// A hand-over holds up the other keys of its shard, so it is put off while a sync there is older than this.
-const LONG_SYNC: Duration = Duration::from_secs(20);
 /// Stands for a Lease's name in the outcome of listing them all.
 const SURVEY: &str = "";
 
@@ -162,12 +162,15 @@ impl Member {
 
     /// Completes when `shard` is dealt to another, and no sync runs in it.
     async fn ready_to_hand_over(&self, shard: u8) {
-        let mut is_ours = true;
+        let (mut is_ours, mut patience) = (true, Patience::new());
         loop {
+            if is_ours {
+                patience = Patience::new();
+            }
             let next_survey = self.in_a_later_survey(|survey| Some(self.is_dealt(shard, survey)));
             is_ours = match self.holdings.tenure(shard) {
                 None if !is_ours => return,
-                Some(tenure) if !is_ours && tenure.age_of_oldest_sync() < LONG_SYNC => {
+                Some(tenure) if !is_ours && patience.will_wait_for(shard, tenure.age_of_oldest_sync()) => {
                     self.holdings.set(shard, Hold::Closing);
                     tokio::select! {
                         biased;

@@ -22,6 +22,7 @@ mod health;
 mod holdings;
 mod member;
 mod names;
+mod patience;
 mod survey;
 mod waiting;
 

@@ -6,12 +6,12 @@
 use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::holdings::{Admission, Holdings};
 use crate::{
-    assembly::AnyInformer,
     runtime::tasks::Tasks,
     workqueue::{Key, WorkQueue},
 };
@@ -34,11 +34,11 @@ struct Parked<K> {
 }
 
 impl<K: Key> WaitingRoom<K> {
-    /// Opens one for a controller whose synced informers `informers` gives, and that queues each object once in every `resync`.
+    /// Opens one for a controller whose caches `refresh` brings up to date, and that queues each object once in every `resync`.
     pub fn open(
         holdings: Arc<Holdings>,
         queue: WorkQueue<K>,
-        informers: impl Fn() -> Vec<Arc<dyn AnyInformer>> + Send + Sync + 'static,
+        refresh: impl Fn() -> BoxFuture<'static, ()> + Send + Sync + 'static,
         resync: Duration,
         tasks: &Tasks,
     ) -> Arc<Self> {
@@ -47,7 +47,7 @@ impl<K: Key> WaitingRoom<K> {
         let room =
             Arc::new(Self { holdings, queue, state: Mutex::new(Parked { fresh_up_to: 0, keys, last_ticket: 0 }) });
         let (refreshing, reopening, sweeping) = (room.clone(), room.clone(), room.clone());
-        tasks.spawn("shard snapshots", async move { refreshing.refresh_for_new_shards(informers).await });
+        tasks.spawn("shard snapshots", async move { refreshing.refresh_for_new_shards(refresh).await });
         tasks.spawn("shard keys", async move { reopening.follow_the_holdings().await });
         if !resync.is_zero() {
             tasks.spawn("shard sweeper", async move { sweeping.forget_keys_that_are_gone(resync).await });
@@ -67,18 +67,13 @@ impl<K: Key> WaitingRoom<K> {
     }
 
     /// The watches may lag behind the last writes of a shard's previous holder.
-    async fn refresh_for_new_shards<Never>(&self, informers: impl Fn() -> Vec<Arc<dyn AnyInformer>>) -> Never {
+    async fn refresh_for_new_shards<Never>(&self, refresh: impl Fn() -> BoxFuture<'static, ()>) -> Never {
         loop {
             let fresh_up_to = self.state.lock().fresh_up_to;
             self.holdings.tenures.wait_until(|tenures| tenures.latest > fresh_up_to).await;
             sleep(GATHERING).await;
-            let (latest, now) = (self.holdings.tenures.read(|tenures| tenures.latest), Instant::now());
-            let informers = informers();
-            informers.iter().for_each(|informer| informer.make_current(now));
-            // One that has stopped is passed over: its scope has ended.
-            for informer in informers {
-                informer.wait_until_current(now).await;
-            }
+            let latest = self.holdings.tenures.read(|tenures| tenures.latest);
+            refresh().await;
             self.state.lock().fresh_up_to = latest;
             self.queue_the_keys_of_open_shards();
         }

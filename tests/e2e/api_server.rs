@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     contract::{self, Scope, widgets},
-    harness::Process,
+    harness::{Cluster, Process},
 };
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -91,4 +91,30 @@ async fn the_real_server_keeps_the_contract() {
     let compact = async || plane.compact().await.unwrap();
     let rule = contract::reads::compaction_expires_watches_and_pages(Scope::new(client).await, compact);
     timeout(PATIENCE, rule).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_binding_is_created_and_a_pod_that_is_gone_leaves_the_cache_at_once() {
+    use kubeloop::{
+        client::DeleteOptions,
+        informer::{InformerFactory, InformerOptions},
+        k8s_openapi::api::core::v1::{Binding, Pod},
+    };
+
+    let cluster = Cluster::start().await;
+    let pods = cluster.client.api::<Pod>().namespace("default");
+    let factory = InformerFactory::new(InformerOptions::default());
+    let lister = factory.informer(&pods).lister();
+    factory.start();
+    assert!(factory.wait_for_cache_sync().await);
+    for name in ["bound", "pending"] {
+        let spec = json!({"containers": [{"name": "c", "image": "i"}]});
+        pods.create(&json!({"metadata": {"name": name}, "spec": spec})).await.unwrap();
+    }
+    let binding = json!({"metadata": {"namespace": "default", "name": "bound"}, "target": {"name": "node-1"}});
+    cluster.client.api::<Binding>().create(&binding).await.unwrap();
+    for name in ["bound", "pending"] {
+        pods.delete(name, &DeleteOptions::default()).await.unwrap();
+    }
+    assert_eq!(lister.keys(), [kubeloop::ObjectKey::new("default", "bound")]);
 }

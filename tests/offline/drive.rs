@@ -554,3 +554,68 @@ fn a_custom_kind_that_is_called_event_or_lease_is_told_like_any_other() {
         assert_eq!(outcome.writes().len(), 1);
     }
 }
+
+const MAPS: &str = "/api/v1/namespaces/default/configmaps";
+
+/// The steps if the process sends a write between these two states of a ConfigMap, and gets `answer`.
+fn steps_with_a_write(method: &str, body: &Value, states: &[(&str, Value)], answer: Value) -> String {
+    let path = if method == "POST" { MAPS.to_owned() } else { format!("{MAPS}/a") };
+    let request = json!({"is": "request", "id": 2, "method": method, "path": path, "body": body});
+    steps_around(MAPS, "ConfigMap", states, states.len() - 1, [request, answer])
+}
+
+#[test]
+fn a_change_of_others_is_played_though_it_first_showed_in_the_reply_to_a_write_that_changed_nothing() {
+    let states =
+        [("ADDED", json!({"data": {"ours": "1"}})), ("MODIFIED", json!({"data": {"ours": "1", "theirs": "1"}}))];
+    let mut reply = object("v1", "ConfigMap", "a", 2);
+    (reply["data"], reply["metadata"]["uid"]) = (states[1].1["data"].clone(), json!("u"));
+    let answer = json!({"is": "reply", "id": 2, "status": 200, "body": reply});
+    let steps = steps_with_a_write("PATCH", &json!({"data": {"ours": "1"}}), &states, answer);
+    assert!(steps.ends_with(r#"change ConfigMap default/a: data.theirs = "1""#), "{steps}");
+}
+
+#[test]
+fn an_own_write_that_got_no_answer_is_no_step_if_its_echo_fits() {
+    let (before, after) = (("ADDED", json!({})), json!({"metadata": {"name": "a"}, "data": {"ours": "1"}}));
+    let created = "create ConfigMap default/a";
+    for answer in [json!({"is": "abandon", "id": 2}), json!({"is": "reply", "id": 2, "status": 504})] {
+        let steps = |method, body: &Value, states: &[_]| steps_with_a_write(method, body, states, answer.clone());
+        let changed = [before.clone(), ("MODIFIED", after.clone())];
+        assert_eq!(steps("POST", &after, &[("ADDED", after.clone())]), "");
+        assert_eq!(steps("PATCH", &after, &changed), created);
+        assert_eq!(steps("DELETE", &json!({}), &[before.clone(), ("DELETED", json!({}))]), created);
+        assert!(steps("PATCH", &json!({"data": {"ours": "2"}}), &changed).contains("change"));
+    }
+    let refused = json!({"is": "reply", "id": 2, "status": 409});
+    assert_eq!(steps_with_a_write("POST", &after, &[("ADDED", after.clone())], refused), created);
+}
+
+#[test]
+fn the_gaps_in_a_second_recording_are_kept() {
+    let folder = tempfile::tempdir().unwrap();
+    let files = [("first", 3600, 1), ("second", 600, 2)].map(|(name, at, version)| {
+        let event = json!({"type": "ADDED", "object": object("v1", "ConfigMap", name, version)});
+        let text = recording_of(&[("GET /api/v1/configmaps?watch=true", event)]);
+        std::fs::write(
+            folder.path().join(name),
+            text.replace(r#""is":"frame""#, &format!(r#""at":{at},"is":"frame""#)),
+        )
+        .unwrap();
+        folder.path().join(name)
+    });
+    let story = Drive::open(files).unwrap().run(Manager::new).to_string();
+    assert!(story.ends_with("\n600s pass\nothers create ConfigMap default/second\n"), "{story}");
+}
+
+#[test]
+fn an_owner_that_waits_in_a_foreground_deletion_is_there_at_the_start() {
+    let start = "
+{apiVersion: batch/v1, kind: Job, metadata: {name: j, uid: u, deletionTimestamp: '2026-01-01T00:00:00Z', finalizers: [foregroundDeletion]}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: p, deletionTimestamp: '2026-01-01T00:00:00Z', finalizers: [example.com/hold],
+  ownerReferences: [{apiVersion: batch/v1, kind: Job, name: j, uid: u, blockOwnerDeletion: true}]}}";
+    let outcome = Drive::parse("f", start).unwrap().run(Manager::new);
+    let jobs = outcome.server().list(&kubeloop::client::Resource::namespaced("batch/v1", "Job", "jobs"));
+    assert!(jobs.first().is_some_and(|job| job["metadata"]["deletionTimestamp"].is_string()), "{outcome}");
+}

@@ -18,6 +18,7 @@ mod node_ipam_cloud;
 mod node_manager;
 mod nodelink;
 mod operators;
+mod own_writes;
 mod pod_route;
 mod recordings;
 mod service_cidr;

@@ -130,6 +130,17 @@ fn a_role_allows_the_deletion_of_an_event() {
     assert!(roles.contains("- delete") && !roles.contains("- create"), "{roles}");
 }
 
+#[test]
+fn a_role_allows_an_update_that_created_its_object() {
+    let recording = tempfile::NamedTempFile::new().unwrap();
+    let update = json!({"is": "request", "id": 1, "method": "PUT", "path": "/api/v1/namespaces/a/endpoints/e"});
+    let [header, reply] =
+        [json!({"kubeloopRecording": 1, "origin": "edited"}), json!({"is": "reply", "id": 1, "status": 201})];
+    std::fs::write(&recording, format!("{header}\n{update}\n{reply}\n")).unwrap();
+    let roles = String::from_utf8(controller_manager(&["rbac", recording.path().to_str().unwrap()]).stdout).unwrap();
+    assert!(roles.contains("- update") && roles.contains("- create"), "{roles}");
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_example_leaves_a_deployment_that_is_to_be_orphaned() {
     let (server, sites) = (MemoryServer::new(), Resource::namespaced("example.com/v1", "Website", "websites"));

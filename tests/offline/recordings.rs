@@ -288,3 +288,24 @@ async fn a_log_that_happens_to_be_json_is_recorded_as_it_came() {
     let text = std::fs::read_to_string(folder.path().join("run")).unwrap();
     assert!(text.contains(&serde_json::json!(LOG).to_string()), "{text}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_manager_that_dies_early_is_a_difference_though_the_recording_has_no_end() {
+    let server = MemoryServer::new();
+    let text = record(&server, async |client| {
+        let _running = Running::start(toy(Manager::new(client), 1, |_| async { Ok(()) })).await;
+        for name in ["a", "b"] {
+            add_node(&server, name);
+            pass(60).await;
+        }
+    })
+    .await;
+    let is_same = |fatal_key: &'static str| {
+        let sync = move |turn: Turn| async move {
+            if turn.key.name() == fatal_key { Err(kubeloop::prelude::SyncError::fatal("enough")) } else { Ok(()) }
+        };
+        Replay::new(Recording::parse("f", &text).unwrap()).run(|client| toy(Manager::new(client), 1, sync)).is_same()
+    };
+    // After the last sync, the recorded process may have died in the same way.
+    assert_eq!(["a", "b"].map(is_same), [false, true]);
+}

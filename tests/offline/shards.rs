@@ -200,6 +200,21 @@ async fn a_shard_is_handed_over_only_after_its_syncs_however_long_they_take() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_shard_is_handed_over_though_it_always_has_a_long_sync() {
+    let fleet = Fleet::new();
+    let _a = fleet.start("a", 2).await;
+    let mut b = None;
+    for (second, number) in (0..200).zip((0..KEYS).cycle()) {
+        fleet.server.patch(&maps(), key(number), json!({"data": {"job": format!("{second}"), "seconds": "35"}}));
+        pass(1).await;
+        if second == 60 {
+            b = Some(fleet.start("b", 2).await);
+        }
+    }
+    assert!(b.is_some() && fleet.holders().contains('b'), "{}", fleet.holders());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_sync_that_never_ends_does_not_starve_the_rest_of_its_shard() {
     let mut fleet = Fleet::new();
     fleet.hashed_part = |_| "web".into();
@@ -469,6 +484,36 @@ async fn a_new_holder_lists_again_for_an_informer_that_a_sync_or_a_scope_asked_f
         let is_a_snapshot = |path: &str| path.contains(resource) && path.contains("sendInitialEvents");
         assert!(server.requests()[before..].iter().any(|request| is_a_snapshot(&request.path)), "{resource}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_informer_of_another_scope_that_can_no_longer_list_does_not_stop_a_new_shard() {
+    let server = Fleet::new().server;
+    let a = Running::start(latecomer(server.client(), "a")).await;
+    let _b = Running::start(latecomer(server.client(), "b")).await;
+    pass(30).await;
+    server.inject(|request| request.path.contains("/namespaces?").then_some(Fault::Status(403)));
+    let before = server.requests().len();
+    a.stop().await.unwrap();
+    pass(90).await;
+    let paths = server.requests().into_iter().skip(before).map(|request| request.path);
+    assert_eq!(BTreeSet::from_iter(paths.filter(|path| path.contains("/configmaps/"))).len(), KEYS);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_list_that_began_before_a_hand_over_does_not_count_for_the_new_shard() {
+    let server = Fleet::new().server;
+    let a = Running::start(latecomer(server.client(), "a")).await;
+    pass(10).await;
+    let wire = Faulty::new(server.clone());
+    wire.inject(|request| request.path.contains("/nodes?").then_some(Fault::DelayReply(Duration::from_secs(20))));
+    let _b = Running::start(latecomer(Client::from_transport(wire), "b")).await;
+    pass(10).await;
+    let before = server.requests().len();
+    a.stop().await.unwrap();
+    pass(60).await;
+    let is_a_snapshot = |path: &str| path.contains("/nodes?") && path.contains("sendInitialEvents");
+    assert!(server.requests()[before..].iter().any(|request| is_a_snapshot(&request.path)));
 }
 
 #[tokio::test(start_paused = true)]

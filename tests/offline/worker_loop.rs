@@ -286,3 +286,25 @@ async fn a_sync_that_waits_for_an_informer_does_not_go_on_with_an_empty_cache_at
     running.stop().await.unwrap();
     assert_eq!(label_of(&server, "a").unwrap(), "1");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_scope_that_stops_takes_its_handlers_off_an_informer_that_goes_on() {
+    let (server, heard) = (with_nodes(&["a"]), Arc::new(Mutex::new(0)));
+    let count = heard.clone();
+    let _running = Running::start(Manager::new(server.client()).controller("c", |context: Context| async move {
+        let (nodes, scope) = (context.informer(&context.api::<Node>()), context.scope());
+        let queue = scope.queue("q", kubeloop::workqueue::default_controller_rate_limiter());
+        scope.enqueue(&nodes, &queue, move |event| {
+            *count.lock() += 1;
+            [event.key()]
+        })?;
+        context.ready().await;
+        scope.ready().await;
+        scope.stop().await;
+        pending().await
+    }))
+    .await;
+    add_node(&server, "b");
+    settle().await;
+    assert_eq!(*heard.lock(), 1);
+}

@@ -13,7 +13,7 @@ use kubeloop::{
     metrics::Counter,
     operator::{Finalizer, condition, owner_reference, owners, set_condition},
     prelude::*,
-    selector::LabelSelector,
+    selector::{FieldSelector, LabelSelector},
 };
 use serde_json::{Map, Value, json};
 use tokio::{sync::Mutex, time::Instant};
@@ -60,7 +60,9 @@ struct Place {
 
 /// Adds the controller to `manager`.
 pub fn install(flags: &Flags, manager: Manager) -> Manager {
-    let (flags, options) = (flags.clone(), InformerOptions::default().namespaces(&flags.namespaces));
+    let mut flags = flags.clone();
+    flags.namespaces.retain(|name| !name.is_empty());
+    let options = InformerOptions::default().namespaces(&flags.namespaces);
     manager.informer_options(options).sharded_controller(NAME, |context| run(context, flags))
 }
 
@@ -135,6 +137,7 @@ impl Controller for Mirrorer {
         if !mirror.spec.remote.is_empty() {
             FINALIZER.add(&self.api, &mirror.metadata).await?;
         }
+        self.check_that_a_missing_source_is_gone(&mirror).await?;
         let mut problems = Vec::new();
         let copied = self.make_copies(&mirror, &mut problems).await;
         let outcome = copied.and(self.restart_readers(&mirror).await);
@@ -164,11 +167,29 @@ impl Mirrorer {
         }
     }
 
+    /// Without a source, all copies are deleted. But its cache may be behind that of the Mirrors, so this asks the server.
+    async fn check_that_a_missing_source_is_gone(&self, mirror: &Mirror) -> Result<(), SyncError> {
+        let (spec, uid) = (&mirror.spec, mirror.identity().uid);
+        let has_copies = self.places.iter().any(|place| !place.by_mirror.keys(uid).is_empty());
+        let Some(home) = self.home_of(spec.kind) else { return Ok(()) };
+        if has_copies && home.cache.get(&ObjectKey::new(&spec.from, &spec.name)).is_none() {
+            let source = home.api.clone().namespace(&spec.from).fields(FieldSelector::name(&spec.name));
+            if !source.list(&ListOptions::default()).await?.items.is_empty() {
+                return Err("the cache does not show the source yet".into());
+            }
+        }
+        Ok(())
+    }
+
+    fn home_of(&self, kind: Kind) -> Option<&Place> {
+        self.places.iter().find(|place| place.kind == kind && !place.is_remote)
+    }
+
     /// Adds what stands in the way to `problems`. A copy that fails does not hold up the others.
     async fn make_copies(&self, mirror: &Mirror, problems: &mut Vec<String>) -> Result<(), SyncError> {
         let spec = &mirror.spec;
         let source_key = ObjectKey::new(&spec.from, &spec.name);
-        let home = self.places.iter().find(|place| place.kind == spec.kind && !place.is_remote);
+        let home = self.home_of(spec.kind);
         let source = home.and_then(|home| home.cache.get(&source_key)).filter(|source| source.label(COPY_OF).is_none());
         let content = source.as_deref().map(content_of).unwrap_or_default();
         problems.extend(source.is_none().then(|| format!("there is no {source_key}")));

@@ -192,3 +192,30 @@ async fn a_dry_run_stores_no_event() {
         assert_eq!(server.list(&Resource::namespaced("v1", "Event", "events")).len(), events);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_name_among_the_namespaces_is_ignored() {
+    for names in [&[""][..], &["source", "a", ""]] {
+        let server = cluster("web", json!({}));
+        run(&server, &only_in(names)).await;
+        assert!(server.get(&maps(), web("a")).is_some(), "{names:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn copies_stay_while_the_cache_does_not_show_their_new_source() {
+    let server = cluster("web", json!({}));
+    let move_the_source = async {
+        tokio::time::sleep(Duration::from_secs(10)).await;
+        let is_a_watch_of_maps = |path: &str| path.contains("/configmaps?") && path.contains("watch");
+        server
+            .inject(move |request| is_a_watch_of_maps(&request.path).then_some(Fault::Delay(Duration::from_secs(20))));
+        server.close_watches();
+        server.create(&maps(), json!({"metadata": {"namespace": "b", "name": "web"}, "data": {"v": "2"}}));
+        server.patch(&mirrors(), "web", json!({"spec": {"from": "b"}}));
+    };
+    let flags = Flags::default();
+    tokio::join!(run(&server, &flags), move_the_source);
+    assert!(server.requests().iter().all(|request| request.method != "DELETE"));
+    assert_eq!(server.get(&maps(), web("a")).unwrap()["data"]["v"], "2");
+}

@@ -156,9 +156,22 @@ async fn delete_if_exists_excuses_only_a_missing_object() {
     assert!(!delete().await.unwrap());
     // The object may well exist, in a version that is served or behind a gateway that has lost its route.
     script.reply(404, &[], about(json!({})).to_string()).reply(404, &[], "404 page not found");
-    for _ in 0..2 {
+    let mut of_a_gateway = about(json!(null));
+    of_a_gateway["message"] = r#"Kubernetes cluster "east" not found"#.into();
+    script.reply(404, &[], of_a_gateway.to_string());
+    for _ in 0..3 {
         assert!(delete().await.unwrap_err().is_not_found());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_create_that_is_answered_with_a_status_gives_what_was_sent() {
+    use k8s_openapi::api::core::v1::Binding;
+
+    let (script, client) = Script::connect();
+    script.reply(201, &[], json!({"kind": "Status", "apiVersion": "v1", "status": "Success", "code": 201}).to_string());
+    let binding = json!({"metadata": {"namespace": "default", "name": "web"}, "target": {"name": "node-1"}});
+    assert_eq!(client.api::<Binding>().create(&binding).await.unwrap().target.name.unwrap(), "node-1");
 }
 
 #[tokio::test(start_paused = true)]

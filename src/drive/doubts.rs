@@ -1,0 +1,73 @@
+//! Which changes were the recorded process's own, where the answers to its writes do not settle that.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::history::{Chronicle, Seen, holds, version_id_of, writable};
+use crate::{
+    client::ApiPath,
+    recording::{Call, JsonText},
+    server::{is_deleting, meta},
+};
+
+/// The plural, the namespace and the name.
+type Target = [String; 3];
+
+/// The writes that have had no answer, or a 5xx. They may have landed.
+#[derive(Default)]
+pub(super) struct Doubts {
+    /// The latest for each object, until a change fits it.
+    waiting: BTreeMap<Target, DoubtedWrite>,
+    /// By the number of the request: the place of the sighting that fits, and whether the write was a creation.
+    echoes: BTreeMap<u64, (usize, bool)>,
+}
+
+struct DoubtedWrite {
+    id: u64,
+    method: String,
+    body: Value,
+}
+
+impl Doubts {
+    pub fn sent(&mut self, call: &Call, route: &ApiPath) {
+        let body = call.body.as_ref().map(JsonText::parse).unwrap_or_default();
+        let name = route.name.clone().unwrap_or_else(|| meta(&body, "name").to_owned());
+        let target = [route.plural.clone(), route.namespace.clone().unwrap_or_default(), name];
+        self.waiting.insert(target, DoubtedWrite { id: call.id, method: call.method.clone(), body: writable(&body) });
+    }
+
+    pub fn answered(&mut self, id: u64) {
+        self.waiting.retain(|_, write| write.id != id);
+        self.echoes.remove(&id);
+    }
+
+    /// `object` is in a version that is new, and is the sighting at `place`.
+    pub fn saw(&mut self, route: &ApiPath, object: &Value, how: Seen, place: usize) {
+        let target = [route.plural.as_str(), meta(object, "namespace"), meta(object, "name")].map(String::from);
+        let Some(write) = self.waiting.get(&target) else { return };
+        let fits = match &*write.method {
+            "DELETE" => how == Seen::Deleted || is_deleting(object),
+            _ => how != Seen::Deleted && holds(object, &write.body),
+        };
+        if fits {
+            self.echoes.insert(write.id, (place, write.method == "POST"));
+            self.waiting.remove(&target);
+        }
+    }
+
+    /// Takes each change that fits such a write for its echo.
+    pub fn settle(&self, history: &mut Chronicle) {
+        for &(place, is_a_creation) in self.echoes.values() {
+            let sighting = &mut history.sightings[place];
+            let uid = meta(&sighting.object, "uid").to_owned();
+            if sighting.how == Seen::Deleted {
+                history.ended_by_us.insert(uid);
+            } else {
+                sighting.how = Seen::WrittenByUs;
+                history.written_by_us.insert(version_id_of(&sighting.object));
+                history.created_by_us.extend(is_a_creation.then_some(uid));
+            }
+        }
+    }
+}
