@@ -1,7 +1,10 @@
 //! Asking the server what it serves. Mirrors `discovery/discovery_client.go`.
 
 use http::Method;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 
 use super::{Client, Error, Request, Resource, api::JSON, resource::group_path, wire::MAX_OBJECT_BYTES};
 use crate::object::null_as_default;
@@ -48,7 +51,11 @@ impl Client {
     /// The resources of one `apiVersion`, without subresources. Empty if it is not served.
     pub async fn resources(&self, api_version: &str) -> Result<Vec<Resource>, Error> {
         let Resources { resources } = match self.get_json(group_path(api_version)?).await {
-            Err(error) if error.is_not_found() => return Ok(Vec::new()),
+            Err(error) if error.is_not_found() => {
+                // Every API server has this path. A gateway that has lost its route answers 404 here too.
+                self.get_json::<IgnoredAny>("/api".into()).await?;
+                return Ok(Vec::new());
+            }
             other => other?,
         };
         let resource = |Served { name, kind, namespaced }| {

@@ -1,6 +1,6 @@
 //! Why a request failed, and the questions that callers ask about that.
 
-use super::{ConfigError, Failure, Status, TransportError};
+use super::{ApiPath, ConfigError, Failure, Status, TransportError};
 
 /// A failed call. Ask it [`is_conflict`](Self::is_conflict) and the like; never match its text.
 #[derive(Debug, thiserror::Error)]
@@ -59,6 +59,12 @@ pub enum Error {
     },
 }
 
+/// Whether the `kind` in a refusal is that of `plural`. Servers write `policies`, `policies/scale`, `Policy` or nothing.
+fn may_stand_for(kind: &str, plural: &str) -> bool {
+    let resource = kind.split('/').next().unwrap_or_default().to_lowercase();
+    plural.starts_with(resource.trim_end_matches('y'))
+}
+
 impl Error {
     /// What the server said, if it refused.
     pub fn status(&self) -> Option<&Status> {
@@ -76,16 +82,19 @@ impl Error {
     }
 
     /// The resource is served, and has no such object. Ask this before you act on an object's absence: a version that is
-    /// no longer served, or a gateway that has lost its route, answers 404 too.
+    /// no longer served, a gateway that has lost its route, or a webhook that misses something else, answers 404 too.
     ///
     /// For `status` or `scale`, it is also true if a custom resource's definition lacks that subresource. The server
     /// answers both alike.
     pub fn is_missing_object(&self) -> bool {
         let Self::Status { request, status } = self else { return false };
+        let path = request.split_once(' ').and_then(|(_method, path)| ApiPath::parse(path));
+        let Some(ApiPath { namespace, plural, name, .. }) = path else { return false };
         let is_about_the_object = match &status.details {
-            Some(details) => !details.name.is_empty(),
+            Some(details) if details.kind == "namespaces" && namespace.as_ref() == Some(&details.name) => true,
+            Some(details) => name.as_ref() == Some(&details.name) && may_stand_for(&details.kind, &plural),
             // It is not from an API server. A gateway quotes what it misses, as in `cluster "east" not found`.
-            None => status.message.split('"').nth(1).is_none_or(|name| request.split('/').any(|step| step == name)),
+            None => status.message.split('"').nth(1).is_none_or(|quoted| name.as_deref() == Some(quoted)),
         };
         self.is_not_found() && is_about_the_object
     }

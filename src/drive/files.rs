@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     recording::{FileText, Recording, RecordingError, json_values, parse_within},
-    server::{built_in_spelling, items, meta},
+    server::{built_in_spelling, is_a_slip, items, meta},
 };
 
 /// For one document. A list of 5,000 Nodes has about 50 MiB.
@@ -148,11 +148,15 @@ impl Reading {
         }
         timed.sort_by_key(|(time, ..)| *time);
         let mut before = Duration::ZERO;
-        for (time, cluster, step) in timed {
+        let mut wait_until = |time: Duration| {
             let gap = Duration::from_secs(time.saturating_sub(std::mem::replace(&mut before, time)).as_secs());
-            self.script.steps.extend((gap >= NOTABLE_GAP).then(|| (String::new(), Deed::Wait(gap))));
+            (gap >= NOTABLE_GAP).then(|| (String::new(), Deed::Wait(gap)))
+        };
+        for (time, cluster, step) in timed {
+            self.script.steps.extend(wait_until(time));
             self.script.steps.push((cluster, step));
         }
+        self.script.steps.extend(wait_until(self.recorded));
         self.script.captured_steps = self.script.steps.len();
         self.script.steps.append(&mut self.by_hand);
         self.script
@@ -198,9 +202,9 @@ impl WatchFile {
         for places in places.values().filter(|_| !self.has_event_types) {
             if let [.., before, last] = places[..] {
                 let [before, after] = [before, last].map(|place| &self.sightings[place].object);
-                let deletion = |object: &Value| object["metadata"]["deletionGracePeriodSeconds"].clone();
+                let is_unchanged = |field: &&str| before["metadata"][field] == after["metadata"][field];
                 if !differ(before, after)
-                    && deletion(before) == deletion(after)
+                    && ["deletionGracePeriodSeconds", "managedFields"].iter().all(is_unchanged)
                     && version_of(before) != version_of(after)
                 {
                     self.sightings[last].how = Seen::Deleted;
@@ -252,6 +256,7 @@ fn check_spelling(object: &Value) -> Result<(), String> {
     }
     match built_in_spelling(api_version, kind) {
         Some(right) if right != kind => Err(format!("the kind {kind:?} is written {right:?}")),
+        None if is_a_slip(api_version, kind) => Err(format!("the apiVersion {api_version:?} has no kind {kind:?}")),
         _ => Ok(()),
     }
 }

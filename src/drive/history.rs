@@ -104,6 +104,12 @@ impl Chronicle {
             let is_a_recorded_deletion = sighting.how == Seen::Deleted && sighting.at.is_some();
             (sighting.version, is_a_recorded_deletion, sighting.how != Seen::WrittenByUs)
         });
+        // A read may show a version long after it was made. It was made no later than any that follows it.
+        let mut earliest = Duration::MAX;
+        for at in self.sightings.iter_mut().rev().filter_map(|sighting| sighting.at.as_mut()) {
+            earliest = earliest.min(*at);
+            *at = earliest;
+        }
         opening.namespaces = self.unseen_namespaces();
         let (mut latest, mut time, mut all_steps) = (BTreeMap::<ObjectName, Value>::new(), Duration::ZERO, Vec::new());
         for Sighting { mut object, how, is_partial, at, .. } in self.sightings {

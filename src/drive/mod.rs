@@ -98,7 +98,8 @@ impl Drive {
 
     /// Sets the server up before anything else: to [serve](MemoryServer::serve) a resource, say, or a back end.
     ///
-    /// A custom resource that is in the files needs none of that, unless its plural is irregular.
+    /// A custom resource that is in the files needs none of that. But it gets a plural by the rules of English, and a
+    /// `status` subresource. If either is wrong, put its definition into a file.
     pub fn prepare(mut self, prepare: impl Fn(&MemoryServer) + Send + Sync + 'static) -> Self {
         self.prepare.push(Arc::new(prepare));
         self
@@ -111,6 +112,7 @@ impl Drive {
     }
 
     /// For how long the controllers must change nothing to count as at rest. The default is 1 s.
+    /// The drive fails if they change the same objects for 60 pauses on end.
     pub fn pause(self, pause: Duration) -> Self {
         Self { pause: pause.max(Duration::from_millis(1)), ..self }
     }

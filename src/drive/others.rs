@@ -211,6 +211,11 @@ fn combine(present: Value, before: &Value, after: &Value) -> Value {
         {
             combine_lists(present, items(before), items(after))
         }
+        // The server leaves out a list or a map that the controllers have emptied.
+        (Value::Null, Value::Object(_) | Value::Array(_), _) => {
+            let empty = if before.is_object() { json!({}) } else { json!([]) };
+            Some(combine(empty.clone(), before, after)).filter(|combined| *combined != empty).unwrap_or_default()
+        }
         _ => after.clone(),
     }
 }
@@ -257,6 +262,13 @@ mod tests {
             "labels": {"ours": "1"}, "finalizers": ["ours", "z"], "conditions": [{"type": "B"}, {"type": "A", "s": 2}],
         });
         assert_eq!(combine(present, &before, &after), expected);
+    }
+
+    #[test]
+    fn a_list_or_map_that_the_controllers_emptied_gets_only_what_is_new() {
+        let before = json!({"labels": {"a": "1"}, "finalizers": ["a"], "taints": [{"key": "a"}, {"key": "b"}]});
+        let after = json!({"labels": {"a": "1", "b": "1"}, "finalizers": ["a", "b"], "taints": [{"key": "a"}]});
+        assert_eq!(combine(json!({}), &before, &after), json!({"labels": {"b": "1"}, "finalizers": ["b"]}));
     }
 
     #[test]

@@ -1,6 +1,10 @@
 //! One drive: a step, a wait until the controllers are at rest, the checks, and the next step.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::time::{Instant, sleep};
 
@@ -20,7 +24,7 @@ use crate::{
 
 /// Even a loop of requests must let the clock move.
 const LATENCY: Duration = Duration::from_millis(1);
-/// Controllers that still change things after this many pauses, or this many changes for each object, never rest.
+/// Controllers that change the same objects for this many pauses, or make this many changes for each object, never rest.
 const MOST_PAUSES: u32 = 60;
 const MOST_CHANGES: u64 = 100;
 
@@ -108,7 +112,7 @@ impl Driver<'_> {
     }
 
     async fn come_to_rest(&mut self) -> Result<(), String> {
-        let (gives_up, first_serial) = (Instant::now() + self.pause.saturating_mul(MOST_PAUSES), self.server.serial());
+        let (mut changed, mut last_progress, first_serial) = (BTreeSet::new(), Instant::now(), self.server.serial());
         let most_changes = MOST_CHANGES * self.server.object_count().max(100);
         loop {
             let serial = self.server.serial();
@@ -117,7 +121,14 @@ impl Driver<'_> {
             let Some(last) = changes.iter().rfind(|change| !change.is_of_an_event_or_lease()) else {
                 break;
             };
-            if Instant::now() >= gives_up || last.serial - first_serial > most_changes {
+            for change in changes.iter().filter(|change| !change.is_of_an_event_or_lease()) {
+                if changed.insert((change.cluster.clone(), change.resource.clone(), change.key.clone())) {
+                    last_progress = Instant::now();
+                }
+            }
+            if last_progress.elapsed() >= self.pause.saturating_mul(MOST_PAUSES)
+                || last.serial - first_serial > most_changes
+            {
                 return Err(format!(
                     "the controllers never come to rest; they keep changing {} {}",
                     last.resource.kind(),

@@ -178,7 +178,8 @@ impl Context {
 
     /// Adds a handler to `informer` that adds to `queue` whichever keys `keys_for` gives for an event.
     ///
-    /// Keys from the initial list and from resyncs go in as background work.
+    /// Keys from the initial list and from resyncs go in as background work. The workers will wait for `informer`,
+    /// unless it is of a [`scope`](Self::scope) that is stopped first.
     pub fn enqueue<K: Object, Q: Key, Keys: IntoIterator<Item = Q>>(
         &self,
         informer: &SharedInformer<K>,
@@ -195,7 +196,7 @@ impl Context {
         let mut needs = self.needs.lock();
         needs.handlers.push(handler);
         needs.resync_periods.insert(self.resync());
-        if needs.all_informers().all(|known| known.id() != informer.id()) {
+        if !needs.has(informer) {
             needs.borrowed.push(Arc::new(informer.clone()));
         }
         Ok(())
@@ -239,7 +240,7 @@ impl Context {
             self.provided.factory.start_only(&**informer);
         }
         for informer in informers.iter().chain(&borrowed) {
-            if !informer.wait_for_sync().await {
+            if !informer.wait_for_sync().await && self.needs.lock().has(&**informer) {
                 return self.wait_without(&**informer).await;
             }
         }
@@ -361,9 +362,8 @@ impl Context {
         let mut ending_with_this = self.ending_with_it.lock();
         ending_with_this.retain(|factory| factory.strong_count() > 0);
         ending_with_this.push(Arc::downgrade(&factory));
-        let borrowed = self.needs.lock().synced_informers();
         Self {
-            needs: self.all_needs.add(Needs { borrowed, ..Needs::default() }),
+            needs: self.all_needs.add_scope(&self.needs),
             ending_with_it: Arc::new(Mutex::new(vec![Arc::downgrade(&factory)])),
             provided: Provisions { factory, tasks, ..self.provided.clone() },
             ..self.clone()
@@ -374,6 +374,7 @@ impl Context {
     pub async fn stop(&self) {
         self.provided.tasks.stop().await;
         self.needs.lock().handlers.iter().for_each(Registration::remove);
+        self.all_needs.give_up_on(&self.needs);
         let factories = Vec::from_iter(self.ending_with_it.lock().iter().filter_map(Weak::upgrade));
         for factory in factories {
             factory.shut_down().await;

@@ -230,7 +230,12 @@ impl Manager {
         env.tracer.step(Stage::Stopped(ending), "", "", "");
         tracing::info!(because = failure.map(|failure| failure.to_string()), "stopping");
 
-        if ending != Ending::Deposed && timeout(SYNC_GRACE, controllers.stop()).await.is_ok() {
+        let syncs_have_ended = tokio::select! {
+            biased;
+            () = all.failure_of(ELECTION_TASK) => false,
+            stopped = timeout(SYNC_GRACE, controllers.stop()) => stopped.is_ok(),
+        };
+        if syncs_have_ended {
             // The controllers' last events are writes too, and can only be sent while the lease is held.
             _ = timeout(EVENT_GRACE, events.idle()).await;
             election.stop().await;

@@ -2,7 +2,10 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -16,6 +19,8 @@ const OTHER_SCOPES_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Default)]
 pub struct Needs {
+    /// The numbers of the scopes that lead to this context, the outermost first. Empty for the controller's own.
+    place: Vec<u64>,
     pub informers: Vec<Arc<dyn AnyInformer>>,
     /// Those that someone else starts: any that it enqueues from, and the running ones of the context around a scope.
     pub borrowed: Vec<Arc<dyn AnyInformer>>,
@@ -35,7 +40,11 @@ impl Needs {
         periods.max_by_key(|period| (period.is_zero(), *period)).unwrap_or(usual)
     }
 
-    pub fn synced_informers(&self) -> Vec<Arc<dyn AnyInformer>> {
+    pub fn has(&self, informer: &dyn AnyInformer) -> bool {
+        self.all_informers().any(|known| known.id() == informer.id())
+    }
+
+    fn synced_informers(&self) -> Vec<Arc<dyn AnyInformer>> {
         self.all_informers().filter(|informer| informer.has_synced()).collect()
     }
 }
@@ -44,6 +53,7 @@ impl Needs {
 #[derive(Default)]
 pub struct AllNeeds {
     of_each: Mutex<Vec<Weak<Mutex<Needs>>>>,
+    scopes_made: AtomicU64,
     /// When the controller last asked for snapshots, for a new shard.
     refreshed_at: Mutex<Option<Instant>>,
 }
@@ -57,6 +67,35 @@ impl AllNeeds {
         needs
     }
 
+    /// Like [`add`](Self::add), for a new scope within the context that has the needs `around`.
+    pub fn add_scope(&self, around: &Mutex<Needs>) -> Arc<Mutex<Needs>> {
+        let around = around.lock().clone();
+        let place = [&around.place[..], &[self.scopes_made.fetch_add(1, Ordering::Relaxed)]].concat();
+        self.add(Needs { place, borrowed: around.synced_informers(), ..Needs::default() })
+    }
+
+    /// No context outside of the one with the needs `stopped` waits any longer for the informers within it.
+    pub fn give_up_on(&self, stopped: &Mutex<Needs>) {
+        let place = stopped.lock().place.clone();
+        let ending = self.informers_of(|other| other.starts_with(&place));
+        for needs in self.living() {
+            let mut needs = needs.lock();
+            if !needs.place.starts_with(&place) {
+                needs.borrowed.retain(|informer| !is_among(&ending, informer));
+            }
+        }
+    }
+
+    fn living(&self) -> Vec<Arc<Mutex<Needs>>> {
+        self.of_each.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Those that the contexts in certain places start themselves.
+    fn informers_of(&self, is_wanted: impl Fn(&[u64]) -> bool) -> Vec<Arc<dyn AnyInformer>> {
+        let each = self.living().into_iter().map(|needs| needs.lock().clone());
+        each.filter(|needs| is_wanted(&needs.place)).flat_map(|needs| needs.informers).collect()
+    }
+
     /// From when on a snapshot holds all that others wrote, in a process that has led since `leading_since`.
     pub fn new_enough(&self, leading_since: Instant) -> Instant {
         self.refreshed_at.lock().map_or(leading_since, |refreshed_at| refreshed_at.max(leading_since))
@@ -67,11 +106,11 @@ impl AllNeeds {
     pub async fn refresh(&self, own: &Mutex<Needs>) {
         let now = Instant::now();
         *self.refreshed_at.lock() = Some(now);
-        let of_each = Vec::from_iter(self.of_each.lock().iter().filter_map(Weak::upgrade));
-        let all = Vec::from_iter(of_each.into_iter().flat_map(|needs| needs.lock().synced_informers()));
-        let own = own.lock().synced_informers();
-        all.iter().chain(&own).for_each(|informer| informer.make_current(now));
-        for informer in own {
+        let all = Vec::from_iter(self.living().into_iter().flat_map(|needs| needs.lock().synced_informers()));
+        all.iter().for_each(|informer| informer.make_current(now));
+        let own = own.lock().clone();
+        let of_other_scopes = self.informers_of(|place| !own.place.starts_with(place));
+        for informer in own.synced_informers().into_iter().filter(|informer| !is_among(&of_other_scopes, informer)) {
             informer.wait_until_current(now).await;
         }
         for informer in all {
@@ -80,4 +119,8 @@ impl AllNeeds {
             }
         }
     }
+}
+
+fn is_among(informers: &[Arc<dyn AnyInformer>], informer: &Arc<dyn AnyInformer>) -> bool {
+    informers.iter().any(|other| other.id() == informer.id())
 }

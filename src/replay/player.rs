@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    future::pending,
+    future::{pending, ready},
     sync::Arc,
 };
 
@@ -86,7 +86,7 @@ impl Player {
     /// A controller may have learnt of another API since the recording was made. To keep it on the recorded path, that
     /// API is not served.
     fn is_discovery_that_was_never_recorded(&self, request: &Request) -> bool {
-        let is_discovery = matches!(request.path.split('/').collect::<Vec<_>>()[..], ["", "apis", _, _]);
+        let is_discovery = matches!(request.path.split('/').collect::<Vec<_>>()[..], ["", "api"] | ["", "apis", _, _]);
         is_discovery
             && !request.is_write()
             && self.state.read(|state| !state.awaited.contains_key(&Call::of(0, request, (None, None)).subject()))
@@ -216,6 +216,10 @@ impl Drop for Claim<'_> {
 
 impl Transport for Player {
     fn send(&self, request: Request) -> BoxFuture<'_, Answer> {
+        // The client asks this to see whether a 404 came from an API server. Not every recording has it.
+        if request.path == "/api" && self.is_discovery_that_was_never_recorded(&request) {
+            return ready(Ok(Response::whole(StatusCode::OK, r#"{"versions": ["v1"]}"#))).boxed();
+        }
         let (body, text) = split_body(&request.body);
         let made = Call::of(0, &request, (body.map(JsonText::from), text));
         let loss = current_sync().and_then(|sync| self.cut_syncs.loss_ahead(&sync, self.journal.line()));

@@ -73,7 +73,8 @@ pub struct Tasks {
     abort: CancellationToken,
     /// This group's tracker first, then those of its ancestors, which wait for its tasks too.
     trackers: Arc<[TaskTracker]>,
-    failure: Arc<Signal<Option<TaskFailure>>>,
+    /// Of this group and all that it is related to, the first one first.
+    failures: Arc<Signal<Vec<TaskFailure>>>,
 }
 
 impl Tasks {
@@ -82,7 +83,7 @@ impl Tasks {
             stop: CancellationToken::new(),
             abort: CancellationToken::new(),
             trackers: Arc::new([TaskTracker::new()]),
-            failure: Arc::default(),
+            failures: Arc::default(),
         }
     }
 
@@ -92,7 +93,7 @@ impl Tasks {
             stop: self.stop.child_token(),
             abort: self.abort.child_token(),
             trackers: std::iter::once(TaskTracker::new()).chain(self.trackers.iter().cloned()).collect(),
-            failure: self.failure.clone(),
+            failures: self.failures.clone(),
         }
     }
 
@@ -122,16 +123,21 @@ impl Tasks {
     }
 
     pub fn fail(&self, task: String, cause: TaskError) {
-        self.failure.update(|first| _ = first.get_or_insert(TaskFailure { task, cause: cause.into() }));
+        self.failures.update(|failures| failures.push(TaskFailure { task, cause: cause.into() }));
     }
 
     /// The first failure in this group or any that it is related to.
     pub fn failure(&self) -> Option<TaskFailure> {
-        self.failure.get()
+        self.failures.read(|failures| failures.first().cloned())
     }
 
     pub async fn failed(&self) -> TaskFailure {
-        self.failure.wait_for(Clone::clone).await
+        self.failures.wait_for(|failures| failures.first().cloned()).await
+    }
+
+    /// Waits until a task of this name has failed, though another may have been first.
+    pub async fn failure_of(&self, task: &str) {
+        self.failures.wait_until(|failures| failures.iter().any(|failure| failure.task == task)).await;
     }
 
     pub fn stopping(&self) -> &CancellationToken {

@@ -30,7 +30,7 @@ use serde_json::{Value, json};
 pub use self::faults::{Fault, Faulty};
 pub(crate) use self::{
     fields::{finalizers, is_deleting, items, meta},
-    kinds::{built_in_kind, built_in_spelling, resource},
+    kinds::{built_in_kind, built_in_spelling, is_a_slip, resource},
 };
 use self::{
     kinds::{BUILT_IN, Definition},

@@ -95,6 +95,9 @@ fn a_mistake_in_a_file_is_named() {
         ("create: {apiVersion: v1, kind: Node}", "f: document 1: it has no metadata.name"),
         ("create: {apiVersion: v1, kind: node, metadata: {name: a}}", r#"the kind "node" is written "Node""#),
         ("apiVersion: v1\nkind: Node.\nmetadata: {name: a}", r#""Node." is no kind"#),
+        ("{apiVersion: v1, kind: Deployment, metadata: {name: a}}", r#""v1" has no kind "Deployment""#),
+        ("{apiVersion: core/v1, kind: Node, metadata: {name: a}}", r#""core/v1" has no kind "Node""#),
+        ("{apiVersion: v1, kind: Nodes, metadata: {name: a}}", r#""v1" has no kind "Nodes""#),
         ("wait: 10", "f: document 1: `wait` takes a time such as 30s"),
         ("a: [\nb", "it is not YAML"),
         ("{\"type\": \"CHANGED\", \"object\": {}}", "f:1: the type of an event is ADDED"),
@@ -589,6 +592,47 @@ fn an_own_write_that_got_no_answer_is_no_step_if_its_echo_fits() {
     }
     let refused = json!({"is": "reply", "id": 2, "status": 409});
     assert_eq!(steps_with_a_write("POST", &after, &[("ADDED", after.clone())], refused), created);
+}
+
+#[test]
+fn a_late_read_takes_no_gap_away_and_the_time_after_the_last_step_passes_too() {
+    let added = |at, name, version| {
+        let event = json!({"type": "ADDED", "object": object("v1", "ConfigMap", name, version)});
+        json!({"at": at, "is": "frame", "id": 1, "event": event})
+    };
+    let lines = [
+        json!({"kubeloopRecording": 1, "origin": "edited"}),
+        json!({"is": "request", "id": 1, "method": "GET", "path": "/api/v1/configmaps?watch=true"}),
+        added(10, "a", 1),
+        added(200, "b", 3),
+        added(900, "c", 4),
+        json!({"at": 3000, "is": "request", "id": 2, "method": "GET", "path": "/api/v1/namespaces/default/pods/p"}),
+        json!({"at": 3000, "is": "reply", "id": 2, "status": 200, "body": object("v1", "Pod", "p", 2)}),
+    ];
+    let story = Drive::parse("f", lines.map(|line| line.to_string()).join("\n")).unwrap().run(Manager::new).to_string();
+    let waits = Vec::from_iter(story.lines().filter_map(|line| line.strip_suffix(" pass")));
+    assert_eq!(waits, ["10s", "190s", "700s", "2100s"], "{story}");
+}
+
+#[test]
+fn a_controller_that_works_slowly_through_many_objects_comes_to_rest() {
+    let manifests =
+        (0..200).map(|number| format!("---\n{{apiVersion: v1, kind: Node, metadata: {{name: n{number}}}}}\n"));
+    let slow = |turn: Turn| async {
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        turn.label("us").await
+    };
+    let outcome =
+        Drive::parse("f", String::from_iter(manifests)).unwrap().run(|client| toy(Manager::new(client), 1, slow));
+    assert_eq!((outcome.failure(), outcome.writes().len()), (None, 200));
+}
+
+#[test]
+fn a_change_of_field_managers_alone_is_no_deletion() {
+    let [mut before, mut after] = [1, 2].map(|version| object("v1", "ConfigMap", "a", version));
+    before["metadata"]["managedFields"] = json!([{"manager": "one"}]);
+    after["metadata"]["managedFields"] = json!([{"manager": "one"}, {"manager": "another"}]);
+    assert!(!story(format!("{before}\n{after}\n")).contains("delete"));
 }
 
 #[test]

@@ -198,6 +198,17 @@ async fn the_lease_is_renewed_until_the_last_sync_has_ended() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_lease_that_is_lost_during_a_shutdown_ends_the_running_syncs_at_once() {
+    let server = MemoryServer::new();
+    add_node(&server, "n");
+    let a = Running::start(toy(elected(server.client(), "a"), 1, |_| pending())).await;
+    server.patch(&leases(), "lock", json!({"spec": {"holderIdentity": "usurper"}}));
+    let start = Instant::now();
+    assert!(a.stop().await.unwrap_err().to_string().contains("lost the lease"));
+    assert!(start.elapsed() < 5 * SECOND, "{:?}", start.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_new_leader_does_not_act_on_what_its_lagging_watch_shows() {
     let server = MemoryServer::new();
     add_node(&server, "n");

@@ -3,7 +3,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     num::NonZeroU8,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -438,6 +441,37 @@ async fn an_informer_that_has_stopped_does_not_hold_up_a_shard() {
     assert_eq!(fleet.signers(), "a");
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_scope_that_is_stopped_before_its_informer_has_synced_does_not_hold_up_the_controller() {
+    for is_already_waiting in [false, true] {
+        let mut fleet = Fleet::new();
+        let syncs = fleet.syncs.clone();
+        fleet.server.inject(|request| request.path.contains("/nodes?").then_some(Fault::Status(403)));
+        let manager = Manager::new(fleet.server.client()).controller("signer", move |context| async move {
+            let (api, queue) = (context.api(), context.queue("signer", default_controller_rate_limiter()));
+            let (informer, scope) = (context.informer(&api), context.scope());
+            context.enqueue(&informer, &queue, |event| [event.key()])?;
+            let optional = scope.informer(&scope.client().api_at::<kubeloop::DynamicObject>(nodes()));
+            context.enqueue(&optional, &queue, |event| [event.key()])?;
+            let give_up = async move {
+                tokio::time::timeout(Duration::from_secs(10), scope.ready()).await.unwrap_err();
+                scope.stop().await;
+                Ok(())
+            };
+            if is_already_waiting {
+                context.spawn(give_up);
+            } else {
+                give_up.await?;
+            }
+            context.run(Signer { replica: "a", api, cache: informer.lister(), syncs }, queue, 1).await
+        });
+        let _a = Running::start(manager).await;
+        fleet.hand_out_jobs(0);
+        pass(30).await;
+        assert_eq!(fleet.signers(), "a");
+    }
+}
+
 /// Asks for an informer of Nodes only in its syncs, and tells of a failed read with an Event.
 struct Latecomer(Context);
 
@@ -461,11 +495,9 @@ fn latecomer(client: Client, replica: &str) -> Manager {
         let queue = context.queue("late", default_controller_rate_limiter());
         context.enqueue(&context.informer(&context.api::<ConfigMap>()), &queue, |event| [event.key()])?;
         let scope = context.scope();
-        scope.informer(&scope.client().api_at::<kubeloop::DynamicObject>(Resource::cluster(
-            "v1",
-            "Namespace",
-            "namespaces",
-        )));
+        let namespaces = Resource::cluster("v1", "Namespace", "namespaces");
+        let namespaces = scope.informer(&scope.client().api_at::<kubeloop::DynamicObject>(namespaces));
+        context.enqueue(&namespaces, &queue, |_| None)?;
         scope.ready().await;
         context.run(Latecomer(context.clone()), queue, 1).await
     })
@@ -557,4 +589,39 @@ async fn a_sync_that_a_freeze_cut_short_does_not_go_on_in_the_replay() {
     running.stop().await.unwrap();
     let recording = Recording::open(folder.path().join("run")).unwrap();
     kubeloop::testing::Replay::new(recording).run(|client| latecomer(client, "a")).assert_same();
+}
+
+/// Writes, and tells of a failure with an Event. Just before, it may freeze until its Leases have run out.
+struct Freezer(Context, AtomicBool);
+
+impl Controller for Freezer {
+    type Key = ObjectKey;
+
+    async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {
+        if self.1.swap(false, Ordering::Relaxed) {
+            _ = futures_util::FutureExt::now_or_never(tokio::time::advance(Duration::from_secs(20)));
+        }
+        if let Err(error) = self.0.api::<ConfigMap>().patch(key, &Patch::merge(json!({}))).await {
+            self.0.events("freezer").warning(&ObjectRef::named(&maps(), key), "Failed", error);
+        }
+        Ok(())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sync_goes_no_further_than_a_write_for_which_its_lease_has_just_run_out() {
+    let server = Fleet::new().server;
+    let election = LeaderElection::new("default", "lock").identity("a");
+    let manager = Manager::new(server.client()).sharded_election(election, NonZeroU8::MIN);
+    let _a = Running::start(manager.sharded_controller("freezer", |context| async move {
+        let queue = context.queue("freezer", default_controller_rate_limiter());
+        queue.add(key(0));
+        context.run(Freezer(context.clone(), true.into()), queue, 1).await
+    }))
+    .await;
+    pass(60).await;
+    let writes = server.requests().into_iter().filter(|it| it.path.contains("/configmaps/"));
+    assert_eq!(writes.count(), 1, "the key is synced again once the shard is back");
+    let events = server.list(&Resource::namespaced("v1", "Event", "events"));
+    assert!(events.iter().all(|event| event["reason"] != "Failed"), "{events:?}");
 }

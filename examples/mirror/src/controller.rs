@@ -3,7 +3,7 @@
 //! A copy in this cluster is owned by its Mirror, so the garbage collector deletes it in the end. An owner reference
 //! cannot reach into the second cluster. The copies there are found by a label, and cleaned up under a finalizer.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use kubeloop::{
     DynamicObject,
@@ -161,6 +161,8 @@ impl Mirrorer {
             Some(format!("its name is longer than {LONGEST_LABEL} characters"))
         } else if needs_remote && !self.places.iter().any(|place| place.is_remote) {
             Some("the operator needs --remote-kubeconfig for its remote copies".into())
+        } else if !mirror.is_deleting() && self.source_of(mirror).is_some_and(|it| it.label(COPY_OF).is_some()) {
+            Some(format!("{}/{} is itself a copy: it has the label {COPY_OF}", spec.from, spec.name))
         } else {
             let unwatched = at_home.chain(&spec.remote).find(|name| !is_watched(name))?;
             Some(format!("the namespace {unwatched} is not among --namespaces"))
@@ -172,13 +174,17 @@ impl Mirrorer {
         let (spec, uid) = (&mirror.spec, mirror.identity().uid);
         let has_copies = self.places.iter().any(|place| !place.by_mirror.keys(uid).is_empty());
         let Some(home) = self.home_of(spec.kind) else { return Ok(()) };
-        if has_copies && home.cache.get(&ObjectKey::new(&spec.from, &spec.name)).is_none() {
+        if has_copies && self.source_of(mirror).is_none() {
             let source = home.api.clone().namespace(&spec.from).fields(FieldSelector::name(&spec.name));
             if !source.list(&ListOptions::default()).await?.items.is_empty() {
                 return Err("the cache does not show the source yet".into());
             }
         }
         Ok(())
+    }
+
+    fn source_of(&self, mirror: &Mirror) -> Option<Arc<DynamicObject>> {
+        self.home_of(mirror.spec.kind)?.cache.get(&ObjectKey::new(&mirror.spec.from, &mirror.spec.name))
     }
 
     fn home_of(&self, kind: Kind) -> Option<&Place> {
@@ -188,11 +194,9 @@ impl Mirrorer {
     /// Adds what stands in the way to `problems`. A copy that fails does not hold up the others.
     async fn make_copies(&self, mirror: &Mirror, problems: &mut Vec<String>) -> Result<(), SyncError> {
         let spec = &mirror.spec;
-        let source_key = ObjectKey::new(&spec.from, &spec.name);
-        let home = self.home_of(spec.kind);
-        let source = home.and_then(|home| home.cache.get(&source_key)).filter(|source| source.label(COPY_OF).is_none());
+        let source = self.source_of(mirror);
         let content = source.as_deref().map(content_of).unwrap_or_default();
-        problems.extend(source.is_none().then(|| format!("there is no {source_key}")));
+        problems.extend(source.is_none().then(|| format!("there is no {}/{}", spec.from, spec.name)));
         let mut outcome = Ok(());
 
         for place in &self.places {

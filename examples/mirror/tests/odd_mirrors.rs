@@ -58,6 +58,16 @@ async fn copies_stay_when_their_source_is_in_a_namespace_that_is_not_watched() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn copies_stay_when_their_source_is_itself_a_copy() {
+    let server = cluster("web", json!({"to": ["a", "b"]}));
+    run(&server, &Flags::default()).await;
+    server.patch(&mirrors(), "web", json!({"spec": {"from": "a", "to": ["b"]}}));
+    run(&server, &Flags::default()).await;
+    assert_eq!(server.list(&maps()).len(), 3);
+    assert!(complaint(&server, "web").contains("a/web is itself a copy"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_mirror_that_cannot_be_served_says_why_and_gets_no_copy() {
     for (name, changes, expected) in [
         ("web".to_owned(), json!({"to": ["a", "b"]}), "b is not among --namespaces"),

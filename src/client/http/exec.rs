@@ -105,6 +105,16 @@ impl Plugin {
 
     /// The last credential, or a new one if that has expired or was refused. A failure is not remembered.
     pub async fn credential(&self) -> Result<Arc<Credential>, TransportError> {
+        let joins_a_run = self.runs.read(|runs| runs.is_running);
+        let credential = self.last_or_next_credential().await?;
+        // A plugin may print the same credential until that expires, and this run may have begun before it did.
+        if joins_a_run && !self.runs.read(|runs| runs.issued.as_ref().is_some_and(Issued::is_usable)) {
+            return self.last_or_next_credential().await;
+        }
+        Ok(credential)
+    }
+
+    async fn last_or_next_credential(&self) -> Result<Arc<Credential>, TransportError> {
         let (usable, finished, must_start) = self.runs.update(|runs| {
             let usable = runs.issued.as_ref().filter(|issued| issued.is_usable());
             let is_due = usable.is_none_or(|issued| issued.renew_at.is_some_and(|at| at <= Instant::now()));

@@ -159,8 +159,20 @@ async fn delete_if_exists_excuses_only_a_missing_object() {
     let mut of_a_gateway = about(json!(null));
     of_a_gateway["message"] = r#"Kubernetes cluster "east" not found"#.into();
     script.reply(404, &[], of_a_gateway.to_string());
-    for _ in 0..3 {
+    of_a_gateway["message"] = r#"cluster "widgets" not found"#.into();
+    script.reply(404, &[], of_a_gateway.to_string());
+    // A webhook may pass on the error from a lookup of its own.
+    for (kind, name) in [("widgets", "b"), ("configmaps", "a"), ("clusters", "east")] {
+        script.reply(404, &[], about(json!({"kind": kind, "name": name})).to_string());
+    }
+    for _ in 0..7 {
         assert!(delete().await.unwrap_err().is_not_found());
+    }
+
+    let in_shop = client.api_at::<Widget>(Resource::namespaced("example.com/v1", "Widget", "widgets"));
+    for (kind, name) in [("widgets", "a"), ("Widget", "a"), ("widgets/scale", "a"), ("namespaces", "shop")] {
+        script.reply(404, &[], about(json!({"kind": kind, "name": name})).to_string());
+        assert!(in_shop.get(crate::ObjectKey::new("shop", "a")).await.is_err_and(|error| error.is_missing_object()));
     }
 }
 
@@ -223,9 +235,16 @@ async fn discovery_leaves_out_subresources_and_takes_null_and_404_for_nothing() 
     script.ok(&json!({"resources": [served("cats"), served("cats/status")]})).ok(&json!({"resources": null}));
     assert_eq!(client.resources("x.io/v2").await.unwrap(), [Resource::namespaced("x.io/v2", "Cat", "cats")]);
     assert_eq!(client.resources("x.io/v2").await.unwrap(), []);
-    script.reply(404, &[], "404 page not found").refuse(503, "ServiceUnavailable");
+    script.reply(404, &[], "404 page not found").ok(&json!({"versions": ["v1"]})).refuse(503, "ServiceUnavailable");
     assert_eq!(client.resources("x.io/v3").await.unwrap(), []);
     assert!(client.resources("x.io/v3").await.unwrap_err().is_service_unavailable());
+}
+
+#[tokio::test(start_paused = true)]
+async fn discovery_fails_where_every_path_is_answered_with_404() {
+    let (script, client) = Script::connect();
+    script.reply(404, &[], "404 page not found").reply(404, &[], "404 page not found");
+    assert!(client.resources("x.io/v3").await.unwrap_err().is_not_found());
 }
 
 #[tokio::test(start_paused = true)]

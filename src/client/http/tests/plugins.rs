@@ -75,6 +75,17 @@ async fn plugin_runs_again_in_the_background_shortly_before_its_credential_expir
 }
 
 #[tokio::test]
+async fn a_request_does_not_take_an_expired_credential_from_a_run_that_began_before_it() {
+    let home = Home::new();
+    let expired = output(&json!({"token": "old", "expirationTimestamp": "2020-01-01T00:00:00Z"}));
+    home.write("output", &expired);
+    let credentials = Credentials::new(&home.config("https://a", &user(&home))).unwrap();
+    let (first, second) = tokio::join!(biased; credentials.current(), credentials.current());
+    assert!(!Arc::ptr_eq(&first.unwrap(), &second.unwrap()));
+    assert_eq!(runs(&home).len(), 2);
+}
+
+#[tokio::test]
 async fn a_run_outlives_the_request_that_started_it() {
     let home = Home::new();
     assert!(std::process::Command::new("mkfifo").arg(home.path("output")).status().unwrap().success());
