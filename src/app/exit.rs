@@ -36,7 +36,7 @@ pub fn status_of(outcome: Result<(), Exit>) -> ExitCode {
         Err(Exit::Failure(message)) => (1, message),
     };
     // Once there is a log, everything on standard error has its format.
-    if tracing::dispatcher::has_been_set() {
+    if tracing::enabled!(tracing::Level::ERROR) {
         tracing::error!("{message}");
         logging::flush();
     } else {

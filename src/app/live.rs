@@ -44,10 +44,11 @@ async fn run_controllers<Flags: Args>(
     }
     // Bad timings are reported even where there is no cluster to connect to.
     election(&flags.election, "default")?;
-    let mut client = connect(&flags.connection)?;
-    if let Some(connect) = &program.connect {
-        client = connect(&own_flags, client).map_err(Exit::usage)?;
-    }
+    let mut client = logging::before_the_start(&flags.observation, &program.crates, || {
+        let client = connect(&flags.connection)?;
+        let Some(connect) = &program.connect else { return Ok(client) };
+        connect(&own_flags, client).map_err(Exit::usage)
+    })?;
     let election = election(&flags.election, client.default_namespace())?;
     let listener = listen(&flags.observation.http_bind_address).await?;
 

@@ -3,34 +3,21 @@
 use std::{collections::BTreeSet, sync::OnceLock};
 
 use parking_lot::Mutex;
-use tracing::Level;
+use tracing::{Level, Subscriber};
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
 use super::{
     cli::{LogFormat, ObservationFlags},
     log_writer::LogWriter,
 };
-use crate::metrics::Metrics;
+use crate::{Env, metrics::Metrics};
 
 static WRITER: OnceLock<LogWriter> = OnceLock::new();
 
 /// `crates` are the program's own. If it has set up a subscriber itself, that one stays.
 pub fn start(flags: &ObservationFlags, crates: &[String], metrics: &Metrics) {
-    let lost = metrics.counter("kubeloop_log_lines_lost_total", "Lines that standard error was too slow for", &[]);
-    let writer = WRITER
-        .get_or_init(|| LogWriter::start(std::io::stderr(), lost, matches!(flags.logging_format, LogFormat::Json)));
-    let ours = if flags.verbosity >= 4 { Level::DEBUG } else { Level::INFO };
-    // Never more from the libraries below us, at any verbosity: their debug lines may hold headers.
-    let filter = Targets::new()
-        .with_default(Level::WARN)
-        .with_target("kubeloop", ours)
-        .with_targets(crates.iter().map(|name| (name, ours)));
-    let lines = fmt::layer().with_writer(|| writer.clone()).with_target(false).with_ansi(false);
-    let lines = match flags.logging_format {
-        LogFormat::Text => lines.boxed(),
-        LogFormat::Json => lines.json().flatten_event(true).with_current_span(false).boxed(),
-    };
-    _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
+    let writer = WRITER.get_or_init(|| new_writer(flags, metrics));
+    _ = subscriber(flags, crates, writer.clone()).try_init();
     // A sync that panics does so on each retry. Its failures are logged with their key; the place needs telling once.
     let seen = Mutex::new(BTreeSet::new());
     std::panic::set_hook(Box::new(move |panic| {
@@ -38,6 +25,37 @@ pub fn start(flags: &ObservationFlags, crates: &[String], metrics: &Metrics) {
             tracing::error!(%panic);
         }
     }));
+}
+
+/// Logs what happens in `work`, which comes before there are metrics to count lost lines in.
+pub fn before_the_start<T>(flags: &ObservationFlags, crates: &[String], work: impl FnOnce() -> T) -> T {
+    if tracing::dispatcher::has_been_set() {
+        return work();
+    }
+    let writer = new_writer(flags, Env::new().metrics());
+    let outcome = tracing::subscriber::with_default(subscriber(flags, crates, writer.clone()), work);
+    writer.drain();
+    outcome
+}
+
+fn new_writer(flags: &ObservationFlags, metrics: &Metrics) -> LogWriter {
+    let lost = metrics.counter("kubeloop_log_lines_lost_total", "Lines that standard error was too slow for", &[]);
+    LogWriter::start(std::io::stderr(), lost, matches!(flags.logging_format, LogFormat::Json))
+}
+
+fn subscriber(flags: &ObservationFlags, crates: &[String], writer: LogWriter) -> impl Subscriber + Send + Sync + use<> {
+    let ours = if flags.verbosity >= 4 { Level::DEBUG } else { Level::INFO };
+    // Never more from the libraries below us, at any verbosity: their debug lines may hold headers.
+    let filter = Targets::new()
+        .with_default(Level::WARN)
+        .with_target("kubeloop", ours)
+        .with_targets(crates.iter().map(|name| (name, ours)));
+    let lines = fmt::layer().with_writer(move || writer.clone()).with_target(false).with_ansi(false);
+    let lines = match flags.logging_format {
+        LogFormat::Text => lines.boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).with_current_span(false).boxed(),
+    };
+    tracing_subscriber::registry().with(lines).with(filter)
 }
 
 /// Gives the lines that are still waiting a moment to be written. Call it before the process ends.

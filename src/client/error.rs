@@ -96,7 +96,8 @@ impl Error {
             // It is not from an API server. A gateway quotes what it misses, as in `cluster "east" not found`.
             None => status.message.split('"').nth(1).is_none_or(|quoted| name.as_deref() == Some(quoted)),
         };
-        self.is_not_found() && is_about_the_object
+        // The server asks webhooks only about an object that it has found.
+        self.is_not_found() && is_about_the_object && !status.message.starts_with("admission webhook ")
     }
 
     /// The object changed since it was read. `AlreadyExists` is a 409 too, but no conflict.

@@ -35,10 +35,12 @@ pub(crate) struct SeveralNamespaces {
 
 #[derive(Deserialize, Serialize)]
 struct Page<'a> {
+    #[serde(default)]
+    kind: String,
     metadata: Value,
-    /// In an empty list of metadata, this is `null`.
+    /// In an empty list, this may be `null` or left out.
     #[serde(borrow)]
-    items: &'a RawValue,
+    items: Option<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]
@@ -134,9 +136,13 @@ fn with_our_token(
     version: String,
     reached: &Mutex<Vec<String>>,
 ) -> Result<Bytes, TransportError> {
-    let failed = |error| TransportError::new(Failure::Other, format!("the reply is no list: {error}"));
+    let no_list = |cause: String| TransportError::new(Failure::Other, format!("the reply is no list: {cause}"));
+    let failed = |error: serde_json::Error| no_list(error.to_string());
     let page = String::from_utf8_lossy(page);
     let mut page: Page = serde_json::from_str(&page).map_err(failed)?;
+    if page.items.is_none() && !page.kind.ends_with("List") {
+        return Err(no_list("it has no `items`".into()));
+    }
     let text = |field| page.metadata[field].as_str().unwrap_or_default().to_owned();
     let version = if version.is_empty() { text("resourceVersion") } else { version };
     let mut reached = reached.lock();

@@ -153,7 +153,7 @@ impl Client {
     }
 
     /// Routes requests for the back end `name` to `transport`. Going through [`call`](Self::call), they are recorded,
-    /// replayed and fenced like requests to the API server.
+    /// replayed and fenced like requests to the API server. Of a reply's headers, a recording keeps only `Retry-After`.
     pub fn with_backend(self, name: &'static str, transport: impl Transport) -> Self {
         self.map_transport(|others| Fork { name, backend: transport, others })
     }

@@ -143,6 +143,8 @@ impl Chronicle {
                 }
                 (_, None) => vec![Deed::Create(object.clone())],
                 (_, Some(_)) if self.written_by_us.contains(&version_id_of(&object)) => Vec::new(),
+                // Each recording masks a Secret in its own way.
+                (_, Some(before)) if at.is_some() && version_of(before) == version_of(&object) => Vec::new(),
                 (_, Some(before)) => steps_between(before, &object),
             };
             steps.retain(|step| !is_part_of_an_eviction(step, &self.evicted_by_us));

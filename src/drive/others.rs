@@ -89,7 +89,7 @@ impl OthersInCluster {
 
     fn create_at_the_start(&mut self, object: &Value) -> Option<String> {
         let (resource, key) = self.place_of(object);
-        self.create(&writable(object)).err().map(|refusal| format!("{} {key}: {refusal}", resource.kind()))
+        self.store(object).err().map(|refusal| format!("{} {key}: {refusal}", resource.kind()))
     }
 
     fn take(&mut self, step: &Deed, is_strict: bool) -> Result<(), String> {
@@ -123,15 +123,25 @@ impl OthersInCluster {
         }
     }
 
-    /// If the controllers have made it already, this is laid over theirs.
     fn create(&mut self, object: &Value) -> Result<(), String> {
+        let (resource, key) = self.place_of(object);
+        let is_new = self.server.get(&resource, &key).is_none();
+        self.store(object)?;
+        if is_new && is_deleting(object) { self.delete(&resource, &key, grace_of(object)) } else { Ok(()) }
+    }
+
+    /// If the controllers have made it already, this is laid over theirs.
+    fn store(&mut self, object: &Value) -> Result<(), String> {
         let ((resource, key), mut wanted) = (self.place_of(object), self.with_todays_owners(&writable(object)));
         if let Some(present) = self.server.get(&resource, &key) {
             wanted["metadata"]["uid"] = present["metadata"]["uid"].clone();
             return self.server.try_replace(&resource, &key, combine(present, &json!({}), &wanted));
         }
-        self.server.try_create(&resource, wanted)?;
-        if is_deleting(object) { self.delete(&resource, &key, grace_of(object)) } else { Ok(()) }
+        if let Some(generation) = object["metadata"]["generation"].as_u64() {
+            // Its deletion is still to be played, and will count as one.
+            wanted["metadata"]["generation"] = generation.saturating_sub(is_deleting(object).into()).into();
+        }
+        self.server.try_create(&resource, wanted)
     }
 
     fn delete(&self, resource: &Resource, key: &ObjectKey, grace: u64) -> Result<(), String> {

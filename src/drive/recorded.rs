@@ -42,6 +42,8 @@ struct RecordingReader<'a> {
     untyped: Vec<(usize, (String, String))>,
     /// The places of the deletions that may only mean that an object no longer matches a selector.
     left_a_selection: BTreeSet<usize>,
+    /// By UID, the latest version that a list or watch without a selector has shown.
+    shown_unselected: BTreeMap<String, u64>,
     doubts: Doubts,
 }
 
@@ -50,6 +52,10 @@ type MemberName = [String; 2];
 
 fn name_of(object: &Value) -> MemberName {
     ["namespace", "name"].map(|field| meta(object, field).to_owned())
+}
+
+fn has_a_selector(call: &Call) -> bool {
+    SELECTORS.iter().any(|name| call.parameter(name).is_some())
 }
 
 /// For each list or watch, whatever its version or page.
@@ -112,6 +118,7 @@ pub(super) fn read(
         sent,
         untyped,
         left_a_selection,
+        shown_unselected: BTreeMap::new(),
         doubts,
     };
     // The numbers of requests start again in each recording.
@@ -259,6 +266,9 @@ impl RecordingReader<'_> {
         watched.snapshots.iter_mut().for_each(|(_, missing)| _ = missing.remove(&name));
         let is_first = !watched.snapshots.is_empty() && !watched.has_had_a_snapshot;
         watched.members.insert(name, object.clone());
+        if let Some(version) = version_of(&object).filter(|_| !has_a_selector(call)) {
+            self.shown_unselected.insert(meta(&object, "uid").to_owned(), version);
+        }
         self.sighting(route, object, if is_first { Seen::AtTheStart } else { Seen::Later });
     }
 
@@ -269,6 +279,10 @@ impl RecordingReader<'_> {
         watched.has_had_a_snapshot = true;
         let missing = watched.snapshots.remove(place).1.into_iter();
         for mut object in Vec::from_iter(missing.filter_map(|name| watched.members.remove(&name))) {
+            // It has changed so that it is no longer selected. That wider view will tell of its end.
+            if has_a_selector(call) && self.shown_unselected.get(meta(&object, "uid")).copied() > version_of(&object) {
+                continue;
+            }
             if let Some(version) = object.pointer_mut("/metadata/resourceVersion") {
                 *version = meta(last, "resourceVersion").into();
             }
@@ -279,7 +293,7 @@ impl RecordingReader<'_> {
     fn departure(&mut self, call: &Call, route: &ApiPath, object: Value) {
         let place = self.history.sightings.len();
         self.sighting(route, object, Seen::Deleted);
-        if SELECTORS.iter().any(|name| call.parameter(name).is_some()) {
+        if has_a_selector(call) {
             self.left_a_selection.extend(place..self.history.sightings.len());
         }
     }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     failures::FailingKeys,
@@ -18,7 +18,8 @@ use crate::{
     Env,
     client::{ApiPath, Client},
     manager::Manager,
-    server::{Fault, Faulty, MemoryServer},
+    runtime::clock::instant_after,
+    server::{Alteration, Fault, Faulty, MemoryServer},
     telemetry::trace::Tracer,
 };
 
@@ -27,6 +28,7 @@ const LATENCY: Duration = Duration::from_millis(1);
 /// Controllers that change the same objects for this many pauses, or make this many changes for each object, never rest.
 const MOST_PAUSES: u32 = 60;
 const MOST_CHANGES: u64 = 100;
+const LOOK_FOR_HOT_LOOPS: Duration = Duration::from_secs(60);
 
 struct Driver<'a> {
     server: &'a MemoryServer,
@@ -104,16 +106,35 @@ impl Driver<'_> {
             }
             self.skip_what_others_did();
             if let Deed::Wait(time) = step {
-                sleep(*time).await;
+                self.wait(*time).await?;
             }
             self.come_to_rest().await?;
         }
         Ok(())
     }
 
+    /// The controllers may go on changing things meanwhile, but not in a hot loop, whose writes would fill the memory.
+    async fn wait(&self, time: Duration) -> Result<(), String> {
+        let end = instant_after(time);
+        while Instant::now() < end {
+            let (serial, most_changes) = (self.server.serial(), self.most_changes());
+            sleep_until(end.min(Instant::now() + LOOK_FOR_HOT_LOOPS)).await;
+            if self.server.serial() - serial > most_changes
+                && let Some(last) = self.server.alterations_after(serial).last()
+            {
+                return Err(restless(last));
+            }
+        }
+        Ok(())
+    }
+
+    fn most_changes(&self) -> u64 {
+        MOST_CHANGES * self.server.object_count().max(100)
+    }
+
     async fn come_to_rest(&mut self) -> Result<(), String> {
-        let (mut changed, mut last_progress, first_serial) = (BTreeSet::new(), Instant::now(), self.server.serial());
-        let most_changes = MOST_CHANGES * self.server.object_count().max(100);
+        let (mut touched, mut last_progress, first_serial) = (BTreeSet::new(), Instant::now(), self.server.serial());
+        let most_changes = self.most_changes();
         loop {
             let serial = self.server.serial();
             sleep(self.pause).await;
@@ -122,18 +143,14 @@ impl Driver<'_> {
                 break;
             };
             for change in changes.iter().filter(|change| !change.is_of_an_event_or_lease()) {
-                if changed.insert((change.cluster.clone(), change.resource.clone(), change.key.clone())) {
+                if touched.insert((change.cluster.clone(), change.resource.clone(), change.key.clone())) {
                     last_progress = Instant::now();
                 }
             }
             if last_progress.elapsed() >= self.pause.saturating_mul(MOST_PAUSES)
                 || last.serial - first_serial > most_changes
             {
-                return Err(format!(
-                    "the controllers never come to rest; they keep changing {} {}",
-                    last.resource.kind(),
-                    last.key
-                ));
+                return Err(restless(last));
             }
         }
         self.tell_the_answer()?;
@@ -191,4 +208,8 @@ impl Driver<'_> {
         }
         Ok(())
     }
+}
+
+fn restless(last: &Alteration) -> String {
+    format!("the controllers never come to rest; they keep changing {} {}", last.resource.kind(), last.key)
 }

@@ -64,7 +64,11 @@ impl Teller {
             .iter()
             .filter(|(path, value)| old.get(*path) != Some(value))
             .map(|(path, value)| format!("{path} = {value}"));
-        let removed = old.keys().filter(|path| !new.contains_key(*path)).map(|path| format!("{path} is removed"));
+        let is_filled =
+            |path: &str| new.keys().any(|inner| inner.strip_prefix(path).is_some_and(|it| it.starts_with('.')));
+        let is_removed =
+            |(path, value): &(&String, &String)| !(new.contains_key(*path) || (*value == "{}" && is_filled(path)));
+        let removed = old.iter().filter(is_removed).map(|(path, _)| format!("{path} is removed"));
         let begins_to_end = is_deleting(after) && !before.is_some_and(is_deleting);
         let phrases = set.chain(removed).chain(begins_to_end.then(|| "is being deleted".to_owned()));
         phrases.map(|phrase| Printable(&phrase).to_string()).collect()
@@ -101,6 +105,10 @@ impl Teller {
     fn collect(&self, value: &Value, path: &str, fields: &mut BTreeMap<String, String>) {
         match value {
             Value::Null => {}
+            // It can mean a lot, as a rule that allows everything does. An empty `spec` or `status` means nothing.
+            Value::Object(inner) if inner.is_empty() && path.contains(['.', '[']) => {
+                _ = fields.insert(path.to_owned(), "{}".into());
+            }
             Value::Object(inner) => {
                 for (name, field) in inner.iter().filter(|(name, _)| *name != "resourceVersion") {
                     self.collect(field, format!("{path}.{name}").trim_start_matches('.'), fields);

@@ -284,6 +284,7 @@ impl<K: Object> Store<K> for OwnWrites<K> {
 
     fn set_resource_version(&mut self, resource_version: &str) {
         self.advance(|watched| watched.set_resource_version(resource_version));
+        self.mark_undecodable_writes();
     }
 
     fn add_index(&mut self, name: &str, function: IndexFn<K>) -> Result<usize, InformerError> {

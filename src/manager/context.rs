@@ -187,6 +187,9 @@ impl Context {
         mut keys_for: impl FnMut(&Event<K>) -> Keys + Send + 'static,
     ) -> Result<(), InformerError> {
         let (queue, tracer, source) = (queue.clone(), self.env().tracer.clone(), informer.name().to_owned());
+        if !self.resync().is_zero() {
+            informer.allow_resync_every(self.resync());
+        }
         let handler = informer.handler().resync(self.resync()).on_event(move |event| {
             for key in keys_for(&event) {
                 let cause = Cause::of_event(&event, Cause::is_wanted(&tracer).then_some(&source));
@@ -374,10 +377,13 @@ impl Context {
     pub async fn stop(&self) {
         self.provided.tasks.stop().await;
         self.needs.lock().handlers.iter().for_each(Registration::remove);
-        self.all_needs.give_up_on(&self.needs);
+        let ending = self.all_needs.give_up_on(&self.needs);
         let factories = Vec::from_iter(self.ending_with_it.lock().iter().filter_map(Weak::upgrade));
         for factory in factories {
             factory.shut_down().await;
+        }
+        for informer in ending {
+            informer.stop_unless_started();
         }
     }
 

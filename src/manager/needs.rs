@@ -74,16 +74,18 @@ impl AllNeeds {
         self.add(Needs { place, borrowed: around.synced_informers(), ..Needs::default() })
     }
 
-    /// No context outside of the one with the needs `stopped` waits any longer for the informers within it.
-    pub fn give_up_on(&self, stopped: &Mutex<Needs>) {
+    /// No context outside of the one with the needs `stopped` waits any longer for the informers of the scopes
+    /// within it, or for its own if it is a scope. Gives those informers.
+    pub fn give_up_on(&self, stopped: &Mutex<Needs>) -> Vec<Arc<dyn AnyInformer>> {
         let place = stopped.lock().place.clone();
-        let ending = self.informers_of(|other| other.starts_with(&place));
+        let ending = self.informers_of(|other| !other.is_empty() && other.starts_with(&place));
         for needs in self.living() {
             let mut needs = needs.lock();
             if !needs.place.starts_with(&place) {
                 needs.borrowed.retain(|informer| !is_among(&ending, informer));
             }
         }
+        ending
     }
 
     fn living(&self) -> Vec<Arc<Mutex<Needs>>> {

@@ -51,7 +51,7 @@ impl Tap {
             .note(&mut |masks| Entry::Request(Call::of(id, &request, masks.body(secrecy, &request.body)).into()));
         let mut exchange = Exchange { id, secrecy, notebook: self.notebook.clone(), has_ended: false };
 
-        // It may happen to be JSON, which would come back in another spelling.
+        // It may happen to be JSON, which would come back in another spelling. So may a reply such as `1.10`.
         let is_a_log = ApiPath::parse(&request.path).is_some_and(|path| path.subresource.as_deref() == Some("log"));
         let mut response =
             own_turn(async { self.inner.send(request).await }).await.map_err(|error| exchange.fail(error))?;
@@ -65,8 +65,9 @@ impl Tap {
         }
         let bytes = own_turn(response.bytes(MAX_BYTES)).await.map_err(|error| exchange.fail(error))?;
         let as_text = || (None, Some(String::from_utf8_lossy(&bytes).into_owned()));
-        exchange
-            .end(|masks| reply(if is_a_log && status.is_success() { as_text() } else { masks.body(secrecy, &bytes) }));
+        let is_one_value = bytes.trim_ascii_start().first().is_some_and(|first| !b"{[".contains(first));
+        let is_text = (is_a_log && status.is_success()) || (is_one_value && secrecy == Secrecy::Ordinary);
+        exchange.end(|masks| reply(if is_text { as_text() } else { masks.body(secrecy, &bytes) }));
         Ok(Response { headers, ..Response::whole(status, bytes) })
     }
 }

@@ -157,7 +157,7 @@ impl MemoryServer {
     /// If the server refuses.
     #[track_caller]
     pub fn create(&self, resource: &Resource, object: Value) -> Value {
-        accepted("create", resource, self.change(|store| store.seed(resource, object, ""))).value.clone()
+        accepted("create", resource, self.change(|store| store.seed(resource, object, "", None))).value.clone()
     }
 
     /// Changes an object, its status too, by a JSON merge patch.
@@ -355,10 +355,12 @@ impl MemoryServer {
         self.routes.inner().all_stores().iter().for_each(|(_, store)| store.lock().epoch = epoch);
     }
 
-    /// Like [`create`](Self::create), but the object keeps its UID if it has one.
+    /// Like [`create`](Self::create), but the object keeps its UID and its generation if it has them.
     pub(crate) fn try_create(&self, resource: &Resource, object: Value) -> Result<(), String> {
-        let uid = meta(&object, "uid").to_owned();
-        self.change(|store| store.seed(resource, object, &uid)).map(drop).map_err(|refusal| refusal.to_string())
+        let (uid, generation) = (meta(&object, "uid").to_owned(), object["metadata"]["generation"].as_i64());
+        self.change(|store| store.seed(resource, object, &uid, generation))
+            .map(drop)
+            .map_err(|refusal| refusal.to_string())
     }
 
     pub(crate) fn try_replace(&self, resource: &Resource, key: &ObjectKey, object: Value) -> Result<(), String> {

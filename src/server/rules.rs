@@ -57,9 +57,10 @@ pub fn admit(resource: &Resource, definition: Definition, old: Option<&Value>, n
     drop_unset(new, definition);
     drop_unset(&mut new["metadata"], Definition::BuiltIn);
     let old = old.unwrap_or(&Value::Null);
-    // Events are named after their objects, roles have colons, and an IPAddress is named by its address.
-    let takes_any_name =
-        matches!(resource.kind(), "Event" | "IPAddress" | "APIService") || resource.group().starts_with("rbac.");
+    // Events are named after their objects, roles have colons, an IPAddress is named by its address,
+    // and a kubelet names its request for a certificate in Base64.
+    let takes_any_name = matches!(resource.kind(), "Event" | "IPAddress" | "APIService" | "CertificateSigningRequest")
+        || resource.group().starts_with("rbac.");
     if old.is_null() && (!takes_any_name || meta(new, "name").is_empty()) {
         check_name(meta(new, "name"))?;
     }

@@ -21,7 +21,13 @@ const SERVER_OWNED: [&str; 6] =
 
 impl Storage {
     /// Creates an object for a test, with the status and the age that the test gave it. An empty `uid` is filled in.
-    pub fn seed(&mut self, resource: &Resource, object: Value, uid: &str) -> Result<Arc<Serialized>, Refusal> {
+    pub fn seed(
+        &mut self,
+        resource: &Resource,
+        object: Value,
+        uid: &str,
+        generation: Option<i64>,
+    ) -> Result<Arc<Serialized>, Refusal> {
         let namespace = match meta(&object, "namespace") {
             _ if !resource.is_namespaced() => String::new(),
             "" => "default".to_owned(),
@@ -32,7 +38,8 @@ impl Storage {
         }
         let created = &object["metadata"]["creationTimestamp"];
         let uid = Some(uid).filter(|uid| !uid.is_empty() && !self.places.contains_key(*uid));
-        let kept = json!({"metadata": {"creationTimestamp": created, "uid": uid}, "status": object["status"]});
+        let metadata = json!({"creationTimestamp": created, "uid": uid, "generation": generation});
+        let kept = json!({"metadata": metadata, "status": object["status"]});
         let mut object = object;
         if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
             metadata.remove("resourceVersion");

@@ -56,13 +56,22 @@ async fn silent_connection(cluster: &Cluster) {
 
 /// As when the first name server is down: connecting takes longer than an attempt at the lease may.
 async fn slow_connecting(cluster: &Cluster) {
-    let server_port = cluster.plane.port();
-    let (_proxy, port) = listen(move |mut client| async move {
-        tokio::time::sleep(Duration::from_secs(6)).await;
-        copy_bidirectional(&mut client, &mut TcpStream::connect(("127.0.0.1", server_port)).await?).await.map(drop)
+    let (server_port, hang_up) = (cluster.plane.port(), tokio::sync::watch::Sender::new(()));
+    let switch = hang_up.clone();
+    let (_proxy, port) = listen(move |mut client| {
+        let mut hung_up = switch.subscribe();
+        async move {
+            tokio::time::sleep(Duration::from_secs(6)).await;
+            let mut server = TcpStream::connect(("127.0.0.1", server_port)).await?;
+            tokio::select! {
+                copied = copy_bidirectional(&mut client, &mut server) => copied.map(drop),
+                _ = hung_up.changed() => Ok(()),
+            }
+        }
     })
     .await;
-    keeps_its_lease(cluster, "slow-connecting", &cluster.plane.kubeconfig_for_port(port).unwrap(), || ()).await;
+    let kubeconfig = cluster.plane.kubeconfig_for_port(port).unwrap();
+    keeps_its_lease(cluster, "slow-connecting", &kubeconfig, || hang_up.send_replace(())).await;
 }
 
 /// Each run takes longer than a renewal may, and its token lasts ten seconds.

@@ -663,3 +663,74 @@ fn an_owner_that_waits_in_a_foreground_deletion_is_there_at_the_start() {
     let jobs = outcome.server().list(&kubeloop::client::Resource::namespaced("batch/v1", "Job", "jobs"));
     assert!(jobs.first().is_some_and(|job| job["metadata"]["deletionTimestamp"].is_string()), "{outcome}");
 }
+
+#[test]
+fn a_captured_object_keeps_its_generation() {
+    let [mut living, mut ending] =
+        [("a", 1), ("b", 2)].map(|(name, version)| object("apps/v1", "Deployment", name, version));
+    json_patch::merge(
+        &mut ending["metadata"],
+        &json!({"deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": ["a.io/b"]}),
+    );
+    (living["metadata"]["generation"], ending["metadata"]["generation"]) = (7.into(), 9.into());
+    let outcome = Drive::parse("f", list("Deployment", &[living, ending]).to_string()).unwrap().run(Manager::new);
+    let deployments =
+        outcome.server().list(&kubeloop::client::Resource::namespaced("apps/v1", "Deployment", "deployments"));
+    assert_eq!(Vec::from_iter(deployments.iter().map(|it| it["metadata"]["generation"].clone())), [7, 9]);
+}
+
+#[test]
+fn an_object_that_drops_out_of_a_selected_list_is_not_deleted_if_a_wider_watch_shows_why() {
+    let (before, mut after) = (object("v1", "Pod", "p", 1), object("v1", "Pod", "p", 2));
+    after["metadata"]["labels"] = json!({"done": "yes"});
+    let (pending, all) = ("GET /api/v1/pods?labelSelector=%21done", "GET /api/v1/pods?watch=true");
+    let story = story_of_exchanges(&[
+        (pending, list("Pod", &[before])),
+        (all, json!({"type": "MODIFIED", "object": after})),
+        (pending, list("Pod", &[])),
+    ]);
+    assert!(story.contains("others change") && !story.contains("delete"), "{story}");
+}
+
+#[test]
+fn a_secret_that_two_recordings_mask_differently_has_not_changed() {
+    let folder = tempfile::tempdir().unwrap();
+    let files = ["b25l", "dHdv"].map(|mask| {
+        let mut secret = object("v1", "Secret", "s", 1);
+        secret["data"] = json!({"k": mask});
+        std::fs::write(folder.path().join(mask), recording_of(&[("GET /api/v1/secrets", list("Secret", &[secret]))]))
+            .unwrap();
+        folder.path().join(mask)
+    });
+    assert_eq!(Drive::open(files).unwrap().run(Manager::new).to_string(), "the controllers start, with 1 object\n");
+}
+
+#[test]
+fn an_empty_map_is_told() {
+    let policy = "apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: a}";
+    let [allow_all, narrow] =
+        ["{}", "{ports: [{port: 80}]}"].map(|rule| format!("patch: {{{policy}, spec: {{ingress: [{rule}]}}}}"));
+    let story = story(format!("{{{policy}}}\n---\n{allow_all}\n---\n{narrow}"));
+    assert!(story.contains("spec.ingress[0] = {}") && !story.contains("is removed"), "{story}");
+}
+
+#[test]
+fn a_hot_loop_that_begins_during_a_wait_ends_the_drive() {
+    let drive = Drive::parse("f", "{apiVersion: v1, kind: Node, metadata: {name: a}}\n---\nwait: 3m").unwrap();
+    let flip_later = |turn: Turn| async move {
+        if turn.nodes.get(&turn.key).is_some_and(|node| node.metadata.labels.is_none()) {
+            tokio::time::sleep(std::time::Duration::from_secs(50)).await;
+        }
+        turn.overwrite(&fastrand::u64(..).to_string()).await
+    };
+    let outcome = drive.run(|client| toy(Manager::new(client), 1, flip_later));
+    assert!(outcome.failure().is_some_and(|why| why.contains("never come to rest")));
+    assert!(outcome.writes().len() < 20_000, "{}", outcome.writes().len());
+}
+
+#[test]
+fn a_kubelets_certificate_request_may_have_its_name() {
+    let story =
+        story("{apiVersion: certificates.k8s.io/v1, kind: CertificateSigningRequest, metadata: {name: node-csr-A_b}}");
+    assert_eq!(story, "the controllers start, with 1 object\n");
+}

@@ -268,25 +268,29 @@ fn a_replay_says_so_if_a_controller_waited_in_vain_and_wrote_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_log_that_happens_to_be_json_is_recorded_as_it_came() {
+async fn a_log_or_a_plain_reply_that_happens_to_be_json_is_recorded_as_it_came() {
     use kubeloop::{
         client::{Client, Request, Response, Transport, TransportError},
         recording::{Header, Origin, Recorder},
     };
 
-    const LOG: &str = "{\"msg\": \"x\", \"level\": \"error\"}\n";
-    struct Kubelet;
-    impl Transport for Kubelet {
+    struct Says(&'static str);
+    impl Transport for Says {
         fn send(&self, _: Request) -> futures_util::future::BoxFuture<'_, Result<Response, TransportError>> {
-            Box::pin(std::future::ready(Ok(Response::whole(http::StatusCode::OK, LOG))))
+            Box::pin(std::future::ready(Ok(Response::whole(http::StatusCode::OK, self.0))))
         }
     }
-    let folder = tempfile::tempdir().unwrap();
-    let recorder = Recorder::create(folder.path().join("run"), Header::new(Origin::Generated)).unwrap();
-    let request = Request::new(http::Method::GET, "/api/v1/namespaces/a/pods/p/log?tailLines=1");
-    recorder.record(Client::from_transport(Kubelet)).send(request).await.unwrap();
-    let text = std::fs::read_to_string(folder.path().join("run")).unwrap();
-    assert!(text.contains(&serde_json::json!(LOG).to_string()), "{text}");
+    for (path, reply) in [
+        ("/api/v1/namespaces/a/pods/p/log?tailLines=1", "{\"msg\": \"x\", \"level\": \"error\"}\n"),
+        ("/version", "1.10"),
+        ("/routes", "null\n"),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let recorder = Recorder::create(folder.path().join("run"), Header::new(Origin::Generated)).unwrap();
+        recorder.record(Client::from_transport(Says(reply))).send(Request::new(http::Method::GET, path)).await.unwrap();
+        let text = std::fs::read_to_string(folder.path().join("run")).unwrap();
+        assert!(text.contains(&serde_json::json!(reply).to_string()), "{text}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -308,3 +308,44 @@ async fn a_scope_that_stops_takes_its_handlers_off_an_informer_that_goes_on() {
     settle().await;
     assert_eq!(*heard.lock(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_scope_that_is_stopped_before_its_informer_has_started_does_not_hold_up_the_controller() {
+    for is_nested in [false, true] {
+        let (tell, mut told) = tokio::sync::oneshot::channel();
+        let manager = Manager::new(with_nodes(&["a"]).client()).controller("c", move |context: Context| async move {
+            let queue = context.queue("c", kubeloop::workqueue::default_controller_rate_limiter());
+            let scope = context.scope();
+            let inner = if is_nested { scope.scope() } else { scope.clone() };
+            let optional = inner.informer(&inner.api::<Node>());
+            context.enqueue(&optional, &queue, |event| [event.key()])?;
+            scope.stop().await;
+            context.ready().await;
+            _ = tell.send(());
+            pending().await
+        });
+        let _running = Running::start(manager).await;
+        pass(1).await;
+        assert_eq!(told.try_recv(), Ok(()));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_resync_period_holds_for_an_informer_that_is_running_already() {
+    let events = Arc::new(Mutex::new(0));
+    let count = events.clone();
+    let manager = Manager::new(with_nodes(&["a"]).client()).controller("c", move |context: Context| async move {
+        let nodes = context.informer(&context.api::<Node>());
+        context.ready().await;
+        let queue = context.queue("c", kubeloop::workqueue::default_controller_rate_limiter());
+        let scope = context.scope().with_resync(Duration::from_secs(10));
+        scope.enqueue(&nodes, &queue, move |event| {
+            *count.lock() += 1;
+            [event.key()]
+        })?;
+        pending().await
+    });
+    let _running = Running::start(manager).await;
+    pass(35).await;
+    assert_eq!(*events.lock(), 4);
+}

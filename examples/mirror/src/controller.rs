@@ -130,7 +130,8 @@ impl Controller for Mirrorer {
         if let Some(obstacle) = self.obstacle(&mirror) {
             return self.report(key, &[obstacle]).await;
         }
-        if mirror.is_deleting() {
+        // If the Mirror lives on, the removal of its finalizer brings the next sync.
+        if FINALIZER.is_on(&mirror.metadata) && (mirror.is_deleting() || mirror.spec.remote.is_empty()) {
             self.remove_remote_copies(&mirror).await?;
             return Ok(FINALIZER.remove(&self.api, &mirror.metadata).await?);
         }

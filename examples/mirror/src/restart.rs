@@ -2,6 +2,9 @@
 //!
 //! A disruption budget can refuse an eviction for a long time, and the operator can die meanwhile. So the same write
 //! that changes the copy marks it, and the mark stays until the Pods are gone.
+//!
+//! The mark is worked out just before that write. A Pod that is created while the write is on its way may start with
+//! the old content, and is spared all the same.
 
 use k8s_openapi::api::core::v1::Pod;
 use kubeloop::{

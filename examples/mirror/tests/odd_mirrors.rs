@@ -96,6 +96,18 @@ async fn a_mirror_with_remote_copies_is_let_go_only_by_an_operator_that_removes_
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_mirror_that_no_longer_has_remote_copies_needs_no_second_cluster() {
+    let server = cluster("web", json!({"remote": ["default"]}));
+    let with_remote = Flags { remote_kubeconfig: Some("unused".into()), ..Flags::default() };
+    run(&server, &with_remote).await;
+    server.patch(&mirrors(), "web", json!({"spec": {"remote": []}}));
+    run(&server, &with_remote).await;
+    server.delete(&mirrors(), "web");
+    run(&server, &Flags::default()).await;
+    assert_eq!((server.get(&mirrors(), "web"), server.cluster(mirror::REMOTE).list(&maps())), (None, vec![]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_namespace_that_refuses_its_copy_does_not_hold_up_the_others() {
     let server = cluster("web", json!({"to": ["a", "b"]}));
     server.inject(|request| (request.is_write() && request.path.contains("/a/")).then_some(Fault::Status(400)));

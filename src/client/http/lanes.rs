@@ -14,7 +14,6 @@ use std::{
     time::Duration,
 };
 
-use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -41,8 +40,14 @@ pub(super) struct Lanes {
     all: Vec<Arc<Lane>>,
     /// How many watches a lane is given. reqwest does not tell us the server's limit, so this is learnt.
     most_watches: usize,
-    /// Gives a client that has a connection, for the election's next lane.
-    spare: Option<AbortOnDropHandle<Option<HttpClient>>>,
+    spare: Option<Spare>,
+}
+
+/// A client for the election's next lane, which connects in the background.
+struct Spare {
+    client: HttpClient,
+    since: Instant,
+    connecting: AbortOnDropHandle<()>,
 }
 
 struct Lane {
@@ -92,8 +97,7 @@ impl Lanes {
         {
             lane.clone()
         } else {
-            let spare = self.spare.take_if(|spare| purpose == Purpose::Election && spare.is_finished());
-            let spare = spare.and_then(|spare| tokio::task::unconstrained(spare).now_or_never()?.ok()?);
+            let spare = if purpose == Purpose::Election { self.use_the_spare() } else { None };
             let lane = Arc::new(Lane {
                 client: spare.map_or_else(new_client, Ok)?,
                 purpose,
@@ -104,10 +108,16 @@ impl Lanes {
             self.all.push(lane.clone());
             lane
         };
-        if purpose == Purpose::Election && lane.last_answer.lock().is_some() {
-            self.spare = None;
-        }
+        // The lane works after all. An idle spare could go silent unnoticed.
+        self.spare.take_if(|spare| purpose == Purpose::Election && *lane.last_answer.lock() > Some(spare.since));
         Ok(Seat { lane, waiting_since: Some(Instant::now()), is_open_stream: false })
+    }
+
+    /// One that is still connecting goes on with that. A request on its client takes the connection once it is made.
+    fn use_the_spare(&mut self) -> Option<HttpClient> {
+        let client = self.spare.as_ref()?.client.clone();
+        self.spare.take_if(|spare| spare.connecting.is_finished());
+        Some(client)
     }
 
     /// An attempt at a lease is given up after a few seconds, and a connection that is being made ends with its request.
@@ -121,9 +131,9 @@ impl Lanes {
         if self.spare.is_none()
             && let Ok(client) = new_client()
         {
-            let connecting = client.clone().execute(request);
-            let connected = async move { timeout(SPARE_WAIT, connecting).await.ok()?.ok().map(|_| client) };
-            self.spare = Some(AbortOnDropHandle::new(tokio::spawn(connected)));
+            let sending = client.clone().execute(request);
+            let connecting = AbortOnDropHandle::new(tokio::spawn(async { _ = timeout(SPARE_WAIT, sending).await }));
+            self.spare = Some(Spare { client, since: Instant::now(), connecting });
         }
     }
 
@@ -144,11 +154,6 @@ impl Lanes {
 impl Seat {
     pub fn client(&self) -> HttpClient {
         self.lane.client.clone()
-    }
-
-    /// Whether nothing has been answered there yet, so that it may still be connecting.
-    pub fn is_on_a_new_lane(&self) -> bool {
-        self.lane.last_answer.lock().is_none()
     }
 
     pub fn answered(&mut self, version: http::Version) {

@@ -98,7 +98,7 @@ impl HttpTransport {
             *outgoing.body_mut() = (!request.body.is_empty()).then(|| request.body.clone().into());
             let (mut seat, certificate_replaced) = pool.take_seat(purpose, credential.identity.as_ref())?;
             let mut sending = pin!(seat.client().execute(outgoing));
-            if purpose == Purpose::Election && seat.is_on_a_new_lane() {
+            if purpose == Purpose::Election {
                 match timeout(SLOW_TO_CONNECT, &mut sending).await {
                     Ok(reply) => break (reply, seat, certificate_replaced),
                     Err(_) => pool.connect_a_spare(headers.clone()),

@@ -165,7 +165,10 @@ async fn delete_if_exists_excuses_only_a_missing_object() {
     for (kind, name) in [("widgets", "b"), ("configmaps", "a"), ("clusters", "east")] {
         script.reply(404, &[], about(json!({"kind": kind, "name": name})).to_string());
     }
-    for _ in 0..7 {
+    let mut of_a_namesake = about(json!({"group": "other.io", "kind": "widgets", "name": "a"}));
+    of_a_namesake["message"] = r#"admission webhook "w" denied the request: widgets.other.io "a" not found"#.into();
+    script.reply(404, &[], of_a_namesake.to_string());
+    for _ in 0..8 {
         assert!(delete().await.unwrap_err().is_not_found());
     }
 

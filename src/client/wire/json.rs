@@ -30,7 +30,9 @@ pub(super) async fn list(reader: &mut Reader, mut each: impl FnMut(Raw)) -> Resu
         }
     }
     // Taking just any JSON for an empty list would look as if every object had been deleted.
-    if has_items { Ok(meta) } else { Err(refusal(&object.others(), "it is not a list: it has no `items`")) }
+    let others = object.others();
+    let is_a_list = has_items || others.kind().is_some_and(|kind| kind.ends_with(b"List"));
+    if is_a_list { Ok(meta) } else { Err(refusal(&others, "it is not a list: it has no `items`")) }
 }
 
 async fn items(reader: &mut Reader, each: &mut impl FnMut(Raw)) -> Result<(), WireError> {

@@ -204,3 +204,19 @@ async fn the_list_of_one_of_several_namespaces_may_take_long_while_it_flows() {
     settle().await;
     assert!(informer.has_synced());
 }
+
+/// Kubernetes 1.30 sends such a list of `ValidatingAdmissionPolicies`.
+#[tokio::test(start_paused = true)]
+async fn a_list_that_says_that_it_is_one_may_leave_out_its_items() {
+    for options in [plain(), plain().namespaces(["x"])] {
+        for (kind, is_a_list) in [("WidgetList", true), ("Widget", false)] {
+            let (script, client) = Script::connect();
+            let api = client.api_at::<Widget>(crate::client::Resource::namespaced("v1", "Widget", "w"));
+            let informer = SharedInformer::new(api, options.clone());
+            script.ok(&serde_json::json!({"kind": kind, "metadata": {"resourceVersion": "5"}}));
+            tokio::spawn(informer.run_until(CancellationToken::new()));
+            settle().await;
+            assert_eq!(informer.has_synced(), is_a_list);
+        }
+    }
+}

@@ -266,6 +266,17 @@ async fn a_write_that_does_not_decode_outlasts_an_older_snapshot_and_not_a_newer
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_that_does_not_decode_outlasts_an_older_event() {
+    let rig = Rig::new(plain());
+    let watch = rig.sync(&[widget("a", 1)]).await;
+    rig.script.ok(&broken("a", 20));
+    widgets(&rig.client).patch("a", &Patch::merge(json!({}))).await.unwrap_err();
+    watch.event("DELETED", &widget("a", 19));
+    settle().await;
+    assert_eq!(rig.informer.lister().undecodable().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_we_deleted_stays_hidden_through_a_slow_list() {
     let rig = Rig::new(plain());
     let watch = rig.sync(&[widget("a", 1)]).await;

@@ -110,3 +110,10 @@ fn a_read_that_failed_is_among_the_failures() {
     browser.wait_for("#sync", "you may not look");
     assert_eq!(browser.texts("#lanes > :has(.mark.is-failed) .name"), ["failed reads"]);
 }
+
+#[test]
+fn a_replay_that_waited_in_vain_and_wrote_nothing_has_a_warning() {
+    let header_alone = |line: &str| if line.contains("kubeloopRecording") { line.to_owned() } else { String::new() };
+    let mut browser = Browser::showing(&page_of_edited("testdata/node-ipam.jsonl", header_alone), "");
+    browser.wait_for("header", "The replay left the recorded path");
+}

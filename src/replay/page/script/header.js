@@ -35,7 +35,7 @@ function failuresVerdict() {
 
 function remarks() {
   const items = [];
-  if (run.detour && run.differences.length > 0) {
+  if (run.detour) {
     const [line, how] = run.detour;
     const text = `The replay left the recorded path at line ${line}: ${how}.`;
     items.push(element("li.warning", action(text, () => jumpTo(stepNearLine(line)))));
