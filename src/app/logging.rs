@@ -24,6 +24,9 @@ pub fn start(flags: &ObservationFlags, crates: &[String], metrics: &Metrics) {
         if seen.lock().insert(panic.location().map(ToString::to_string)) {
             tracing::error!(%panic);
         }
+        if cfg!(panic = "abort") {
+            flush();
+        }
     }));
 }
 

@@ -30,6 +30,7 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 struct RuleSubject {
     namespace: String,
     group: String,
+    /// Or a path that is of no resource, such as `/metrics`.
     resource: String,
     name: String,
 }
@@ -95,13 +96,22 @@ impl Rights {
     }
 
     fn allow(&mut self, call: &Call, verbs: &[&'static str]) {
-        // Everyone may use discovery.
         let Some(ApiPath { api_version, namespace, plural, subresource, .. }) = ApiPath::parse(&call.path) else {
-            return;
+            return self.allow_path(call);
         };
         let group = api_version.split_once('/').unwrap_or_default().0;
         let resource = Vec::from_iter([Some(plural), subresource].into_iter().flatten()).join("/");
         self.add([&namespace.unwrap_or_default(), group, &resource, ""], verbs);
+    }
+
+    fn allow_path(&mut self, call: &Call) {
+        let path = call.path.split('?').next().unwrap_or_default();
+        let is_open = |first| ["api", "apis", "openapi", "version"].contains(&first);
+        if !(path.split('/').nth(1).is_none_or(is_open) || ["/healthz", "/livez", "/readyz"].contains(&path)) {
+            let verbs = ["get", "head", "post", "put", "patch", "delete"];
+            let verb = verbs.into_iter().find(|verb| call.method.eq_ignore_ascii_case(verb));
+            self.add(["", "", path, ""], verb.as_slice());
+        }
     }
 
     fn allow_election(&mut self, lease: &ObjectKey) {
@@ -168,7 +178,11 @@ impl Rights {
     fn rules_by_namespace(self) -> BTreeMap<String, Vec<Value>> {
         let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
         for (RuleSubject { namespace, group, resource, name }, verbs) in self.0 {
-            let mut rule = json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
+            let mut rule = if resource.starts_with('/') {
+                json!({"nonResourceURLs": [resource], "verbs": verbs})
+            } else {
+                json!({"apiGroups": [group], "resources": [resource], "verbs": verbs})
+            };
             let rules: &mut Vec<Value> = by_namespace.entry(namespace).or_default();
             let is_alike =
                 |last: &&mut Value| ["apiGroups", "resources", "verbs"].iter().all(|it| last[it] == rule[it]);

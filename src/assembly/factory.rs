@@ -12,7 +12,7 @@ use crate::{
     Object, TaskFailure,
     client::{Api, Client, Collection},
     events::EventSink,
-    informer::{InformerError, SharedInformer},
+    informer::{InformerError, Phase, SharedInformer},
     instruments::RestoreCheck,
     runtime::tasks::Tasks,
 };
@@ -185,6 +185,7 @@ pub(crate) trait AnyInformer: Any + Send + Sync {
     fn name(&self) -> &str;
     fn run_until(&self, stop: CancellationToken) -> BoxFuture<'static, Result<(), InformerError>>;
     fn stop_unless_started(&self);
+    fn has_started(&self) -> bool;
     fn has_synced(&self) -> bool;
     fn wait_for_sync(&self) -> BoxFuture<'_, bool>;
     fn make_current(&self, moment: Instant);
@@ -207,6 +208,10 @@ impl<K: Object> AnyInformer for SharedInformer<K> {
 
     fn stop_unless_started(&self) {
         self.stop_unless_started();
+    }
+
+    fn has_started(&self) -> bool {
+        self.0.phase() != Phase::Idle
     }
 
     fn has_synced(&self) -> bool {

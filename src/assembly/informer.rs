@@ -12,7 +12,9 @@ use crate::{
     Object,
     client::{Api, SeveralNamespaces},
     events::EventRecorder,
-    informer::{IndexedMap, Intake, KeepDecoded, ListWatch, Lister, ReflectorConfig, SharedInformer},
+    informer::{
+        DEFAULT_PAGE_SIZE, IndexedMap, Intake, KeepDecoded, ListWatch, Lister, ReflectorConfig, SharedInformer,
+    },
     instruments::{InformerHealth, KeepPacked, OwnWrites, veto_if_misled},
 };
 
@@ -41,7 +43,8 @@ impl<K: Object> SharedInformer<K> {
         let list_watch = ListWatch { api, intake, transform: OnceLock::new(), cache, observer: health.clone() };
         let reflector_config = ReflectorConfig {
             use_watch_list: options.streaming && namespaces.is_empty(),
-            page_size: options.page_size,
+            // Lists of several namespaces are of the latest version, which the server's cache may not answer.
+            page_size: options.page_size.or((!namespaces.is_empty()).then_some(DEFAULT_PAGE_SIZE)),
             min_watch_timeout: options.min_watch_timeout,
             clock: env.clock.clone(),
             random: env.random.clone(),

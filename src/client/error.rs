@@ -85,7 +85,7 @@ impl Error {
     /// no longer served, a gateway that has lost its route, or a webhook that misses something else, answers 404 too.
     ///
     /// For `status` or `scale`, it is also true if a custom resource's definition lacks that subresource. The server
-    /// answers both alike.
+    /// answers both alike. And a `NotFound` Status that has no `details` and quotes no name is taken at its word.
     pub fn is_missing_object(&self) -> bool {
         let Self::Status { request, status } = self else { return false };
         let path = request.split_once(' ').and_then(|(_method, path)| ApiPath::parse(path));

@@ -72,8 +72,8 @@ impl Reading {
             self.recorded = self.recorded.saturating_add(recording.lines.last().map_or(Duration::ZERO, |line| line.at));
             return Ok(());
         }
-        let documents =
-            if opening.starts_with('"') { json_documents(name, text)? } else { yaml_documents(name, text)? };
+        let is_json = opening.starts_with('"') && !text.lines().any(|line| line.trim_end() == "---");
+        let documents = if is_json { json_documents(name, text)? } else { yaml_documents(name, text)? };
         if documents.is_empty() {
             return Err(RecordingError::new(name, None, "it holds no object and no step"));
         }

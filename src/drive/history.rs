@@ -148,6 +148,10 @@ impl Chronicle {
                 (_, Some(before)) => steps_between(before, &object),
             };
             steps.retain(|step| !is_part_of_an_eviction(step, &self.evicted_by_us));
+            // The rest is the kubelet's doing.
+            if object["metadata"]["deletionGracePeriodSeconds"].as_u64() > Some(0) {
+                self.evicted_by_us.remove(meta(&object, "uid"));
+            }
             if !steps.is_empty() {
                 time = time.max(at.unwrap_or_default());
             }

@@ -26,6 +26,20 @@ pub(crate) struct Others {
     clusters: BTreeMap<String, OthersInCluster>,
 }
 
+/// What the server refused at the start.
+#[derive(Default)]
+pub(crate) struct Refusals {
+    pub reasons: Vec<String>,
+    pub has_one_written_by_hand: bool,
+}
+
+impl Refusals {
+    fn note(&mut self, object: &Value, reason: Option<String>) {
+        self.has_one_written_by_hand |= reason.is_some() && is_written_by_hand(object);
+        self.reasons.extend(reason);
+    }
+}
+
 struct OthersInCluster {
     server: MemoryServer,
     /// By apiVersion and kind.
@@ -35,15 +49,15 @@ struct OthersInCluster {
 
 impl Others {
     /// Serves every resource of the script, and creates what exists at the start. Also gives what the server refused.
-    pub fn set_up(script: &Arc<Script>, server: &MemoryServer) -> (Self, Vec<String>) {
-        let (mut clusters, mut refusals, nothing) = (BTreeMap::new(), Vec::new(), Opening::default());
+    pub fn set_up(script: &Arc<Script>, server: &MemoryServer) -> (Self, Refusals) {
+        let (mut clusters, mut refusals, nothing) = (BTreeMap::new(), Refusals::default(), Opening::default());
         script.captured_at().into_iter().for_each(|time| server.set_epoch(time));
         for name in BTreeSet::from_iter(script.clusters.keys().chain(script.steps.iter().map(|(cluster, _)| cluster))) {
             let opening = script.clusters.get(name).unwrap_or(&nothing);
             let server = if name.is_empty() { server.clone() } else { server.cluster(name) };
             let mut cluster =
                 OthersInCluster { server, resources: BTreeMap::new(), made_by_us: opening.made_by_us.clone() };
-            refusals.extend(cluster.open(opening));
+            cluster.open(opening, &mut refusals);
             // The controllers look for their resources now, not when the first object comes.
             let steps = script.steps.iter().filter(|(cluster, _)| cluster == name);
             steps.filter_map(|(_, step)| step.object()).for_each(|object| _ = cluster.place_of(object));
@@ -61,11 +75,16 @@ impl Others {
 }
 
 impl OthersInCluster {
-    fn open(&mut self, opening: &Opening) -> Vec<String> {
+    fn open(&mut self, opening: &Opening, refusals: &mut Refusals) {
         let is_needed_first =
             |object: &&Value| matches!(object["kind"].as_str(), Some("CustomResourceDefinition" | "Namespace"));
-        let (first, rest): (Vec<_>, Vec<_>) = opening.start.iter().partition(is_needed_first);
-        let mut refusals = Vec::from_iter(first.iter().filter_map(|object| self.create_at_the_start(object)));
+        // A manifest is laid over the captured object of its name.
+        let mut start = Vec::from_iter(&opening.start);
+        start.sort_by_key(|object| is_written_by_hand(object));
+        let (first, rest): (Vec<_>, Vec<_>) = start.into_iter().partition(is_needed_first);
+        for object in first {
+            refusals.note(object, self.create_at_the_start(object));
+        }
         for name in &opening.namespaces {
             // It is refused if it exists already.
             _ = self.server.try_create(&Resource::of::<Namespace>(), json!({"metadata": {"name": name}}));
@@ -73,7 +92,9 @@ impl OthersInCluster {
         for seen in &opening.resources {
             self.serve(seen.api_version(), seen.kind(), || seen.clone());
         }
-        refusals.extend(rest.into_iter().filter_map(|object| self.create_at_the_start(object)));
+        for object in rest {
+            refusals.note(object, self.create_at_the_start(object));
+        }
         // A namespace or an owner that is being deleted would be gone at once if what it waits for were not there yet.
         let mut ending = Vec::from_iter(opening.start.iter().filter(|object| is_deleting(object)));
         ending
@@ -81,10 +102,9 @@ impl OthersInCluster {
         for object in ending {
             let (resource, key) = self.place_of(object);
             if self.server.get(&resource, &key).is_some() {
-                refusals.extend(self.delete(&resource, &key, grace_of(object)).err());
+                refusals.note(object, self.delete(&resource, &key, grace_of(object)).err());
             }
         }
-        refusals
     }
 
     fn create_at_the_start(&mut self, object: &Value) -> Option<String> {
@@ -188,6 +208,10 @@ impl OthersInCluster {
         };
         self.resources.entry([api_version, kind].map(String::from)).or_insert_with(find).clone()
     }
+}
+
+fn is_written_by_hand(object: &Value) -> bool {
+    meta(object, "resourceVersion").is_empty()
 }
 
 fn grace_of(object: &Value) -> u64 {

@@ -34,7 +34,7 @@ struct RecordingReader<'a> {
     seen: BTreeMap<VersionId, usize>,
     /// By namespace and name, the UID of each Pod that nobody has deleted yet.
     live_pods: BTreeMap<MemberName, String>,
-    /// For each request to evict one of those, its UID.
+    /// For each request to evict or delete one of those, its UID.
     evictions: BTreeMap<u64, String>,
     /// The line of each request.
     sent: BTreeMap<u64, usize>,
@@ -154,9 +154,13 @@ impl RecordingReader<'_> {
         self.sent.insert(call.id, self.line);
         let is_stored = call.is_write() && call.parameter("dryRun").is_none();
         let Some(route) = ApiPath::parse(&call.path).filter(|_| is_stored) else { return };
-        if route.subresource.as_deref() != Some("eviction") {
+        let is_an_eviction = route.subresource.as_deref() == Some("eviction");
+        if !is_an_eviction {
             self.doubts.sent(call, &route);
-        } else if let Some(uid) = self.live_pods.get(&[route.namespace, route.name].map(Option::unwrap_or_default)) {
+        }
+        if (is_an_eviction || (call.method == "DELETE" && route.plural == "pods"))
+            && let Some(uid) = self.live_pods.get(&[route.namespace, route.name].map(Option::unwrap_or_default))
+        {
             self.evictions.insert(call.id, uid.clone());
         }
     }
@@ -188,7 +192,9 @@ impl RecordingReader<'_> {
         } else {
             call.method == "DELETE"
         };
-        if let Some(uid) = self.evictions.remove(&call.id) {
+        // A Pod that ends at once is first shown as being deleted, as after an eviction.
+        if let Some(uid) = self.evictions.remove(&call.id).filter(|_| has_ended || call.method != "DELETE") {
+            self.history.ended_by_us.extend(has_ended.then(|| uid.clone()));
             self.history.evicted_by_us.insert(uid);
         } else if has_ended && call.parameter("dryRun").is_none() {
             let uid = reply["details"]["uid"].as_str().unwrap_or(meta(&reply, "uid"));

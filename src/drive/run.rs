@@ -63,9 +63,9 @@ pub(super) async fn run(
         listed: BTreeMap::new(),
     };
     driver.skip_what_others_did();
-    driver.story.start(script.clusters.values().map(|opening| opening.start.len()).sum(), &refusals);
+    driver.story.start(script.clusters.values().map(|opening| opening.start.len()).sum(), &refusals.reasons);
 
-    if !refusals.is_empty() && !script.has_captured_objects() {
+    if refusals.has_one_written_by_hand {
         let story = driver.story.text;
         return (server, story, Some("an object that was written by hand cannot be created".into()));
     }

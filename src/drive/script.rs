@@ -30,14 +30,6 @@ pub(crate) struct Script {
 }
 
 impl Script {
-    /// Whether any of the objects at the start came from a server, which shows in its version.
-    pub fn has_captured_objects(&self) -> bool {
-        self.clusters
-            .values()
-            .flat_map(|opening| &opening.start)
-            .any(|it| it["metadata"]["resourceVersion"].is_string())
-    }
-
     /// When the files were captured, as nearly as they tell.
     pub fn captured_at(&self) -> Option<Timestamp> {
         let recorded = self.header.as_ref().map(Header::started).filter(|time| *time != Timestamp::UNIX_EPOCH);

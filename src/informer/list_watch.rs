@@ -3,10 +3,15 @@
 
 use std::{
     any::Any,
-    sync::{Arc, OnceLock},
+    pin::pin,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{
     Delta, InformerObserver, Lister, Stored,
@@ -16,9 +21,12 @@ use crate::{
     Object, ObjectKey,
     client::{
         Api, Error, ListOptions, RawWatch, Undecodable, WatchOptions,
-        wire::{EventType, Raw},
+        wire::{EventType, ListMeta, Raw},
     },
 };
+
+/// A watch that takes longer than this to open is reported, and so is a page of a list that takes as long to begin.
+pub(super) const OVERDUE: Duration = Duration::from_secs(15);
 
 /// Changes each object before it is cached. client-go's `TransformFunc`.
 pub type Transform<K> = Arc<dyn Fn(&mut K) + Send + Sync>;
@@ -97,12 +105,7 @@ impl<K: Object> ListWatch<K> {
     async fn list_pages(&self, mut page: ListOptions, listed: &mut Listed<K>) -> Result<(), Error> {
         let mut token = String::new();
         loop {
-            let add_to_snapshot = |raw| {
-                if let Some((key, object)) = self.cached_or_decoded(&raw) {
-                    listed.snapshot.insert(key, object);
-                }
-            };
-            let metadata = self.api.list_raw(&page, add_to_snapshot).await?;
+            let metadata = self.read_page(&page, &mut listed.snapshot).await?;
             if token.is_empty() {
                 listed.snapshot.resource_version = metadata.resource_version;
             }
@@ -117,6 +120,23 @@ impl<K: Object> ListWatch<K> {
             token = metadata.continue_token;
             page = page.continue_from(&token);
         }
+    }
+
+    async fn read_page(&self, page: &ListOptions, snapshot: &mut Snapshot<K>) -> Result<ListMeta, Error> {
+        let has_begun = AtomicBool::new(false);
+        let mut reading = pin!(self.api.list_raw(page, |raw| {
+            has_begun.store(true, Ordering::Relaxed);
+            if let Some((key, object)) = self.cached_or_decoded(&raw) {
+                snapshot.insert(key, object);
+            }
+        }));
+        if let Ok(outcome) = timeout(OVERDUE, &mut reading).await {
+            return outcome;
+        }
+        if !has_begun.load(Ordering::Relaxed) {
+            self.observer.stalled(&format!("unreachable: the server has sent nothing of a list within {OVERDUE:?}"));
+        }
+        reading.await
     }
 
     pub async fn watch(&self, options: &WatchOptions) -> Result<Watch<'_, K>, Error> {

@@ -49,7 +49,7 @@ pub use listener::Registration;
 pub(crate) use lister::CacheRead;
 pub use lister::{Index, Lister};
 pub(crate) use observer::InformerObserver;
-pub(crate) use reflector::ReflectorConfig;
+pub(crate) use reflector::{DEFAULT_PAGE_SIZE, ReflectorConfig};
 pub use shared_informer::SharedInformer;
 pub(crate) use shared_informer::{InformerState, Phase};
 pub(crate) use store::{IndexedMap, Objects, Store, Unreadable};

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::{
     Delta, InformerObserver, ListWatch,
     fifo::{Fifo, Snapshot},
-    list_watch::Watch,
+    list_watch::{OVERDUE, Watch},
 };
 use crate::{
     Object,
@@ -19,11 +19,9 @@ use crate::{
     runtime::{backoff::Backoff, clock::Clock, random::Random, signal::Signal},
 };
 
-const DEFAULT_PAGE_SIZE: u32 = 500;
+pub(crate) const DEFAULT_PAGE_SIZE: u32 = 500;
 /// A watch that ends sooner than this with no event was not really open. Reopening it at once would be a tight loop.
 const VERY_SHORT: Duration = Duration::from_secs(1);
-/// A watch that takes longer than this to open is reported.
-const OVERDUE: Duration = Duration::from_secs(15);
 /// A server or a proxy that does not know streaming lists answers with an ordinary watch, whose initial events never
 /// end. We tell the two apart by their pace: a list has this much time in hand, and never more.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -147,7 +145,12 @@ impl<'a, K: Object> Reflector<'a, K> {
                 self.needs_latest = true;
                 self.list_watch.list("", limit).await?
             }
-            outcome => outcome?,
+            Err(error) => {
+                // One that had to be current may never have listed at 0, and so cannot know that there is a cache.
+                self.needs_latest |= is_from_cache && self.current_at.is_some();
+                return Err(error);
+            }
+            Ok(listed) => listed,
         };
         if listed.paginated && version == "0" {
             self.paginated_result = true;

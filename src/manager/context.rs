@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     additions::{OwnCheck, OwnRoute},
-    controller_health::ControllerHealth,
+    controller_health::{Awaited, ControllerHealth},
     leadership::Mandate,
     needs::{AllNeeds, Needs},
     workers::{KeepingInformers, RunWorkers},
@@ -242,6 +242,9 @@ impl Context {
             }
             self.provided.factory.start_only(&**informer);
         }
+        let unsynced = borrowed.iter().filter(|informer| !informer.has_synced());
+        let awaited = Vec::from_iter(unsynced.map(|informer| Arc::new(Awaited(informer.clone()))));
+        awaited.iter().for_each(|probe| self.env().probes.add(probe));
         for informer in informers.iter().chain(&borrowed) {
             if !informer.wait_for_sync().await && self.needs.lock().has(&**informer) {
                 return self.wait_without(&**informer).await;

@@ -1,10 +1,15 @@
 //! What `/readyz` and the metrics say of one controller.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
-use crate::telemetry::{
-    metrics::Metrics,
-    probe::{Check, Probe},
+use crate::{
+    assembly::AnyInformer,
+    telemetry::{
+        metrics::Metrics,
+        probe::{Check, Probe},
+    },
 };
 
 pub struct ControllerHealth {
@@ -25,5 +30,15 @@ impl Probe for ControllerHealth {
             let labels = [("controller", &*self.name), ("reason", reason)];
             metrics.add_reading("kubeloop_controller_idle", "1 while a controller has nothing to do", &labels, 1.0);
         }
+    }
+}
+
+/// An informer that a controller waits for and does not start. Once it runs, it speaks for itself.
+pub struct Awaited(pub Arc<dyn AnyInformer>);
+
+impl Probe for Awaited {
+    fn readiness(&self) -> Option<Check> {
+        let verdict = Err("a controller waits for it, and nobody has started it".into());
+        (!self.0.has_started()).then(|| Check::new(format!("informer {}", self.0.name()), verdict))
     }
 }

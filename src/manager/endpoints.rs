@@ -25,8 +25,9 @@ const TEXT: &str = "text/plain; charset=utf-8";
 pub(super) async fn serve(listener: TcpListener, env: Env, tasks: Tasks, debug: bool) -> Result<(), TaskError> {
     let mut connections = JoinSet::new();
     loop {
+        let accepted = listener.accept().await;
         while connections.try_join_next().is_some() {}
-        let stream = match listener.accept().await {
+        let stream = match accepted {
             Ok((stream, _)) if connections.len() < MAX_CONNECTIONS => stream,
             Ok(_) => continue,
             // Out of file descriptors, most likely. Trying again at once would spin.
@@ -129,5 +130,51 @@ mod tests {
             assert_eq!(own.unwrap().verdict, Err("starting".into()));
         };
         manager.run(check).await.unwrap();
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_informer_that_nobody_has_started_is_named_though_its_controller_was_ready_before() {
+        let (_script, client) = Script::connect();
+        let probes = client.env().probes.clone();
+        let manager = Manager::new(client).controller("c", |context| async move {
+            context.ready().await;
+            let (scope, queue) = (context.scope(), context.queue("q", default_controller_rate_limiter()));
+            context.enqueue(&scope.informer(&widgets(context.client())), &queue, |event| [event.key()])?;
+            context.ready().await;
+            Ok(())
+        });
+        let check = async {
+            tokio::time::sleep(Duration::from_secs(60)).await;
+            let failed = probes.all().iter().filter_map(|probe| probe.readiness()).find_map(|it| it.verdict.err());
+            assert!(failed.unwrap().contains("nobody has started it"));
+        };
+        manager.run(check).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_probe_is_answered_after_a_burst_of_connections_has_ended() {
+        use tokio::{
+            io::{AsyncReadExt, AsyncWriteExt},
+            net::{TcpListener, TcpStream},
+        };
+
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(super::serve(listener, crate::Env::new(), super::Tasks::new(), false));
+        let ask = async |mut stream: TcpStream| {
+            let mut answer = String::new();
+            _ = stream.write_all(b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n").await;
+            _ = stream.read_to_string(&mut answer).await;
+            answer
+        };
+        let mut burst = Vec::new();
+        for _ in 0..super::MAX_CONNECTIONS {
+            burst.push(TcpStream::connect(address).await.unwrap());
+        }
+        // They are accepted in their order, so none ends before all have been.
+        for stream in burst.into_iter().rev() {
+            ask(stream).await;
+        }
+        assert!(ask(TcpStream::connect(address).await.unwrap()).await.starts_with("HTTP/1.1 200"));
     }
 }

@@ -196,8 +196,14 @@ fn remove_null_fields(value: &mut Value) {
 }
 
 fn make_inner_schemas_structural(schema: &mut Map<String, Value>) {
-    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
-        properties.values_mut().for_each(|property| *property = structural(property.take()));
+    let required = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
+    for (name, property) in schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten() {
+        *property = structural(property.take());
+        // Its schema has no `type`, to which an `Option` could add null.
+        let is_an_option = !required.contains(&json!(name)) && property.get("default").is_none();
+        if is_an_option && property["x-kubernetes-int-or-string"] == true {
+            property["nullable"] = true.into();
+        }
     }
     match schema.remove("items") {
         // A tuple.

@@ -25,6 +25,8 @@ struct Shapes {
     ratio: f64,
     maybe: Option<Box<Tree>>,
     level: Option<Level>,
+    #[schemars(with = "Option<IntOrString>")]
+    surge: Option<Port>,
     sources: Vec<Source>,
     tagged: Vec<Tagged>,
     ports: BTreeMap<String, Port>,
@@ -53,6 +55,16 @@ struct Limits {
 enum Selector {
     Full { expressions: Vec<String> },
     Simple(BTreeMap<String, String>),
+}
+
+/// It has the schema that k8s-openapi has for its type of this name.
+#[derive(JsonSchema)]
+#[serde(transparent)]
+#[expect(dead_code, reason = "only its schema is used")]
+struct IntOrString(#[schemars(schema_with = "int_or_string")] Port);
+
+fn int_or_string(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"x-kubernetes-int-or-string": true})
 }
 
 fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {

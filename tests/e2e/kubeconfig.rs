@@ -169,6 +169,11 @@ async fn proxies(judge: &mut Judge) {
             judge.form(&format!("tls-server-name through {url}"), &cluster, &none, &[], ADMIN).await;
         }
     }
+    let by_ipv6 = json!({
+        "server": format!("https://[::1]:{dead}"), "tls-server-name": "127.0.0.1",
+        "proxy-url": format!("http://127.0.0.1:{connect}"),
+    });
+    judge.form("an IPv6 address through a proxy", &by_ipv6, &none, &[], ADMIN).await;
     // 0.0.0.0 leads to this machine, yet does not count as loopback, for which the variables are ignored.
     let remote = |port| json!({"server": format!("https://0.0.0.0:{port}"), "tls-server-name": "kubernetes"});
     let (working, broken) = (format!("127.0.0.1:{connect}"), format!("http://127.0.0.1:{dead}"));

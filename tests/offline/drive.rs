@@ -734,3 +734,50 @@ fn a_kubelets_certificate_request_may_have_its_name() {
         story("{apiVersion: certificates.k8s.io/v1, kind: CertificateSigningRequest, metadata: {name: node-csr-A_b}}");
     assert_eq!(story, "the controllers start, with 1 object\n");
 }
+
+#[test]
+fn an_own_deletion_of_a_pod_that_ends_at_once_is_no_step() {
+    let pods = "/api/v1/namespaces/default/pods";
+    let ending =
+        json!({"metadata": {"uid": "u", "deletionTimestamp": "2030-01-01T00:00:00Z", "deletionGracePeriodSeconds": 0}});
+    let states = [("ADDED", json!({})), ("MODIFIED", ending.clone()), ("DELETED", ending.clone())];
+    let write = [
+        json!({"is": "request", "id": 2, "method": "DELETE", "path": format!("{pods}/a")}),
+        json!({"is": "reply", "id": 2, "status": 200, "body": ending}),
+    ];
+    assert_eq!(steps_around(pods, "Pod", &states, 1, write), "create Pod default/a");
+}
+
+#[test]
+fn the_kubelet_finishes_an_evicted_pod_though_it_first_takes_its_grace_away() {
+    let pods = "/api/v1/namespaces/default/pods";
+    let ending =
+        |grace| json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z", "deletionGracePeriodSeconds": grace}});
+    let states = [("ADDED", json!({})), ("MODIFIED", ending(30)), ("MODIFIED", ending(0)), ("DELETED", ending(0))];
+    let write = [
+        json!({"is": "request", "id": 2, "method": "POST", "path": format!("{pods}/a/eviction")}),
+        json!({"is": "reply", "id": 2, "status": 201, "body": {"kind": "Status", "status": "Success"}}),
+    ];
+    assert_eq!(steps_around(pods, "Pod", &states, 1, write), "create Pod default/a; finish deleting Pod default/a");
+}
+
+#[test]
+fn a_manifest_beside_a_capture_is_laid_over_it_and_must_be_valid() {
+    let mut captured = object("v1", "ConfigMap", "a", 1);
+    captured["data"] = json!({"v": "captured"});
+    let drive = |metadata: Value| {
+        let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"v": "edited"}});
+        let captured = list("ConfigMap", std::slice::from_ref(&captured));
+        Drive::parse("f", format!("{captured}\n{manifest}\n")).unwrap().run(Manager::new)
+    };
+    let maps = kubeloop::client::Resource::namespaced("v1", "ConfigMap", "configmaps");
+    let stored = drive(json!({"name": "a"})).server().get(&maps, "a").unwrap();
+    assert_eq!([&stored["data"]["v"], &stored["metadata"]["uid"]], ["edited", "v1-a"]);
+    assert!(drive(json!({"name": "B"})).failure().is_some());
+}
+
+#[test]
+fn json_documents_may_have_dashes_between_them() {
+    let [a, b] = ["a", "b"].map(|name| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}));
+    assert_eq!(story(format!("{a}\n---\n{b}\n")), "the controllers start, with 2 objects\n");
+}

@@ -131,6 +131,18 @@ fn a_role_allows_the_deletion_of_an_event() {
 }
 
 #[test]
+fn a_role_allows_a_path_that_is_of_no_resource_unless_everyone_may_use_it() {
+    let recording = tempfile::NamedTempFile::new().unwrap();
+    let [metrics, discovery] = [(1, "/metrics?a=b"), (2, "/apis/apps/v1")]
+        .map(|(id, path)| json!({"is": "request", "id": id, "method": "GET", "path": path}));
+    let header = json!({"kubeloopRecording": 1, "origin": "edited"});
+    std::fs::write(&recording, format!("{header}\n{metrics}\n{discovery}\n")).unwrap();
+    let roles = controller_manager(&["rbac", recording.path().to_str().unwrap()]).stdout;
+    let role: serde_json::Value = serde_saphyr::from_slice(&roles).unwrap();
+    assert_eq!(role["rules"], json!([{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]));
+}
+
+#[test]
 fn a_role_allows_an_update_that_created_its_object() {
     let recording = tempfile::NamedTempFile::new().unwrap();
     let update = json!({"is": "request", "id": 1, "method": "PUT", "path": "/api/v1/namespaces/a/endpoints/e"});

@@ -81,8 +81,7 @@ async fn run(context: Context, flags: Flags) -> Result<(), SyncError> {
             let objects = context.informer(&api);
             let by_mirror = objects.add_index("mirror", move |copy| {
                 // Only those at home have an owner reference. That tells them apart if both clusters are one.
-                let is_at_home = copy.metadata.owner_references.iter().flatten().any(|owner| owner.kind == "Mirror");
-                Vec::from_iter(copy.label(OWNER).filter(|_| is_at_home != is_remote).map(String::from))
+                Vec::from_iter(copy.label(OWNER).filter(|_| is_at_home(copy) != is_remote).map(String::from))
             })?;
 
             // A source has changed, or something that is in the way of a copy.
@@ -289,7 +288,8 @@ impl Mirrorer {
             let copies =
                 place.api.clone().labels(LabelSelector::everything().and_equals(OWNER, mirror.identity().uid)?);
             for namespace in &self.namespaces {
-                for copy in copies.clone().namespace(namespace).list(&ListOptions::default()).await?.items {
+                let listed = copies.clone().namespace(namespace).list(&ListOptions::default()).await?;
+                for copy in listed.items.into_iter().filter(|copy| !is_at_home(copy)) {
                     copies.delete_if_exists(copy.key(), &DeleteOptions::default().if_same(&copy)).await?;
                 }
             }
@@ -320,6 +320,10 @@ impl Mirrorer {
         }
         Ok(())
     }
+}
+
+fn is_at_home(copy: &DynamicObject) -> bool {
+    copy.metadata.owner_references.iter().flatten().any(|owner| owner.kind == "Mirror")
 }
 
 /// The retry will then do better, so it is nothing for a Mirror's status.

@@ -184,6 +184,18 @@ async fn a_second_cluster_that_is_the_first_does_not_lose_its_copies() {
     let client = server.client().with_qps(5.0, 10).with_cluster(mirror::REMOTE, server.client());
     controller::install(&flags, Manager::new(client)).run(tokio::time::sleep(Duration::from_secs(5))).await.unwrap();
     assert!(server.take_writes().iter().all(|write| write.method != "DELETE"));
+
+    let uid_at_home = || server.get(&maps(), web("a")).unwrap()["metadata"]["uid"].clone();
+    let before = uid_at_home();
+    for remote in [json!(["b"]), json!([])] {
+        server.patch(&mirrors(), "web", json!({"spec": {"remote": remote}}));
+        let client = server.client().with_cluster(mirror::REMOTE, server.client());
+        controller::install(&flags, Manager::new(client))
+            .run(tokio::time::sleep(Duration::from_secs(5)))
+            .await
+            .unwrap();
+    }
+    assert_eq!((uid_at_home(), server.get(&maps(), web("b"))), (before, None));
 }
 
 #[tokio::test(start_paused = true)]

@@ -98,16 +98,26 @@ impl Connector {
         url
     }
 
+    /// The name for the TLS handshake, if reqwest would not get it right behind a proxy.
+    fn name_for_a_tunnel(&self) -> Option<ServerName<'static>> {
+        match (&self.server_name, self.base.host()) {
+            (Some(name @ ServerName::DnsName(_)), _) => Some(name.clone()),
+            // It would leave the brackets on.
+            (_, Some(url::Host::Ipv6(address))) if self.base.scheme() == "https" => Some(address.into()),
+            _ => None,
+        }
+    }
+
     /// A client with no connections yet.
     pub fn client(&self, roots: Roots, identity: Option<&TlsIdentity>) -> Result<HttpClient, ConfigError> {
         let mut tls = tls::client_config(roots, self.server_name.clone(), identity)
             .map_err(|error| ConfigError::invalid("TLS settings", error.to_string()))?;
         let ping_after = Some(self.ping_after).filter(|time| !time.is_zero());
-        if let (Some(proxy), Some(name @ ServerName::DnsName(_))) = (&self.proxy, &self.server_name) {
+        if let (Some(proxy), Some(server_name)) = (&self.proxy, self.name_for_a_tunnel()) {
             let settings = TunnelSettings {
                 proxy,
                 tls,
-                server_name: name.clone(),
+                server_name,
                 http2: self.http2,
                 connect_timeout: CONNECT_TIMEOUT,
                 most_headers: MOST_HEADERS,

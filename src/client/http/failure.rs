@@ -4,7 +4,7 @@
 
 use std::{error::Error, io};
 
-use rustls::CertificateError;
+use rustls::{AlertDescription as Alert, CertificateError};
 
 use crate::client::{Failure, TransportError};
 
@@ -22,8 +22,14 @@ pub(super) fn convert(host: &str, error: &(dyn Error + 'static)) -> TransportErr
     }
 }
 
-/// What is wrong with a server's certificate, where rustls only has a code for it.
+/// What is wrong with a server's TLS, where rustls only has a code for it.
 fn in_plain_words(error: &rustls::Error) -> Option<&'static str> {
+    if let rustls::Error::AlertReceived(Alert::HandshakeFailure | Alert::InsufficientSecurity) = error {
+        return Some(
+            "the server refused the TLS handshake; it may want a client certificate, or lack what we offer: AES-GCM \
+             or ChaCha20, with X25519, P-256 or P-384",
+        );
+    }
     let rustls::Error::InvalidCertificate(problem) = error else { return None };
     Some(match problem {
         CertificateError::UnknownIssuer => {

@@ -40,11 +40,15 @@ pub(super) struct Lanes {
     all: Vec<Arc<Lane>>,
     /// How many watches a lane is given. reqwest does not tell us the server's limit, so this is learnt.
     most_watches: usize,
-    spare: Option<Spare>,
+    /// At most one for each purpose.
+    spares: Vec<Spare>,
+    /// Whether a caller has ever given up on a lane for ordinary requests.
+    has_impatient_callers: bool,
 }
 
-/// A client for the election's next lane, which connects in the background.
+/// A client for the next lane, which connects in the background.
 struct Spare {
+    purpose: Purpose,
     client: HttpClient,
     since: Instant,
     connecting: AbortOnDropHandle<()>,
@@ -65,6 +69,8 @@ pub(super) struct Seat {
     /// Since when it has been waiting for an answer.
     waiting_since: Option<Instant>,
     is_open_stream: bool,
+    /// Whether to [connect a spare](Lanes::connect_a_spare) if its answer is slow to come.
+    pub wants_a_spare: bool,
 }
 
 impl Purpose {
@@ -81,7 +87,7 @@ impl Purpose {
 
 impl Lanes {
     pub fn new() -> Self {
-        Self { all: Vec::new(), most_watches: USUAL_STREAMS, spare: None }
+        Self { all: Vec::new(), most_watches: USUAL_STREAMS, spares: Vec::new(), has_impatient_callers: false }
     }
 
     /// Finds a lane with room, or adds one. Requests on a lane that is left behind go on to their end.
@@ -90,14 +96,16 @@ impl Lanes {
         purpose: Purpose,
         new_client: impl FnOnce() -> Result<HttpClient, ConfigError>,
     ) -> Result<Seat, ConfigError> {
-        self.all.retain(|lane| !lane.is_suspect.load(Relaxed));
+        for given_up in self.all.extract_if(.., |lane| lane.is_suspect.load(Relaxed)) {
+            self.has_impatient_callers |= given_up.purpose == Purpose::Other;
+        }
         let most = if purpose == Purpose::Watch { self.most_watches } else { USUAL_STREAMS };
         let seats_taken = |lane: &Arc<Lane>| Arc::strong_count(lane) - 1;
         let lane = if let Some(lane) = self.all.iter().find(|lane| lane.purpose == purpose && seats_taken(lane) < most)
         {
             lane.clone()
         } else {
-            let spare = if purpose == Purpose::Election { self.use_the_spare() } else { None };
+            let spare = self.use_the_spare(purpose);
             let lane = Arc::new(Lane {
                 client: spare.map_or_else(new_client, Ok)?,
                 purpose,
@@ -109,31 +117,38 @@ impl Lanes {
             lane
         };
         // The lane works after all. An idle spare could go silent unnoticed.
-        self.spare.take_if(|spare| purpose == Purpose::Election && *lane.last_answer.lock() > Some(spare.since));
-        Ok(Seat { lane, waiting_since: Some(Instant::now()), is_open_stream: false })
+        let last_answer = *lane.last_answer.lock();
+        self.spares.retain(|spare| spare.purpose != purpose || last_answer <= Some(spare.since));
+        let wants_a_spare = match purpose {
+            Purpose::Election => true,
+            Purpose::Other => self.has_impatient_callers && last_answer.is_none(),
+            Purpose::Watch => false,
+        };
+        Ok(Seat { lane, waiting_since: Some(Instant::now()), is_open_stream: false, wants_a_spare })
     }
 
     /// One that is still connecting goes on with that. A request on its client takes the connection once it is made.
-    fn use_the_spare(&mut self) -> Option<HttpClient> {
-        let client = self.spare.as_ref()?.client.clone();
-        self.spare.take_if(|spare| spare.connecting.is_finished());
+    fn use_the_spare(&mut self, purpose: Purpose) -> Option<HttpClient> {
+        let client = self.spares.iter().find(|spare| spare.purpose == purpose)?.client.clone();
+        self.spares.retain(|spare| spare.purpose != purpose || !spare.connecting.is_finished());
         Some(client)
     }
 
-    /// An attempt at a lease is given up after a few seconds, and a connection that is being made ends with its request.
-    /// If connecting takes longer, as when the first name server is down, no attempt would ever get through. So this
-    /// connects in the background, with a `request` whose answer does not matter.
+    /// An attempt at a lease, or any call with a time limit, is given up after a while, and a connection that is being
+    /// made ends with its request. If connecting takes longer, as when the first name server is down, no attempt would
+    /// ever get through. So this connects in the background, with a `request` whose answer does not matter.
     pub fn connect_a_spare(
         &mut self,
+        purpose: Purpose,
         request: reqwest::Request,
         new_client: impl FnOnce() -> Result<HttpClient, ConfigError>,
     ) {
-        if self.spare.is_none()
+        if self.spares.iter().all(|spare| spare.purpose != purpose)
             && let Ok(client) = new_client()
         {
             let sending = client.clone().execute(request);
             let connecting = AbortOnDropHandle::new(tokio::spawn(async { _ = timeout(SPARE_WAIT, sending).await }));
-            self.spare = Some(Spare { client, since: Instant::now(), connecting });
+            self.spares.push(Spare { purpose, client, since: Instant::now(), connecting });
         }
     }
 

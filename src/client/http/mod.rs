@@ -36,7 +36,7 @@ use super::{Body, Config, ConfigError, Failure, Request, Response, Transport, Tr
 const WATCH_CERTIFICATE_CHECK: Duration = Duration::from_secs(5 * 60);
 /// A watch that has not opened after this long may be waiting for room on its connection.
 const SLOW_TO_OPEN: Duration = Duration::from_secs(2);
-/// An election's request that has no answer after this long may be given up before its connection is made.
+/// A request that has no answer after this long may be given up before its connection is made.
 const SLOW_TO_CONNECT: Duration = Duration::from_millis(900);
 /// Less than any caller's own limit but the election's, so that the error names the plugin and not the server.
 const PLUGIN_WAIT: Duration = Duration::from_secs(60);
@@ -98,10 +98,10 @@ impl HttpTransport {
             *outgoing.body_mut() = (!request.body.is_empty()).then(|| request.body.clone().into());
             let (mut seat, certificate_replaced) = pool.take_seat(purpose, credential.identity.as_ref())?;
             let mut sending = pin!(seat.client().execute(outgoing));
-            if purpose == Purpose::Election {
+            if seat.wants_a_spare && request.backend.is_none() {
                 match timeout(SLOW_TO_CONNECT, &mut sending).await {
                     Ok(reply) => break (reply, seat, certificate_replaced),
-                    Err(_) => pool.connect_a_spare(headers.clone()),
+                    Err(_) => pool.connect_a_spare(purpose, headers.clone()),
                 }
             }
             if purpose != Purpose::Watch {

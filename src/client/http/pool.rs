@@ -85,13 +85,13 @@ impl ConnectionPool {
     }
 
     /// See [`Lanes::connect_a_spare`].
-    pub fn connect_a_spare(&self, headers: HeaderMap) {
+    pub fn connect_a_spare(&self, purpose: Purpose, headers: HeaderMap) {
         let current = &mut *self.current.lock();
         let new_client = || self.connector.client(current.roots.clone(), current.identity.as_ref());
         let mut request = reqwest::Request::new(Method::HEAD, self.url("/version"));
         // The API server closes a connection after a request that has no credentials.
         *request.headers_mut() = headers;
-        current.lanes.connect_a_spare(request, new_client);
+        current.lanes.connect_a_spare(purpose, request, new_client);
     }
 
     pub fn rotate_if_changed(&self, identity: Option<&TlsIdentity>) {

@@ -1,7 +1,7 @@
 //! A client that asks a proxy for one host, and then names another in the TLS handshake.
 //!
 //! That is what `tls-server-name` with a proxy means. reqwest takes both names from the URL, so this case is put
-//! together from the parts that reqwest is itself made of.
+//! together from the parts that reqwest is itself made of. So is an IPv6 address behind a proxy, which it refuses.
 
 use std::{error::Error, sync::Arc, time::Duration};
 

@@ -220,3 +220,32 @@ async fn a_list_that_says_that_it_is_one_may_leave_out_its_items() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_informer_whose_first_list_was_of_the_latest_version_goes_back_to_pages_if_a_whole_list_fails() {
+    let rig = Rig::new(plain());
+    rig.informer.make_current(tokio::time::Instant::now());
+    rig.script.list(20, &[]).expired_watch().refuse(504, "Timeout");
+    rig.start();
+    assert_eq!(rig.lists().await, ["list limit 500", "list at 20", "list limit 500"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn several_namespaces_are_listed_again_in_pages() {
+    let (script, client) = Script::connect();
+    let api = client.api_at::<Widget>(crate::client::Resource::namespaced("v1", "Widget", "w"));
+    script.list(20, &[]).expired_watch();
+    tokio::spawn(SharedInformer::new(api, plain().namespaces(["x"])).run_until(CancellationToken::new()));
+    sleep(5 * SECOND).await;
+    assert_eq!(script.requests()[2].query("limit").as_deref(), Some("500"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_gets_no_answer_makes_a_synced_informer_unready() {
+    let rig = Rig::new(plain());
+    rig.sync(&[]).await.error(410, "Expired");
+    sleep(14 * SECOND).await;
+    assert_eq!(rig.readiness().await, Ok(()));
+    sleep(4 * SECOND).await;
+    assert!(rig.readiness().await.unwrap_err().starts_with("unreachable"));
+}

@@ -57,3 +57,20 @@ async fn certificate_that_is_its_own_authority_still_needs_its_name_and_dates() 
     assert!(pinned(&misnamed, &misnamed).await.unwrap_err().contains("not valid for name"));
     assert!(pinned(&self_signed("127.0.0.1", 4000), &good).await.unwrap_err().contains("invalid peer certificate"));
 }
+
+#[tokio::test]
+async fn a_server_that_shares_no_cipher_with_us_is_refused_in_plain_words() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    const HANDSHAKE_FAILURE: [u8; 7] = [21, 3, 3, 0, 2, 2, 40];
+    let (home, listener) = (Home::new(), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let transport = home.transport(&format!("https://{}", listener.local_addr().unwrap()), &json!({}));
+    let refuse = async {
+        let (mut stream, _) = listener.accept().await.unwrap();
+        stream.read_u8().await.unwrap();
+        stream.write_all(&HANDSHAKE_FAILURE).await.unwrap();
+        stream
+    };
+    let (outcome, _still_open) = tokio::join!(get(&transport, "/"), refuse);
+    assert!(outcome.unwrap_err().to_string().contains("AES-GCM or ChaCha20"));
+}
