@@ -79,13 +79,17 @@ impl Controller for Operator {
         }
         if deployment.is_some() && owned.is_none() {
             self.events.warning(&about, "NameTaken", "a Deployment of this name belongs to someone else");
+            self.report(key).await?;
             // Retrying in five milliseconds will not help. The resync will look again.
             return Err(SyncError::permanent("the name is taken"));
         }
         FINALIZER.add(&self.api, &site.metadata).await?;
 
         if !owned.is_some_and(|deployment| is_as_wanted(deployment, &site.spec)) {
-            self.context.api::<Deployment>().patch(key, &self.deployment_for(&site)).await?;
+            if let Err(refusal) = self.context.api::<Deployment>().patch(key, &self.deployment_for(&site)).await {
+                self.report(key).await?;
+                return Err(refusal.into());
+            }
             self.events.normal(&about, "Deployed", format_args!("{} × {}", site.spec.replicas, site.spec.image));
         }
         self.report(key).await
@@ -110,7 +114,8 @@ impl Operator {
     async fn report(&self, key: &ObjectKey) -> Result<(), SyncError> {
         // Read again: the caches already show what this sync wrote.
         let Some(site) = self.sites.get(key) else { return Ok(()) };
-        let available = self.deployments.get(key).and_then(|deployment| deployment.status.as_ref()?.available_replicas);
+        let owned = self.deployments.get(key).filter(|deployment| is_controlled_by(&deployment.metadata, &*site));
+        let available = owned.and_then(|deployment| deployment.status.as_ref()?.available_replicas);
         let is_ready = available.unwrap_or(0) >= site.spec.replicas;
 
         let (env, mut conditions) = (self.context.env(), site.status.conditions.clone());

@@ -92,6 +92,12 @@ impl Error {
         let Some(ApiPath { namespace, plural, name, .. }) = path else { return false };
         let is_about_the_object = match &status.details {
             Some(details) if details.kind == "namespaces" && namespace.as_ref() == Some(&details.name) => true,
+            // It is from the kubelet, which may be the wrong one.
+            Some(details) if details.kind == "pods/log" => false,
+            // OpenShift's Projects are Namespaces.
+            Some(details) if details.kind == "namespaces" && plural == "projects" => {
+                name.as_ref() == Some(&details.name)
+            }
             Some(details) => name.as_ref() == Some(&details.name) && may_stand_for(&details.kind, &plural),
             // It is not from an API server. A gateway quotes what it misses, as in `cluster "east" not found`.
             None => status.message.split('"').nth(1).is_none_or(|quoted| name.as_deref() == Some(quoted)),

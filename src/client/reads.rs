@@ -153,7 +153,17 @@ impl<K: Object> Api<K> {
         Undecodable { key: None, cause, metadata: Box::default(), comes_again: true }
     }
 
-    pub(crate) async fn list_raw(&self, options: &ListOptions, mut each: impl FnMut(Raw)) -> Result<ListMeta, Error> {
+    pub(crate) async fn list_raw(&self, options: &ListOptions, each: impl FnMut(Raw)) -> Result<ListMeta, Error> {
+        self.list_raw_and_tell(options, || (), each).await
+    }
+
+    /// `answered` is called when the server has begun its answer.
+    pub(crate) async fn list_raw_and_tell(
+        &self,
+        options: &ListOptions,
+        answered: impl Fn(),
+        mut each: impl FnMut(Raw),
+    ) -> Result<ListMeta, Error> {
         let limit = if options.limit == 0 { String::new() } else { options.limit.to_string() };
         let query = [
             ("resourceVersion", &*options.resource_version),
@@ -164,6 +174,7 @@ impl<K: Object> Api<K> {
         loop {
             let offer = self.offer(Verb::List);
             let (request, mut response) = self.open(&query, &offer).await?;
+            answered();
             if let Some(reading) = offer.reading.clone() {
                 response.body = response.body.take_while(move |_| ready(!reading.given_up.is_cancelled())).boxed();
             }

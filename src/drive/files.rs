@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_saphyr::DuplicateKeyPolicy;
 
 use super::{
-    history::{Chronicle, Seen, Sighting, differ, name_of, typed, version_of},
+    history::{Chronicle, ObjectName, Seen, Sighting, differ, name_of, typed, version_of},
     recorded,
     script::{Deed, Script},
 };
@@ -96,17 +96,23 @@ impl Reading {
                 let cluster = document["cluster"].as_str().unwrap_or_default().to_owned();
                 self.by_hand.push((cluster, step(verb, document[verb].take())?));
             }
-            _ if document["items"].is_array() => {
-                let kind = document["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default();
-                for item in items(&document["items"]) {
-                    let object = named(typed(item.clone(), &document["apiVersion"], kind))?;
-                    self.add_to_the_start(object);
-                }
-            }
+            _ if is_a_list(&document) => self.add_list(&document)?,
             _ if document["kind"] == "CustomResourceDefinition" => self.add_to_the_start(named(document)?),
             // What kubectl prints of a live object has a version, and a manifest has none.
             _ if version_of(&document).is_some() => watch.add(named(document)?, Seen::Later),
             _ => self.start().push(fit_to_create(document)?),
+        }
+        Ok(())
+    }
+
+    fn add_list(&mut self, list: &Value) -> Result<(), String> {
+        let kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default();
+        for item in items(&list["items"]) {
+            if kind.is_empty() && is_a_list(item) && meta(item, "name").is_empty() {
+                self.add_list(item)?;
+            } else {
+                self.add_to_the_start(fit_to_create(typed(item.clone(), &list["apiVersion"], kind))?);
+            }
         }
         Ok(())
     }
@@ -140,6 +146,16 @@ impl Reading {
         for watch in std::mem::take(&mut self.watches) {
             let has_a_list = watch.sightings.iter().all(|it| listed_kinds.contains(&it.object["kind"].to_string()));
             self.history().sightings.extend(watch.finish(has_a_list));
+        }
+        // What a manifest is laid over must be there at the start.
+        let mut manifests = BTreeSet::from_iter(self.start().iter().map(usual_name_of));
+        for sighting in self.history().sightings.iter_mut().filter(|sighting| sighting.at.is_none()) {
+            if manifests.remove(&usual_name_of(&sighting.object))
+                && sighting.how == Seen::Later
+                && version_of(&sighting.object).is_some()
+            {
+                sighting.how = Seen::AtTheStart;
+            }
         }
         let mut timed = Vec::new();
         for (cluster, history) in self.histories {
@@ -213,6 +229,16 @@ impl WatchFile {
         }
         self.sightings
     }
+}
+
+fn is_a_list(document: &Value) -> bool {
+    document["items"].is_array() || document["kind"] == "List"
+}
+
+/// As [`name_of`], but the same whether or not it says that it is in `default`.
+fn usual_name_of(object: &Value) -> ObjectName {
+    let [group, kind, namespace, name] = name_of(object);
+    [group, kind, if namespace == "default" { String::new() } else { namespace }, name]
 }
 
 fn step(verb: &str, value: Value) -> Result<Deed, String> {

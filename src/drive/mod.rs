@@ -8,7 +8,6 @@
 //! `run.rs`), and what the controllers make of each step is told as a story (`story.rs`, `telling.rs`, `failures.rs`).
 
 mod doubts;
-mod failures;
 mod files;
 mod history;
 mod others;
@@ -16,6 +15,7 @@ mod recorded;
 mod run;
 mod script;
 mod story;
+mod syncs;
 mod telling;
 
 use std::{fmt, path::Path, sync::Arc, time::Duration};

@@ -109,7 +109,14 @@ impl OthersInCluster {
 
     fn create_at_the_start(&mut self, object: &Value) -> Option<String> {
         let (resource, key) = self.place_of(object);
-        self.store(object).err().map(|refusal| format!("{} {key}: {refusal}", resource.kind()))
+        let stored = match self.server.get(&resource, &key).filter(|_| is_written_by_hand(object)) {
+            Some(mut present) => {
+                json_patch::merge(&mut present, &writable(object));
+                self.server.try_replace(&resource, &key, present)
+            }
+            None => self.store(object),
+        };
+        stored.err().map(|refusal| format!("{} {key}: {refusal}", resource.kind()))
     }
 
     fn take(&mut self, step: &Deed, is_strict: bool) -> Result<(), String> {

@@ -9,10 +9,10 @@ use std::{
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
-    failures::FailingKeys,
     others::Others,
     script::{Deed, Invariant, Prepare, Script},
     story::Story,
+    syncs::Syncs,
 };
 use crate::{
     Env,
@@ -20,7 +20,7 @@ use crate::{
     manager::Manager,
     runtime::clock::instant_after,
     server::{Alteration, Fault, Faulty, MemoryServer},
-    telemetry::trace::Tracer,
+    telemetry::{probe::Probes, trace::Tracer},
 };
 
 /// Even a loop of requests must let the clock move.
@@ -35,7 +35,8 @@ struct Driver<'a> {
     invariants: &'a [Invariant],
     pause: Duration,
     story: Story,
-    failing: Arc<FailingKeys>,
+    syncs: Arc<Syncs>,
+    probes: Probes,
     /// The story has the changes up to this one, and this many requests.
     told: (u64, usize),
     /// What the controllers list or watch in the client's own cluster, by apiVersion and plural.
@@ -53,12 +54,14 @@ pub(super) async fn run(
     let server = MemoryServer::new();
     prepare.iter().for_each(|prepare| prepare(&server));
     let (mut others, refusals) = Others::set_up(script, &server);
+    let mut env = Env::simulated(server.now(), 0);
     let mut driver = Driver {
         server: &server,
         invariants,
         pause,
         story: Story::default(),
-        failing: Arc::default(),
+        syncs: Arc::default(),
+        probes: env.probes.clone(),
         told: (0, 0),
         listed: BTreeMap::new(),
     };
@@ -72,9 +75,7 @@ pub(super) async fn run(
 
     let wire = Faulty::new(server.clone());
     wire.inject(|_| Some(Fault::Delay(LATENCY)));
-    let mut env = Env::simulated(server.now(), 0);
-    env.tracer = Tracer::to(driver.failing.clone());
-    let probes = env.probes.clone();
+    env.tracer = Tracer::to(driver.syncs.clone());
     let client = Client::from_transport(wire).with_env(env);
     let namespace = script.header.as_ref().map(|header| header.namespace.as_str()).filter(|name| !name.is_empty());
     let manager = build(client.with_default_namespace(namespace.unwrap_or("default")));
@@ -82,7 +83,7 @@ pub(super) async fn run(
     let mut verdict = Ok(());
     let play = async {
         verdict = driver.play(script, &mut others).await;
-        driver.story.end(probes.all().iter().filter_map(|probe| probe.readiness()));
+        driver.story.end(driver.probes.all().iter().filter_map(|probe| probe.readiness()));
     };
     let stopped = manager.run(play).await;
     _ = driver.tell_the_answer();
@@ -136,10 +137,15 @@ impl Driver<'_> {
         let (mut touched, mut last_progress, first_serial) = (BTreeSet::new(), Instant::now(), self.server.serial());
         let most_changes = self.most_changes();
         loop {
-            let serial = self.server.serial();
+            let (serial, keys_before) = (self.server.serial(), self.syncs.count_keys());
             sleep(self.pause).await;
             let changes = self.server.alterations_after(serial);
             let Some(last) = changes.iter().rfind(|change| !change.is_of_an_event_or_lease()) else {
+                // They may be working off a long queue, with reads or with calls to a back end.
+                let has_new_keys = (keys_before + 1..=most_changes).contains(&self.syncs.count_keys());
+                if has_new_keys && self.probes.all().iter().any(|probe| probe.is_busy()) {
+                    continue;
+                }
                 break;
             };
             for change in changes.iter().filter(|change| !change.is_of_an_event_or_lease()) {
@@ -169,7 +175,7 @@ impl Driver<'_> {
     fn tell_the_answer(&mut self) -> Result<(), String> {
         let requests = self.server.requests_from(self.told.1);
         self.story.answer(&self.server.alterations_after(self.told.0), &requests);
-        for ((queue, key), error) in self.failing.take() {
+        for ((queue, key), error) in self.syncs.take_failing() {
             self.story.failing(&queue, &key, &error);
         }
         self.told = (self.server.serial(), self.told.1 + requests.len());

@@ -124,8 +124,8 @@ impl<K: Object> ListWatch<K> {
 
     async fn read_page(&self, page: &ListOptions, snapshot: &mut Snapshot<K>) -> Result<ListMeta, Error> {
         let has_begun = AtomicBool::new(false);
-        let mut reading = pin!(self.api.list_raw(page, |raw| {
-            has_begun.store(true, Ordering::Relaxed);
+        let answered = || has_begun.store(true, Ordering::Relaxed);
+        let mut reading = pin!(self.api.list_raw_and_tell(page, answered, |raw| {
             if let Some((key, object)) = self.cached_or_decoded(&raw) {
                 snapshot.insert(key, object);
             }
@@ -134,7 +134,7 @@ impl<K: Object> ListWatch<K> {
             return outcome;
         }
         if !has_begun.load(Ordering::Relaxed) {
-            self.observer.stalled(&format!("unreachable: the server has sent nothing of a list within {OVERDUE:?}"));
+            self.observer.stalled(&format!("unreachable: the server has not answered a list within {OVERDUE:?}"));
         }
         reading.await
     }

@@ -33,6 +33,8 @@ impl<K: Object> WriteListener for RwLock<OwnWrites<K>> {
             match source.take_in(raw) {
                 Ok((_, object)) if is_selected.is_none() => self.write().note_guessed_write(key, version, object),
                 Ok((_, object)) => self.write().note_write(key, version, Some(object)),
+                // No event might ever take the mark away. The cached copy keeps the object from looking absent.
+                Err(_) if is_selected.is_none() => {}
                 Err(error) => self.write().note_undecodable_write(key, version, error),
             }
         } else if is_cached {

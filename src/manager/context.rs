@@ -211,6 +211,7 @@ impl Context {
         let text = Some("the first of its periodic syncs".into());
         queue.add_with_hint(key.clone(), &Cause { text, ..Trigger::Initial.into() });
         let (queue, period) = (queue.clone(), self.resync());
+        self.needs.lock().resync_periods.insert(period);
         if !period.is_zero() {
             self.spawn(async move {
                 loop {
@@ -223,6 +224,9 @@ impl Context {
 
     /// Starts the informers, and waits until this controller may act: it leads, if there is an election, and its
     /// caches hold everything that was written until then. [`run`](Self::run) does this first.
+    ///
+    /// An informer that you run yourself, and [enqueue](Self::enqueue) from, is listed again only if this process has
+    /// been a standby. Otherwise it holds what the server's cache had.
     ///
     /// It also returns if this context is [stopped](Self::stop) meanwhile. The caches may then be empty.
     pub async fn ready(&self) {

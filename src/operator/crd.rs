@@ -45,7 +45,7 @@ impl Crd {
         if let Some(description) = spec.get("description") {
             version["schema"]["openAPIV3Schema"]["description"] = description.clone();
         }
-        if status["type"] != "null" {
+        if !is_unit::<Status>() {
             version["schema"]["openAPIV3Schema"]["properties"]["status"] = status;
             version["subresources"] = json!({"status": {}});
         }
@@ -163,9 +163,16 @@ fn structural(schema: Value) -> Value {
     schema.into()
 }
 
+fn is_unit<T: JsonSchema>() -> bool {
+    schemars::schema_for!(T).get("type").is_some_and(|kind| kind == "null")
+}
+
 /// The server has no type `null`, but a flag for it. An apply sends `None` as it is.
 fn take_out_null(schema: &mut Map<String, Value>) {
     schema.get_mut("default").into_iter().for_each(remove_null_fields);
+    if schema.get("type").is_some_and(|kind| kind == "null") {
+        schema.insert("type".into(), json!(["null"]));
+    }
     if let Some(Value::Array(types)) = schema.get("type").cloned() {
         if types.contains(&json!("null")) {
             schema.insert("nullable".into(), true.into());

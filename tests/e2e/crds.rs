@@ -178,9 +178,9 @@ async fn every_shape_of_type_survives_the_server_and_wrong_values_are_refused() 
 }
 
 #[tokio::test]
-async fn a_status_of_any_shape_can_be_written() {
+async fn a_status_of_any_shape_can_be_written_beside_a_spec_that_holds_nothing() {
     let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Loose", "looses"));
-    define(&cluster, &Crd::new::<Limits, Value>(&resource), &resource).await;
+    define(&cluster, &Crd::new::<(), Value>(&resource), &resource).await;
     cluster.create(&resource, json!({"metadata": {"name": "a"}, "spec": {}})).await;
     let change = kubeloop::client::Patch::merge(json!({"status": {"any": 1}}));
     assert_eq!(cluster.api(&resource).patch_status("a", &change).await.unwrap().fields["status"]["any"], 1);

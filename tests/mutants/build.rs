@@ -5,7 +5,7 @@ use std::fmt::Write;
 const SOURCE: &str = "../../examples/mirror/src/controller.rs";
 const ADD_FINALIZER: &str = "FINALIZER.add(&self.api, &mirror.metadata).await?;";
 const MAKE_COPIES: &str = "let copied = self.make_copies(&mirror, &mut problems).await;";
-const CLEAN_UP: &str = "            self.remove_remote_copies(&mirror).await?;\n";
+const CLEAN_UP: &str = "        self.remove_remote_copies(mirror).await?;\n";
 const REMOVE_FINALIZER: &str = "FINALIZER.remove(&self.api, &mirror.metadata).await?";
 
 fn mutants() -> Vec<(&'static str, Vec<(&'static str, String)>)> {
@@ -29,7 +29,7 @@ fn mutants() -> Vec<(&'static str, Vec<(&'static str, String)>)> {
         (
             "early_release",
             vec![
-                (REMOVE_FINALIZER, "self.remove_remote_copies(&mirror).await?".into()),
+                (REMOVE_FINALIZER, "self.remove_remote_copies(mirror).await?".into()),
                 (CLEAN_UP, format!("{REMOVE_FINALIZER};")),
             ],
         ),

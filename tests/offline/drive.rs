@@ -781,3 +781,36 @@ fn json_documents_may_have_dashes_between_them() {
     let [a, b] = ["a", "b"].map(|name| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}));
     assert_eq!(story(format!("{a}\n---\n{b}\n")), "the controllers start, with 2 objects\n");
 }
+
+#[test]
+fn controllers_that_work_off_a_long_queue_without_writing_are_not_at_rest() {
+    let node = |number| format!("---\n{{apiVersion: v1, kind: Node, metadata: {{name: n{number}}}}}\n");
+    let synced = std::sync::Arc::new(parking_lot::Mutex::new(0));
+    let count = synced.clone();
+    let look_only = move |_| {
+        *count.lock() += 1;
+        futures_util::FutureExt::map(tokio::time::sleep(std::time::Duration::from_millis(100)), Ok)
+    };
+    let drive = Drive::parse("f", (0..50).map(node).collect::<String>()).unwrap();
+    drive.run(|client| toy(Manager::new(client), 1, look_only)).assert_ok();
+    assert_eq!(*synced.lock(), 50);
+}
+
+#[test]
+fn a_manifest_replaces_the_lists_of_an_object_that_was_captured_alone() {
+    let mut captured = object("v1", "ConfigMap", "a", 1);
+    captured["metadata"]["finalizers"] = json!(["a.io/old"]);
+    let manifest =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a", "finalizers": ["a.io/new"]}});
+    let outcome = Drive::parse("f", format!("{captured}\n{manifest}\n")).unwrap().run(Manager::new);
+    let stored =
+        outcome.server().get(&kubeloop::client::Resource::namespaced("v1", "ConfigMap", "configmaps"), "a").unwrap();
+    assert_eq!([&stored["metadata"]["finalizers"], &stored["metadata"]["uid"]], [&json!(["a.io/new"]), &json!("v1-a")]);
+}
+
+#[test]
+fn a_list_may_be_empty_or_hold_lists_and_leave_names_to_the_server() {
+    let list = |items: &str| format!("{{apiVersion: v1, kind: List, items: {items}}}");
+    let inner = list("[{apiVersion: v1, kind: ConfigMap, metadata: {generateName: a-}}]");
+    assert_eq!(story(list(&format!("[{}, {inner}]", list("null")))), "the controllers start, with 1 object\n");
+}

@@ -154,6 +154,18 @@ fn a_role_allows_an_update_that_created_its_object() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_example_says_that_a_site_is_not_ready_while_its_deployment_is_refused() {
+    let (server, sites) = (MemoryServer::new(), Resource::namespaced("example.com/v1", "Website", "websites"));
+    server.serve(sites.clone());
+    server.create(&sites, json!({"metadata": {"name": "a"}, "spec": {"image": "web:1", "replicas": 1}}));
+    server
+        .inject(|request| (request.is_write() && request.path.contains("/deployments")).then_some(Fault::Status(403)));
+    let _running = Running::start(Manager::new(server.client()).controller("operator", example::run)).await;
+    pass(5).await;
+    assert_eq!(server.get(&sites, "a").unwrap()["status"]["conditions"][0]["status"], "False");
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_example_leaves_a_deployment_that_is_to_be_orphaned() {
     let (server, sites) = (MemoryServer::new(), Resource::namespaced("example.com/v1", "Website", "websites"));
     server.serve(sites.clone());

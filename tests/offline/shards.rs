@@ -550,7 +550,8 @@ async fn a_first_list_that_began_before_a_hand_over_does_not_count_for_the_new_s
 
 #[tokio::test(start_paused = true)]
 async fn keys_that_are_queued_again_seldom_or_never_are_kept_for_a_takeover() {
-    for period in [Duration::ZERO, Duration::from_secs(6 * 3600)] {
+    let periods = [Duration::ZERO, Duration::from_secs(6 * 3600)];
+    for (period, by_events) in periods.into_iter().flat_map(|period| [(period, true), (period, false)]) {
         let fleet = Fleet::new();
         let start = |replica| {
             let (election, syncs) = (LeaderElection::new("default", "lock").identity(replica), fleet.syncs.clone());
@@ -558,7 +559,12 @@ async fn keys_that_are_queued_again_seldom_or_never_are_kept_for_a_takeover() {
             Running::start(manager.sharded_controller("signer", move |context| async move {
                 let (api, queue) = (context.api(), context.queue("signer", default_controller_rate_limiter()));
                 let informer = context.informer(&api);
-                context.clone().with_resync(period).enqueue(&informer, &queue, |event| [event.key()])?;
+                let seldom = context.clone().with_resync(period);
+                if by_events {
+                    seldom.enqueue(&informer, &queue, |event| [event.key()])?;
+                } else {
+                    (0..KEYS).for_each(|number| seldom.enqueue_periodically(&queue, key(number)));
+                }
                 context.run(Signer { replica, api, cache: informer.lister(), syncs }, queue, 1).await
             }))
         };

@@ -129,10 +129,11 @@ impl Controller for Mirrorer {
         if let Some(obstacle) = self.obstacle(&mirror) {
             return self.report(key, &[obstacle]).await;
         }
-        // If the Mirror lives on, the removal of its finalizer brings the next sync.
-        if FINALIZER.is_on(&mirror.metadata) && (mirror.is_deleting() || mirror.spec.remote.is_empty()) {
-            self.remove_remote_copies(&mirror).await?;
-            return Ok(FINALIZER.remove(&self.api, &mirror.metadata).await?);
+        if mirror.is_deleting() {
+            return match self.release(&mirror).await {
+                Err(error) if !cache_was_behind(&error) => self.report(key, &[error.to_string()]).await.and(Err(error)),
+                outcome => outcome,
+            };
         }
         if !mirror.spec.remote.is_empty() {
             FINALIZER.add(&self.api, &mirror.metadata).await?;
@@ -140,7 +141,10 @@ impl Controller for Mirrorer {
         self.check_that_a_missing_source_is_gone(&mirror).await?;
         let mut problems = Vec::new();
         let copied = self.make_copies(&mirror, &mut problems).await;
-        let outcome = copied.and(self.restart_readers(&mirror).await);
+        let mut outcome = copied.and(self.restart_readers(&mirror).await);
+        if mirror.spec.remote.is_empty() && FINALIZER.is_on(&mirror.metadata) {
+            outcome = outcome.and(self.release(&mirror).await);
+        }
         match &outcome {
             Err(error) if cache_was_behind(error) => return outcome,
             Err(error) => problems.push(error.to_string()),
@@ -159,6 +163,8 @@ impl Mirrorer {
         let needs_remote = !spec.remote.is_empty() || FINALIZER.is_on(&mirror.metadata);
         if mirror.name().len() > LONGEST_LABEL {
             Some(format!("its name is longer than {LONGEST_LABEL} characters"))
+        } else if at_home.clone().chain(&spec.remote).any(String::is_empty) && !mirror.is_deleting() {
+            Some("one of its namespaces has no name".into())
         } else if needs_remote && !self.places.iter().any(|place| place.is_remote) {
             Some("the operator needs --remote-kubeconfig for its remote copies".into())
         } else if !mirror.is_deleting() && self.source_of(mirror).is_some_and(|it| it.label(COPY_OF).is_some()) {
@@ -280,6 +286,11 @@ impl Mirrorer {
         outcome
     }
 
+    async fn release(&self, mirror: &Mirror) -> Result<(), SyncError> {
+        self.remove_remote_copies(mirror).await?;
+        Ok(FINALIZER.remove(&self.api, &mirror.metadata).await?)
+    }
+
     /// Nothing will look for them once the Mirror is gone. So this asks the server, and not a cache that may be behind.
     async fn remove_remote_copies(&self, mirror: &Mirror) -> Result<(), SyncError> {
         let in_doubt_until = *self.in_doubt_until.lock().await;
@@ -322,6 +333,7 @@ impl Mirrorer {
     }
 }
 
+/// Orphaning takes that reference away. So if both clusters are one, a copy at home may then go with the remote ones.
 fn is_at_home(copy: &DynamicObject) -> bool {
     copy.metadata.owner_references.iter().flatten().any(|owner| owner.kind == "Mirror")
 }

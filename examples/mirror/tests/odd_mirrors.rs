@@ -72,6 +72,7 @@ async fn a_mirror_that_cannot_be_served_says_why_and_gets_no_copy() {
     for (name, changes, expected) in [
         ("web".to_owned(), json!({"to": ["a", "b"]}), "b is not among --namespaces"),
         ("web".to_owned(), json!({"remote": ["a"]}), "--remote-kubeconfig"),
+        ("web".to_owned(), json!({"from": ""}), "has no name"),
         ("w".repeat(64), json!({}), "longer than 63"),
     ] {
         let server = cluster(&name, changes);
@@ -105,6 +106,19 @@ async fn a_mirror_that_no_longer_has_remote_copies_needs_no_second_cluster() {
     server.delete(&mirrors(), "web");
     run(&server, &Flags::default()).await;
     assert_eq!((server.get(&mirrors(), "web"), server.cluster(mirror::REMOTE).list(&maps())), (None, vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_cluster_that_cannot_be_cleaned_up_is_reported_and_does_not_hold_up_the_copies_at_home() {
+    let server = cluster("web", json!({"remote": ["default"]}));
+    let with_remote = Flags { remote_kubeconfig: Some("unused".into()), ..Flags::default() };
+    run(&server, &with_remote).await;
+    server.inject(|request| (request.method == "DELETE").then_some(Fault::Status(403)));
+    server.patch(&mirrors(), "web", json!({"spec": {"remote": []}}));
+    server.patch(&maps(), web("source"), json!({"data": {"v": "2"}}));
+    run(&server, &with_remote).await;
+    assert_eq!(server.get(&maps(), web("a")).unwrap()["data"]["v"], "2");
+    assert!(complaint(&server, "web").contains("DELETE"));
 }
 
 #[tokio::test(start_paused = true)]

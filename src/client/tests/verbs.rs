@@ -177,6 +177,17 @@ async fn delete_if_exists_excuses_only_a_missing_object() {
         script.reply(404, &[], about(json!({"kind": kind, "name": name})).to_string());
         assert!(in_shop.get(crate::ObjectKey::new("shop", "a")).await.is_err_and(|error| error.is_missing_object()));
     }
+
+    for (path, kind, is_missing) in [
+        ("/api/v1/namespaces/shop/pods/a/log", "pods", true),
+        ("/api/v1/namespaces/shop/pods/a/log", "pods/log", false),
+        ("/apis/project.openshift.io/v1/projects/a", "namespaces", true),
+        ("/api/v1/nodes/a", "namespaces", false),
+    ] {
+        script.reply(404, &[], about(json!({"kind": kind, "name": "a"})).to_string());
+        let error = client.send(Request::new(Method::GET, path)).await.unwrap_err();
+        assert_eq!(error.is_missing_object(), is_missing, "{path} {kind}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

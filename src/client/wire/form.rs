@@ -44,3 +44,16 @@ impl Form {
         Ok(!is_new)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A type may take the items of a list, and refuse the `apiVersion` that a watch event has.
+    #[test]
+    fn the_first_object_that_names_its_type_is_not_familiar() {
+        let (message, mut seen) = (Message::of_kind("v1", "Node").unwrap(), SeenFields::default());
+        let is_familiar = |with_type| Form::Protobuf { message, with_type }.is_familiar(&[], &mut seen).unwrap();
+        assert_eq!([false, false, true, true].map(is_familiar)[1..], [true, false, true]);
+    }
+}

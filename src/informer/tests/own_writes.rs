@@ -302,3 +302,14 @@ async fn a_write_that_may_be_outside_a_field_selection_goes_when_the_watch_says_
         assert_eq!(rig.cached().await, NOTHING);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_does_not_decode_leaves_no_mark_on_an_object_that_has_left_a_field_selection() {
+    let rig = Rig::narrowed(plain(), |api| api.fields(FieldSelector::everything().and_not_equals("spec.size", "1")));
+    let watch = rig.sync(&[widget("a", 7)]).await;
+    rig.script.ok(&broken("a", 20));
+    widgets(&rig.client).patch("a", &Patch::merge(json!({}))).await.unwrap_err();
+    watch.event("DELETED", &widget("a", 15)).bookmark(25);
+    settle().await;
+    assert_eq!(rig.informer.lister().undecodable().len(), 0);
+}

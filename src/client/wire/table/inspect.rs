@@ -38,14 +38,19 @@ pub fn without_managed_fields(object: &[u8]) -> Option<Vec<u8>> {
 
 /// The fields of the table that some objects have had, by their lines.
 #[derive(Default)]
-pub struct SeenFields(Vec<bool>);
+pub struct SeenFields {
+    by_line: Vec<bool>,
+    /// `apiVersion` and `kind`, which the items of a list lack.
+    type_meta: bool,
+}
 
 impl SeenFields {
     /// Reads every value in `node`, so it fails where any reader could. True if it met something for the first time.
     pub fn note(&mut self, node: Node) -> Result<bool, TableError> {
         let mut is_new = false;
         match node.read(&mut Scratch::default())? {
-            Node::Message { message, bytes, .. } => {
+            Node::Message { message, bytes, with_type } => {
+                is_new |= with_type && !std::mem::replace(&mut self.type_meta, true);
                 let mut fields = Fields::new(message, bytes, None);
                 while let Some((field, value)) = fields.next()? {
                     // A field that is null says nothing of what a type makes of its values.
@@ -80,9 +85,9 @@ impl SeenFields {
     }
 
     fn insert(&mut self, place: usize) -> bool {
-        if self.0.len() <= place {
-            self.0.resize(place + 1, false);
+        if self.by_line.len() <= place {
+            self.by_line.resize(place + 1, false);
         }
-        !std::mem::replace(&mut self.0[place], true)
+        !std::mem::replace(&mut self.by_line[place], true)
     }
 }
