@@ -99,10 +99,16 @@ impl Links {
             id(machine).is_none() || (id(node).is_none() && nodes.iter().all(|other| id(other) != id(machine)))
         };
         let has_outlived_its_machine = id(node).is_some() && !self.link(node).is_empty();
+        let is_a_namesake = |machine: &Value| {
+            let is_younger =
+                text(&machine["metadata"]["creationTimestamp"]) > text(&node["metadata"]["creationTimestamp"]);
+            let refers_to_it = machine["status"]["nodeRef"]["uid"] == node["metadata"]["uid"];
+            id(node).is_some() && ips(machine).is_empty() && is_younger && !refers_to_it
+        };
         let has_the_address = |machine: &Value| ips(node).first().is_some_and(|ip| ips(machine).contains(ip));
         let rules: [&dyn Fn(&Value) -> bool; 3] = [
             &|machine| id(node).is_some() && id(machine) == id(node),
-            &|machine| is_open(machine) && self.link(node) == key(machine),
+            &|machine| is_open(machine) && self.link(node) == key(machine) && !is_a_namesake(machine),
             &|machine| is_open(machine) && has_the_address(machine) && !has_outlived_its_machine,
         ];
         let matches = rules.map(|rule| machines.iter().filter(|machine| rule(machine)).collect::<Vec<_>>());
