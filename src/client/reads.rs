@@ -93,7 +93,7 @@ impl<K: Object> Api<K> {
             Err(error) if error.comes_again => {}
             Err(error) => undecodable.push(error),
         };
-        let ListMeta { resource_version, continue_token } = self.list_raw(options, each).await?;
+        let ListMeta { resource_version, continue_token } = self.list_raw(options, || (), each).await?;
         let continue_token = Some(continue_token).filter(|token| !token.is_empty());
         Ok(List { items, undecodable, resource_version, continue_token })
     }
@@ -153,12 +153,8 @@ impl<K: Object> Api<K> {
         Undecodable { key: None, cause, metadata: Box::default(), comes_again: true }
     }
 
-    pub(crate) async fn list_raw(&self, options: &ListOptions, each: impl FnMut(Raw)) -> Result<ListMeta, Error> {
-        self.list_raw_and_tell(options, || (), each).await
-    }
-
     /// `answered` is called when the server has begun its answer.
-    pub(crate) async fn list_raw_and_tell(
+    pub(crate) async fn list_raw(
         &self,
         options: &ListOptions,
         answered: impl Fn(),

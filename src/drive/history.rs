@@ -69,6 +69,10 @@ pub(super) fn version_of(object: &Value) -> Option<u64> {
     meta(object, "resourceVersion").parse().ok()
 }
 
+pub(super) fn grace_of(object: &Value) -> u64 {
+    object["metadata"]["deletionGracePeriodSeconds"].as_u64().unwrap_or(0)
+}
+
 /// Whether the two differ in anything that a client can write.
 pub(super) fn differ(one: &Value, other: &Value) -> bool {
     writable(one) != writable(other)
@@ -149,7 +153,7 @@ impl Chronicle {
             };
             steps.retain(|step| !is_part_of_an_eviction(step, &self.evicted_by_us));
             // The rest is the kubelet's doing.
-            if object["metadata"]["deletionGracePeriodSeconds"].as_u64() > Some(0) {
+            if grace_of(&object) > 0 {
                 self.evicted_by_us.remove(meta(&object, "uid"));
             }
             if !steps.is_empty() {
@@ -219,8 +223,7 @@ fn steps_between(before: &Value, after: &Value) -> Vec<Deed> {
         steps.push(Deed::Change { before: writable(before), after: writable(after) });
     }
     if is_deleting(after) && !is_deleting(before) {
-        let grace = after["metadata"]["deletionGracePeriodSeconds"].as_u64().unwrap_or(0);
-        steps.push(Deed::Delete { object: after.clone(), grace });
+        steps.push(Deed::Delete { object: after.clone(), grace: grace_of(after) });
     }
     // The kubelet is done with a Pod, which now waits only for its finalizers. Those are not the kubelet's to take off.
     let grace = |object: &Value| object["metadata"]["deletionGracePeriodSeconds"].as_u64();

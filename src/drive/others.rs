@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 
 use super::{
-    history::writable,
+    history::{grace_of, writable},
     script::{Deed, Opening, Script},
 };
 use crate::{
@@ -219,10 +219,6 @@ impl OthersInCluster {
 
 fn is_written_by_hand(object: &Value) -> bool {
     meta(object, "resourceVersion").is_empty()
-}
-
-fn grace_of(object: &Value) -> u64 {
-    object["metadata"]["deletionGracePeriodSeconds"].as_u64().unwrap_or(0)
 }
 
 /// By the rules of English, which nearly all definitions follow.

@@ -139,8 +139,9 @@ impl Driver<'_> {
         loop {
             let (serial, keys_before) = (self.server.serial(), self.syncs.count_keys());
             sleep(self.pause).await;
-            let changes = self.server.alterations_after(serial);
-            let Some(last) = changes.iter().rfind(|change| !change.is_of_an_event_or_lease()) else {
+            let mut changes = self.server.alterations_after(serial);
+            changes.retain(|change| !change.is_of_an_event_or_lease());
+            let Some(last) = changes.last() else {
                 // They may be working off a long queue, with reads or with calls to a back end.
                 let has_new_keys = (keys_before + 1..=most_changes).contains(&self.syncs.count_keys());
                 if has_new_keys && self.probes.all().iter().any(|probe| probe.is_busy()) {
@@ -148,7 +149,7 @@ impl Driver<'_> {
                 }
                 break;
             };
-            for change in changes.iter().filter(|change| !change.is_of_an_event_or_lease()) {
+            for change in &changes {
                 if touched.insert((change.cluster.clone(), change.resource.clone(), change.key.clone())) {
                     last_progress = Instant::now();
                 }

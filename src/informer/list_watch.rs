@@ -125,7 +125,7 @@ impl<K: Object> ListWatch<K> {
     async fn read_page(&self, page: &ListOptions, snapshot: &mut Snapshot<K>) -> Result<ListMeta, Error> {
         let has_begun = AtomicBool::new(false);
         let answered = || has_begun.store(true, Ordering::Relaxed);
-        let mut reading = pin!(self.api.list_raw_and_tell(page, answered, |raw| {
+        let mut reading = pin!(self.api.list_raw(page, answered, |raw| {
             if let Some((key, object)) = self.cached_or_decoded(&raw) {
                 snapshot.insert(key, object);
             }

@@ -208,8 +208,11 @@ impl<K: Object> SharedInformer<K> {
         }
     }
 
-    /// Lets handlers that are added from now on resync this often, even if the informer is running.
+    /// Lets handlers that are added from now on resync this often, even if the informer is running. Zero is never.
     pub(crate) fn allow_resync_every(&self, period: Duration) {
+        if period.is_zero() {
+            return;
+        }
         let period = period.max(MIN_RESYNC);
         self.0.resync_check_period.update(|check| *check = if check.is_zero() { period } else { period.min(*check) });
     }

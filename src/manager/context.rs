@@ -14,7 +14,7 @@ use super::{
     additions::{OwnCheck, OwnRoute},
     controller_health::{Awaited, ControllerHealth},
     leadership::Mandate,
-    needs::{AllNeeds, Needs},
+    needs::{AllNeeds, Needs, is_among},
     workers::{KeepingInformers, RunWorkers},
 };
 use crate::{
@@ -160,12 +160,10 @@ impl Context {
     ) -> SharedInformer<K> {
         let period = options.resync;
         let informer = self.provided.factory.find_or_add(api, options, will_do);
-        if !period.is_zero() {
-            // Another controller may have started it, with a longer period than this one needs.
-            informer.allow_resync_every(period);
-        }
+        // Another controller may have started it, with a longer period than this one needs.
+        informer.allow_resync_every(period);
         let mut needs = self.needs.lock();
-        if needs.informers.iter().all(|known| known.id() != informer.id()) {
+        if !is_among(&needs.informers, &informer) {
             needs.informers.push(Arc::new(informer.clone()));
         }
         informer
@@ -187,9 +185,7 @@ impl Context {
         mut keys_for: impl FnMut(&Event<K>) -> Keys + Send + 'static,
     ) -> Result<(), InformerError> {
         let (queue, tracer, source) = (queue.clone(), self.env().tracer.clone(), informer.name().to_owned());
-        if !self.resync().is_zero() {
-            informer.allow_resync_every(self.resync());
-        }
+        informer.allow_resync_every(self.resync());
         let handler = informer.handler().resync(self.resync()).on_event(move |event| {
             for key in keys_for(&event) {
                 let cause = Cause::of_event(&event, Cause::is_wanted(&tracer).then_some(&source));

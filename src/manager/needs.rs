@@ -30,10 +30,6 @@ pub struct Needs {
 }
 
 impl Needs {
-    pub fn all_informers(&self) -> impl Iterator<Item = Arc<dyn AnyInformer>> {
-        self.informers.iter().chain(&self.borrowed).cloned()
-    }
-
     /// The longest of the handlers' periods and `usual`. Zero is never, and so longer than any other.
     pub fn longest_resync(&self, usual: Duration) -> Duration {
         let periods = self.resync_periods.iter().copied().chain([usual]);
@@ -41,11 +37,11 @@ impl Needs {
     }
 
     pub fn has(&self, informer: &dyn AnyInformer) -> bool {
-        self.all_informers().any(|known| known.id() == informer.id())
+        is_among(&self.informers, informer) || is_among(&self.borrowed, informer)
     }
 
     fn synced_informers(&self) -> Vec<Arc<dyn AnyInformer>> {
-        self.all_informers().filter(|informer| informer.has_synced()).collect()
+        self.informers.iter().chain(&self.borrowed).filter(|informer| informer.has_synced()).cloned().collect()
     }
 }
 
@@ -82,7 +78,7 @@ impl AllNeeds {
         for needs in self.living() {
             let mut needs = needs.lock();
             if !needs.place.starts_with(&place) {
-                needs.borrowed.retain(|informer| !is_among(&ending, informer));
+                needs.borrowed.retain(|informer| !is_among(&ending, &**informer));
             }
         }
         ending
@@ -112,7 +108,7 @@ impl AllNeeds {
         all.iter().for_each(|informer| informer.make_current(now));
         let own = own.lock().clone();
         let of_other_scopes = self.informers_of(|place| !own.place.starts_with(place));
-        for informer in own.synced_informers().into_iter().filter(|informer| !is_among(&of_other_scopes, informer)) {
+        for informer in own.synced_informers().into_iter().filter(|informer| !is_among(&of_other_scopes, &**informer)) {
             informer.wait_until_current(now).await;
         }
         for informer in all {
@@ -123,6 +119,6 @@ impl AllNeeds {
     }
 }
 
-fn is_among(informers: &[Arc<dyn AnyInformer>], informer: &Arc<dyn AnyInformer>) -> bool {
+pub fn is_among(informers: &[Arc<dyn AnyInformer>], informer: &dyn AnyInformer) -> bool {
     informers.iter().any(|other| other.id() == informer.id())
 }

@@ -72,11 +72,10 @@ pub fn built_in_spelling(api_version: &str, kind: &str) -> Option<&'static str> 
 
 /// Whether a built-in kind or `apiVersion` is paired with the wrong other. The group of a custom kind has a dot.
 pub fn is_a_slip(api_version: &str, kind: &str) -> bool {
-    let group_of = |api_version: &str| api_version.rsplit_once('/').unwrap_or_default().0.to_owned();
-    let group = group_of(api_version);
+    let group = api_version.rsplit_once('/').unwrap_or_default().0;
     !group.contains('.')
         && BUILT_IN.keys().any(|it| it.api_version() == api_version || it.kind() == kind)
-        && !BUILT_IN.keys().any(|it| group_of(it.api_version()) == group && it.kind() == kind)
+        && !BUILT_IN.keys().any(|it| it.group() == group && it.kind() == kind)
 }
 
 /// A real server has its alpha and beta APIs turned off.

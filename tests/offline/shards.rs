@@ -489,15 +489,21 @@ impl Controller for Latecomer {
 }
 
 fn latecomer(client: Client, replica: &str) -> Manager {
+    latecomer_with_a_scope(client, replica, false)
+}
+
+fn latecomer_with_a_scope(client: Client, replica: &str, enqueues_from_it: bool) -> Manager {
     let election = LeaderElection::new("default", "lock").identity(replica);
     let manager = Manager::new(client).sharded_election(election, NonZeroU8::new(8).unwrap());
-    manager.sharded_controller("late", |context| async move {
+    manager.sharded_controller("late", move |context| async move {
         let queue = context.queue("late", default_controller_rate_limiter());
         context.enqueue(&context.informer(&context.api::<ConfigMap>()), &queue, |event| [event.key()])?;
         let scope = context.scope();
         let namespaces = Resource::cluster("v1", "Namespace", "namespaces");
         let namespaces = scope.informer(&scope.client().api_at::<kubeloop::DynamicObject>(namespaces));
-        context.enqueue(&namespaces, &queue, |_| None)?;
+        if enqueues_from_it {
+            context.enqueue(&namespaces, &queue, |_| None)?;
+        }
         scope.ready().await;
         context.run(Latecomer(context.clone()), queue, 1).await
     })
@@ -520,16 +526,18 @@ async fn a_new_holder_lists_again_for_an_informer_that_a_sync_or_a_scope_asked_f
 
 #[tokio::test(start_paused = true)]
 async fn an_informer_of_another_scope_that_can_no_longer_list_does_not_stop_a_new_shard() {
-    let server = Fleet::new().server;
-    let a = Running::start(latecomer(server.client(), "a")).await;
-    let _b = Running::start(latecomer(server.client(), "b")).await;
-    pass(30).await;
-    server.inject(|request| request.path.contains("/namespaces?").then_some(Fault::Status(403)));
-    let before = server.requests().len();
-    a.stop().await.unwrap();
-    pass(90).await;
-    let paths = server.requests().into_iter().skip(before).map(|request| request.path);
-    assert_eq!(BTreeSet::from_iter(paths.filter(|path| path.contains("/configmaps/"))).len(), KEYS);
+    for enqueues_from_it in [false, true] {
+        let server = Fleet::new().server;
+        let a = Running::start(latecomer_with_a_scope(server.client(), "a", enqueues_from_it)).await;
+        let _b = Running::start(latecomer_with_a_scope(server.client(), "b", enqueues_from_it)).await;
+        pass(30).await;
+        server.inject(|request| request.path.contains("/namespaces?").then_some(Fault::Status(403)));
+        let before = server.requests().len();
+        a.stop().await.unwrap();
+        pass(90).await;
+        let paths = server.requests().into_iter().skip(before).map(|request| request.path);
+        assert_eq!(BTreeSet::from_iter(paths.filter(|path| path.contains("/configmaps/"))).len(), KEYS);
+    }
 }
 
 #[tokio::test(start_paused = true)]

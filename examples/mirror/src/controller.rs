@@ -80,7 +80,6 @@ async fn run(context: Context, flags: Flags) -> Result<(), SyncError> {
             let api = client.api_at::<DynamicObject>(kind.resource());
             let objects = context.informer(&api);
             let by_mirror = objects.add_index("mirror", move |copy| {
-                // Only those at home have an owner reference. That tells them apart if both clusters are one.
                 Vec::from_iter(copy.label(OWNER).filter(|_| is_at_home(copy) != is_remote).map(String::from))
             })?;
 
@@ -333,7 +332,8 @@ impl Mirrorer {
     }
 }
 
-/// Orphaning takes that reference away. So if both clusters are one, a copy at home may then go with the remote ones.
+/// Only those at home have an owner reference. That tells them apart if both clusters are one, until orphaning takes the
+/// reference away: a copy at home may then go with the remote ones.
 fn is_at_home(copy: &DynamicObject) -> bool {
     copy.metadata.owner_references.iter().flatten().any(|owner| owner.kind == "Mirror")
 }

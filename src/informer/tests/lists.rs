@@ -196,7 +196,6 @@ async fn the_list_of_one_of_several_namespaces_may_take_long_while_it_flows() {
     let informer = SharedInformer::new(api, plain().namespaces(["x"]));
     let slow = script.feed();
     tokio::spawn(informer.run_until(CancellationToken::new()));
-    slow.bytes(" ");
     for part in [r#"{"metadata": {"resourceVersion": "5"},"#, r#""items": ["#, "]}"] {
         sleep(50 * SECOND).await;
         slow.bytes(part);
