@@ -15,7 +15,7 @@ use super::{
 use crate::{
     ObjectKey,
     client::Resource,
-    server::{MemoryServer, finalizers, is_deleting, items, meta, resource},
+    server::{MemoryServer, finalizers, is_deleting, items, meta, policy_shown_by, resource},
 };
 
 /// The fields by which the items of a list are told apart, the most telling first.
@@ -173,10 +173,7 @@ impl OthersInCluster {
 
     fn delete(&self, resource: &Resource, key: &ObjectKey, grace: u64) -> Result<(), String> {
         // kubectl deletes in the background. Any other way shows as a finalizer, which is there by now.
-        let present = self.server.get(resource, key).unwrap_or_default();
-        let ways = [("orphan", "Orphan"), ("foregroundDeletion", "Foreground")];
-        let shown = ways.into_iter().find(|(finalizer, _)| finalizers(&present).contains(&json!(finalizer)));
-        let policy = shown.map_or("Background", |(_, policy)| policy);
+        let policy = policy_shown_by(&self.server.get(resource, key).unwrap_or_default());
         self.server.try_delete(resource, key, &json!({"gracePeriodSeconds": grace, "propagationPolicy": policy}))
     }
 

@@ -3,7 +3,7 @@
 //! The real server tracks who owns each field in `managedFields`. Here a manager owns a field for as long as it has
 //! the value that the manager last applied, and a field that no manager owns belongs to whoever wrote it otherwise.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use http::StatusCode;
 use serde_json::{Value, json};
@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use super::{
     Definition, Part, Refusal, Storage,
     fields::{items, meta},
-    kinds::{ATOMIC_LISTS, Traits},
+    kinds::Traits,
+    merging::ATOMIC_LISTS,
     ownership::{Leaves, PathStep},
     store::Serialized,
 };
@@ -35,7 +36,7 @@ impl Storage {
         }
         let (manager, traits) = ((manager, part), self.table(resource)?.traits.clone());
         let mut in_order = leaves_of(&wanted, &traits);
-        in_order.retain(|(path, _)| is_ownable(path, part));
+        in_order.retain(|(path, _)| is_ownable(path, part, traits.definition));
         let (leaves, mut adopted) = (Leaves::from_iter(in_order.clone()), Leaves::new());
 
         let outcome = match self.get(resource, key) {
@@ -72,7 +73,11 @@ impl Storage {
                     }
                 }
                 for (path, value) in &in_order {
-                    set(&mut object, path, value);
+                    let slot = slot_at(&mut object, path);
+                    // An empty map only asks that there be one.
+                    if !(slot.is_object() && value.is_object()) || traits.is_an_atomic_map(path) {
+                        slot.clone_from(value);
+                    }
                 }
                 for precondition in ["uid", "resourceVersion"] {
                     object["metadata"][precondition] = wanted["metadata"][precondition].clone();
@@ -111,23 +116,25 @@ fn check_takeover(
     }
 }
 
-fn is_ownable(path: &[PathStep], part: Part) -> bool {
+fn is_ownable(path: &[PathStep], part: Part, definition: Definition) -> bool {
     match (path[0].name(), path.get(1).map(PathStep::name)) {
-        ("apiVersion" | "kind", _) | ("metadata", Some("name" | "namespace" | "uid" | "resourceVersion")) => false,
-        (top, _) => (top == "status") == (part == Part::Status),
+        ("apiVersion" | "kind", _) | ("metadata", None | Some("name" | "namespace" | "uid" | "resourceVersion")) => {
+            false
+        }
+        (top, _) => (top == "status" && definition.has_status()) == (part == Part::Status),
     }
 }
 
 /// Calls `found` for each leaf, in the order in which they stand.
 fn walk(value: &Value, path: &mut Vec<PathStep>, traits: &Traits, found: &mut dyn FnMut(&[PathStep], &Value)) {
-    let mut names = path.iter().rev().map(PathStep::name).filter(|name| !name.is_empty());
-    let (name, parent) = (names.next().unwrap_or_default(), names.next().unwrap_or_default());
-    let children: Vec<_> = match (value, traits.keys_of_list(parent, name)) {
+    let children: Vec<_> = match (value, traits.keys_of_list_at(path)) {
         (Value::Null, _) => return,
-        (Value::Object(fields), _) => {
+        (Value::Object(fields), _) if !fields.is_empty() && !traits.is_an_atomic_map(path) => {
             fields.iter().map(|(name, field)| (PathStep::Field(name.clone()), field)).collect()
         }
-        (Value::Array(list), Some(keys)) => list.iter().map(|item| (PathStep::item(&keys, item), item)).collect(),
+        (Value::Array(list), Some(keys)) if tells_items_apart(&keys, list) => {
+            list.iter().map(|item| (PathStep::item(&keys, item), item)).collect()
+        }
         (leaf, _) => return found(path, leaf),
     };
     for (step, child) in children {
@@ -143,32 +150,41 @@ fn leaves_of(object: &Value, traits: &Traits) -> Vec<(Vec<PathStep>, Value)> {
     leaves
 }
 
-fn set(target: &mut Value, path: &[PathStep], value: &Value) {
-    match path {
-        [] => target.clone_from(value),
-        [PathStep::Field(name), rest @ ..] => {
+/// The keys may be a guess, which must not turn two items into one.
+fn tells_items_apart(keys: &[&str], list: &[Value]) -> bool {
+    BTreeSet::from_iter(list.iter().map(|item| PathStep::item(keys, item))).len() == list.len()
+}
+
+/// Makes the maps and the items on the way, where they are missing.
+fn slot_at<'a>(object: &'a mut Value, path: &[PathStep]) -> &'a mut Value {
+    path.iter().fold(object, |target, step| match step {
+        PathStep::Field(name) => {
             if !target.is_object() {
                 *target = json!({});
             }
-            set(&mut target[name], rest, value);
+            &mut target[name]
         }
-        [step @ PathStep::Item { identity, .. }, rest @ ..] => {
+        PathStep::Item { identity, .. } => {
             let mut list = items(target).to_vec();
             let index = list.iter().position(|item| step.leads_to(item)).unwrap_or_else(|| {
                 list.push(identity.parse().unwrap_or_default());
                 list.len() - 1
             });
-            set(&mut list[index], rest, value);
             *target = list.into();
+            &mut target[index]
         }
-    }
+    })
 }
 
+/// A map goes with its last field.
 fn remove(target: &mut Value, path: &[PathStep]) {
     match (path, target) {
         ([PathStep::Field(name)], Value::Object(fields)) => _ = fields.remove(name),
         ([PathStep::Field(name), rest @ ..], Value::Object(fields)) => {
             fields.get_mut(name).into_iter().for_each(|field| remove(field, rest));
+            if fields.get(name) == Some(&json!({})) {
+                fields.remove(name);
+            }
         }
         ([step @ PathStep::Item { keys, .. }, rest @ ..], Value::Array(list)) => match rest {
             // An item goes with its key.

@@ -1,18 +1,24 @@
 //! What kube-controller-manager does after a write: it collects garbage, and empties namespaces that are being deleted.
-//! Here that happens at once. The server also begins or ceases to serve what a CustomResourceDefinition defines.
+//! Here that happens at once. The server also begins or ceases to serve what a CustomResourceDefinition defines, and
+//! first deletes its objects.
 
+use std::sync::Arc;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::{Value, json};
 
 use super::{
     Part, Storage,
     fields::{finalizers, is_deleting, items, meta},
     kinds,
-    store::Place,
+    store::{Place, Serialized},
 };
 use crate::{ObjectKey, client::Resource};
 
 pub const ORPHAN: &str = "orphan";
 pub const FOREGROUND: &str = "foregroundDeletion";
+/// Holds a CustomResourceDefinition until its objects are gone.
+pub const CLEAN_UP: &str = "customresourcecleanup.apiextensions.k8s.io";
 
 /// How an object stands with one of its owners.
 #[derive(PartialEq)]
@@ -30,9 +36,15 @@ impl Storage {
             let (resource, key) = &place;
             let now = self.get(resource, key).ok();
             match (resource.group(), resource.kind()) {
-                ("apiextensions.k8s.io", "CustomResourceDefinition") => self.define(&last_seen.value, now.is_some()),
+                ("apiextensions.k8s.io", "CustomResourceDefinition") => {
+                    self.define(&last_seen.value, now.is_some());
+                    self.empty_definition(key);
+                }
                 ("", "Namespace") => self.empty_namespace(key.name()),
                 _ => key.namespace().into_iter().for_each(|namespace| self.empty_namespace(namespace)),
+            }
+            if now.is_none() {
+                self.empty_definition(&definition_of(resource));
             }
             self.deal_with_dependents(meta(&last_seen.value, "uid"));
             self.collect_if_ownerless(&place);
@@ -48,20 +60,39 @@ impl Storage {
         }
     }
 
+    /// The definition with this key, if it is being deleted.
+    pub fn ending_definition(&self, key: &ObjectKey) -> Option<Arc<Serialized>> {
+        self.get(&Resource::of::<CustomResourceDefinition>(), key).ok().filter(|it| is_deleting(&it.value))
+    }
+
+    fn empty_definition(&mut self, key: &ObjectKey) {
+        let Some(definition) = self.ending_definition(key) else { return };
+        let resources = Vec::from_iter(kinds::defined_by(&definition.value).into_iter().map(|(resource, _)| resource));
+        if self.delete_all(|resource, _| resources.contains(resource)) == 0 {
+            let place = (Resource::of::<CustomResourceDefinition>(), key.clone());
+            self.retain_in_metadata(&place, "finalizers", |name| name != CLEAN_UP);
+        }
+    }
+
     fn empty_namespace(&mut self, name: &str) {
         let (namespaces, key) = (Resource::cluster("v1", "Namespace", "namespaces"), ObjectKey::named(name));
         let Some(namespace) = self.get(&namespaces, &key).ok().filter(|it| is_deleting(&it.value)) else { return };
-        let mut content = Vec::new();
-        for (resource, table) in self.served() {
-            let inside = table.objects.keys().filter(|key| key.namespace() == Some(name));
-            content.extend(inside.map(|key| (resource.clone(), key.clone())));
-        }
-        for (resource, key) in &content {
-            _ = self.delete(resource, key, &Value::Null);
-        }
-        if content.is_empty() && finalizers(&namespace.value).is_empty() {
+        if self.delete_all(|_, key| key.namespace() == Some(name)) == 0 && finalizers(&namespace.value).is_empty() {
             self.remove(&namespaces, &key);
         }
+    }
+
+    /// Gives how many there were.
+    fn delete_all(&mut self, is_wanted: impl Fn(&Resource, &ObjectKey) -> bool) -> usize {
+        let mut content = Vec::new();
+        for (resource, table) in self.served() {
+            let wanted = table.objects.keys().filter(|key| is_wanted(resource, key));
+            content.extend(wanted.map(|key| (resource.clone(), key.clone())));
+        }
+        for (resource, key) in &content {
+            _ = self.delete(resource, key, &json!({"propagationPolicy": "Background"}));
+        }
+        content.len()
     }
 
     fn deal_with_dependents(&mut self, uid: &str) {
@@ -87,7 +118,7 @@ impl Storage {
         }
         let is_waited_for = leaving.iter().any(|uid| standing(uid) == Owner::WaitsForDependents);
         let has_dependents = !self.dependents_of(meta(&object.value, "uid")).is_empty();
-        let policy = (is_waited_for && has_dependents).then_some("Foreground");
+        let policy = if is_waited_for && has_dependents { "Foreground" } else { policy_shown_by(&object.value) };
         _ = self.delete(resource, key, &json!({"propagationPolicy": policy}));
     }
 
@@ -133,5 +164,20 @@ impl Storage {
     fn is_held_by(&self, uid: &str, finalizer: &str) -> bool {
         let object = self.places.get(uid).and_then(|(resource, key)| self.get(resource, key).ok());
         object.is_some_and(|it| is_deleting(&it.value) && finalizers(&it.value).iter().any(|name| name == finalizer))
+    }
+}
+
+/// The key that the CustomResourceDefinition of `resource` has, if there is one.
+pub fn definition_of(resource: &Resource) -> ObjectKey {
+    ObjectKey::named(&resource.to_string())
+}
+
+/// The propagation policy that an object's finalizers ask for. Without one it is the background, even for a Job.
+pub fn policy_shown_by(object: &Value) -> &'static str {
+    let has = |finalizer: &str| finalizers(object).iter().any(|name| name == finalizer);
+    match () {
+        () if has(ORPHAN) => "Orphan",
+        () if has(FOREGROUND) => "Foreground",
+        () => "Background",
     }
 }

@@ -1,6 +1,9 @@
 //! What the server knows about each resource: the built-in ones from a table, and custom ones from their definitions.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
 
 use serde_json::Value;
 
@@ -13,8 +16,10 @@ pub struct Traits {
     pub definition: Definition,
     /// Where the wanted and the present number of replicas are, as JSON pointers, if it can be scaled.
     pub scale: Option<[String; 2]>,
-    /// For a custom resource: the fields that identify the items of each list of this name. None, for a set.
-    pub list_keys: BTreeMap<String, Vec<String>>,
+    /// That of a custom resource, if its definition is known.
+    pub schema: Option<Arc<Value>>,
+    /// The fields that such a definition lets a selector use, such as `spec.size`.
+    pub selectable: Vec<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -94,62 +99,10 @@ pub fn defined_by(definition: &Value) -> Vec<(Resource, Traits)> {
         let (status, scale) = (&version["subresources"]["status"], &version["subresources"]["scale"]);
         let definition = if status.is_null() { Definition::CustomWithoutStatus } else { Definition::Custom };
         let pointers = ["specReplicasPath", "statusReplicasPath"].map(|path| text(&scale[path]).replace('.', "/"));
-        let mut list_keys = BTreeMap::new();
-        collect_list_keys(&version["schema"]["openAPIV3Schema"], &mut list_keys);
-        (resource, Traits { definition, scale: scale.is_object().then_some(pointers), list_keys })
+        let schema = version["schema"].get("openAPIV3Schema").cloned().map(Arc::new);
+        let path_of = |field: &Value| text(&field["jsonPath"]).trim_start_matches('.').to_owned();
+        let selectable = items(&version["selectableFields"]).iter().map(path_of).collect();
+        (resource, Traits { definition, scale: scale.is_object().then_some(pointers), schema, selectable })
     };
     items(&spec["versions"]).iter().filter(|version| version["served"] == true).map(describe).collect()
-}
-
-fn collect_list_keys(schema: &Value, found: &mut BTreeMap<String, Vec<String>>) {
-    for (name, field) in schema["properties"].as_object().into_iter().flatten() {
-        if matches!(field["x-kubernetes-list-type"].as_str(), Some("map" | "set")) {
-            let keys = items(&field["x-kubernetes-list-map-keys"]).iter().filter_map(Value::as_str);
-            found.insert(name.clone(), keys.map(str::to_owned).collect());
-        }
-        [field, &field["items"], &field["additionalProperties"]]
-            .iter()
-            .for_each(|inner| collect_list_keys(inner, found));
-    }
-}
-
-/// Lists of built-in kinds that are known to be replaced whole.
-pub const ATOMIC_LISTS: [&str; 11] = [
-    "accessModes",
-    "args",
-    "cidrs",
-    "command",
-    "envFrom",
-    "items",
-    "matchExpressions",
-    "rules",
-    "subjects",
-    "taints",
-    "tolerations",
-];
-
-impl Traits {
-    /// The fields that identify the items of the list `name`, which is in the field or list `parent`. Empty for a set
-    /// of plain values, and `None` for a list that is not merged.
-    pub fn keys_of_list(&self, parent: &str, name: &str) -> Option<Vec<&str>> {
-        let keys: &[&str] = match (parent, name) {
-            ("metadata", "finalizers") => &[],
-            ("metadata", "ownerReferences") => &["uid"],
-            _ if self.list_keys.contains_key(name) => {
-                return Some(self.list_keys[name].iter().map(String::as_str).collect());
-            }
-            (_, "conditions") => &["type"],
-            _ if self.definition.is_custom() => return None,
-            ("spec", "podCIDRs") => &[],
-            ("spec", "containers" | "initContainers" | "ephemeralContainers" | "volumes" | "schedulingGates")
-            | (_, "env" | "webhooks" | "imagePullSecrets") => &["name"],
-            ("spec", "hostAliases") => &["ip"],
-            (_, "volumeMounts") => &["mountPath"],
-            (_, "volumeDevices") => &["devicePath"],
-            ("containers" | "initContainers", "ports") => &["containerPort", "protocol"],
-            ("spec", "ports") => &["port", "protocol"],
-            _ => return None,
-        };
-        Some(keys.to_vec())
-    }
 }

@@ -9,12 +9,14 @@ mod collector;
 mod faults;
 mod fields;
 mod kinds;
+mod merging;
 mod ownership;
 mod patch;
 mod reads;
 mod refusal;
 mod routes;
 mod rules;
+mod selectable;
 mod store;
 mod subresources;
 mod watch;
@@ -29,6 +31,7 @@ use serde_json::{Value, json};
 
 pub use self::faults::{Fault, Faulty};
 pub(crate) use self::{
+    collector::policy_shown_by,
     fields::{finalizers, is_deleting, items, meta},
     kinds::{built_in_kind, built_in_spelling, is_a_slip, resource},
 };
@@ -46,7 +49,7 @@ use crate::{
 
 /// A test double for the API server. It runs on tokio's clock, spawns nothing, and repeats exactly. Clones share it.
 ///
-/// It serves every stable kind of k8s-openapi's, and whatever is added with [`serve`](Self::serve) or by creating a
+/// It serves every stable kind of k8s-openapi's that is stored, and whatever is added with [`serve`](Self::serve) or by creating a
 /// CustomResourceDefinition. It collects garbage and empties deleted namespaces, as kube-controller-manager would.
 /// A request that needs something it does not model is answered with 501 and a message that says what.
 /// It knows no schemas, so it neither fills in defaults nor drops unknown fields.

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use http::{StatusCode, header::CONTENT_TYPE};
+use json_patch::{PatchError, PatchOperation};
 use serde_json::{Value, json};
 
 use super::{
     Part, Refusal, Storage,
     fields::{body, header, items},
-    kinds::{ATOMIC_LISTS, Traits},
+    kinds::Traits,
+    merging::ATOMIC_LISTS,
     ownership::identity_of,
     store::Serialized,
 };
@@ -39,7 +41,9 @@ pub fn patched(mut object: Value, request: &Request, traits: &Traits) -> Result<
     match header(request, CONTENT_TYPE) {
         "application/json-patch+json" => {
             let operations: json_patch::Patch = serde_json::from_value(patch).map_err(Refusal::bad_request)?;
-            json_patch::patch(&mut object, &operations).map_err(Refusal::invalid)?;
+            for operation in operations.0 {
+                carry_out(&mut object, &operation).map_err(Refusal::invalid)?;
+            }
         }
         "application/merge-patch+json" | "application/apply-patch+yaml" => json_patch::merge(&mut object, &patch),
         "application/strategic-merge-patch+json" if !traits.definition.is_custom() => {
@@ -51,6 +55,17 @@ pub fn patched(mut object: Value, request: &Request, traits: &Traits) -> Result<
         }
     }
     Ok(object)
+}
+
+/// Carries out one operation. Unlike RFC 6902, the real server lets a `test` or a `replace` name a key that a map lacks.
+fn carry_out(object: &mut Value, operation: &PatchOperation) -> Result<(), PatchError> {
+    if matches!(operation, PatchOperation::Test(_) | PatchOperation::Replace(_))
+        && let Some((parent, key)) = operation.path().split_back()
+        && let Some(Value::Object(fields)) = object.pointer_mut(parent.as_str())
+    {
+        fields.entry(key.decoded()).or_insert(Value::Null);
+    }
+    json_patch::patch(object, std::slice::from_ref(operation))
 }
 
 /// The real server learns from Go struct tags how each list merges. This knows the lists that controllers patch.

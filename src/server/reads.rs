@@ -1,6 +1,6 @@
 //! Which objects a read covers, in what shape, and lists with their pages.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use http::header::ACCEPT;
 use serde::Deserialize;
@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use super::{
     Refusal, Storage,
     fields::{header, meta, number},
+    kinds::Traits,
+    selectable::{unset_value, value_in},
     store::Serialized,
 };
 use crate::{
@@ -47,47 +49,30 @@ pub struct Selection {
     namespace: String,
     labels: LabelSelector,
     fields: FieldSelector,
+    /// The fields that it names, each with what it counts as where it is missing.
+    unset: Vec<(String, &'static str)>,
 }
 
 impl Selection {
-    pub fn new(resource: Resource, namespace: &str, request: &Request) -> Result<Self, Refusal> {
+    pub fn new(resource: Resource, traits: &Traits, namespace: &str, request: &Request) -> Result<Self, Refusal> {
         let labels = request.query("labelSelector").unwrap_or_default().parse().map_err(Refusal::bad_request)?;
         let fields: FieldSelector =
             request.query("fieldSelector").unwrap_or_default().parse().map_err(Refusal::bad_request)?;
-        fields.fields().try_for_each(|field| check_selectable(&resource, field))?;
-        Ok(Self { resource, shape: Shape::asked_for(request), namespace: namespace.to_owned(), labels, fields })
+        let unset = fields.fields().map(|field| Ok((field.to_owned(), unset_value(&resource, traits, field)?)));
+        let unset = unset.collect::<Result<_, Refusal>>()?;
+        Ok(Self { resource, shape: Shape::asked_for(request), namespace: namespace.to_owned(), labels, fields, unset })
     }
 
     pub fn covers(&self, object: &Value) -> bool {
         let labels = || Deserialize::deserialize(&object["metadata"]["labels"]).ok();
-        let field = |path: &str| match path.split('.').fold(object, |value, step| &value[step]) {
-            Value::Bool(true) => Some("true"),
-            _ if matches!(path, "spec.hostNetwork" | "spec.unschedulable") => Some("false"),
-            value => value.as_str(),
-        };
+        let values = BTreeMap::from_iter(
+            self.unset
+                .iter()
+                .map(|(field, unset)| (&**field, value_in(object, field).unwrap_or_else(|| (*unset).into()))),
+        );
         (self.namespace.is_empty() || meta(object, "namespace") == self.namespace)
             && (self.labels.is_everything() || self.labels.matches(labels().as_ref()))
-            && self.fields.matches(field)
-    }
-}
-
-/// Each kind has its own few fields that can be selected by.
-fn check_selectable(resource: &Resource, field: &str) -> Result<(), Refusal> {
-    let kind = if resource.group().is_empty() { resource.kind() } else { "" };
-    match (kind, field) {
-        (_, "metadata.name" | "metadata.namespace")
-        | ("Node", "spec.unschedulable")
-        | ("Pod", "spec.nodeName" | "spec.hostNetwork" | "status.podIP" | "status.nominatedNodeName")
-        | ("Pod" | "Namespace", "status.phase")
-        | ("Event", "reason")
-        | ("Event" | "Secret", "type") => Ok(()),
-        ("Event", field) if field.starts_with("involvedObject.") => Ok(()),
-        // The real server has these, and fills them in from defaults or from other fields.
-        ("Pod", "spec.restartPolicy" | "spec.schedulerName" | "spec.serviceAccountName")
-        | ("Event", "source" | "reportingComponent") => {
-            Err(Refusal::not_modelled(format_args!("selecting {resource} by {field}")))
-        }
-        _ => Err(Refusal::bad_request(format_args!("field label not supported: {field}"))),
+            && self.fields.matches(|field| values.get(field).map(String::as_str))
     }
 }
 

@@ -102,7 +102,8 @@ impl Router {
         let Some(route) = ApiPath::parse(&request.path) else { return discovery(&store, request.bare_path()) };
         let resource = resource_at(&store, &route)?;
         if route.name.is_none() && !request.is_write() {
-            let selection = Selection::new(resource, route.namespace.as_deref().unwrap_or_default(), request)?;
+            let (traits, namespace) = (&store.table(&resource)?.traits, route.namespace.as_deref().unwrap_or_default());
+            let selection = Selection::new(resource, traits, namespace, request)?;
             return Ok(if request.is_watch() {
                 Response::new(StatusCode::OK, watch::open(&self.store, &mut store, selection, request)?)
             } else {
@@ -164,11 +165,18 @@ fn resource_at(
     store: &Storage,
     ApiPath { api_version, namespace, plural, subresource, .. }: &ApiPath,
 ) -> Result<Resource, Refusal> {
+    let is_a_review =
+        api_version.starts_with("authentication.k8s.io/") || api_version.starts_with("authorization.k8s.io/");
+    let is_never_stored = is_a_review || (api_version == "v1" && plural == "bindings");
+    let missing = || match format!("{plural} in {api_version}") {
+        what if is_never_stored => Refusal::not_modelled(what),
+        what => Refusal::not_served(what),
+    };
     let (resource, table) = store
         .served()
         .find(|(resource, _)| resource.plural() == plural && resource.api_version() == api_version)
         .filter(|(resource, _)| resource.is_namespaced() || namespace.is_none())
-        .ok_or_else(|| Refusal::not_served(format_args!("{plural} in {api_version}")))?;
+        .ok_or_else(missing)?;
     if subresource.as_deref() == Some("status") && !table.traits.definition.has_status() {
         return Err(Refusal::not_served(format_args!("{plural}/status")));
     }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     Definition, Part, Refusal, Storage,
-    collector::{FOREGROUND, ORPHAN},
+    collector::{CLEAN_UP, FOREGROUND, ORPHAN, definition_of},
     fields::{finalizers, is_deleting, meta},
     rules,
     store::Serialized,
@@ -61,6 +61,9 @@ impl Storage {
             && is_deleting(&self.get(&Resource::of::<Namespace>(), &ObjectKey::named(namespace))?.value)
         {
             return Err(Refusal::terminating(namespace));
+        }
+        if definition.is_custom() && self.ending_definition(&definition_of(resource)).is_some() {
+            return Err(Refusal::new(StatusCode::FORBIDDEN, "Forbidden", "its definition is being deleted"));
         }
         if !meta(&object, "resourceVersion").is_empty() {
             let message = "resourceVersion should not be set on objects to be created";
@@ -155,7 +158,8 @@ impl Storage {
         if new == *old {
             return Ok(stored);
         }
-        if let Some(generation) = old["metadata"]["generation"].as_u64().filter(|_| intent(old).ne(intent(&new))) {
+        let has_new_intent = intent(old, definition).ne(intent(&new, definition));
+        if let Some(generation) = old["metadata"]["generation"].as_u64().filter(|_| has_new_intent) {
             new["metadata"]["generation"] = (generation + 1).into();
         }
         if is_deleting(old) {
@@ -189,6 +193,12 @@ impl Storage {
         }
         let mut new = old.clone();
         set_propagation(&mut new, options["propagationPolicy"].as_str().or(rules::default_propagation(resource)));
+        if resource.group() == "apiextensions.k8s.io"
+            && !is_deleting(old)
+            && !finalizers(old).contains(&CLEAN_UP.into())
+        {
+            new["metadata"]["finalizers"] = finalizers(&new).iter().cloned().chain([CLEAN_UP.into()]).collect();
+        }
         let earlier = old["metadata"]["deletionGracePeriodSeconds"].as_u64();
         let grace = rules::grace_period(resource, old, options["gracePeriodSeconds"].as_u64().or(earlier));
         if grace == 0 && finalizers(&new).is_empty() {
@@ -268,6 +278,7 @@ fn check_precondition(key: &ObjectKey, object: &Value, field: &str, wanted: &str
 }
 
 /// The fields whose change makes a new generation.
-fn intent(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    object.as_object().into_iter().flatten().filter(|(name, _)| !matches!(name.as_str(), "metadata" | "status"))
+fn intent(object: &Value, definition: Definition) -> impl Iterator<Item = (&String, &Value)> {
+    let counts = move |name: &str| name != "metadata" && (name != "status" || !definition.has_status());
+    object.as_object().into_iter().flatten().filter(move |(name, _)| counts(name))
 }

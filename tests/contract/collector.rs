@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kubeloop::{
     client::{DeleteOptions, Propagation, Resource},
-    k8s_openapi::api::core::v1::Namespace,
+    k8s_openapi::api::{batch::v1::Job, core::v1::Namespace},
 };
 use serde_json::{Value, json};
 
@@ -17,7 +17,8 @@ impl Scope {
     async fn create_owned(&self, name: &str, owners: &[&Value], finalizers: &[&str]) -> Value {
         let reference = |owner: &&Value| {
             let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": uid, "blockOwnerDeletion": true})
+            let (version, kind) = (&owner["apiVersion"], &owner["kind"]);
+            json!({"apiVersion": version, "kind": kind, "name": name, "uid": uid, "blockOwnerDeletion": true})
         };
         let references = Value::from_iter(owners.iter().map(reference));
         ok(self
@@ -64,6 +65,17 @@ pub async fn dependents_go_after_their_last_owner(scope: Scope) {
     scope.create_owned("late", &[&one], &[]).await;
     scope.release("grandchild").await;
     scope.comes_to("shared<two two").await;
+}
+
+pub async fn a_collected_job_takes_its_dependents_along(scope: Scope) {
+    let top = scope.create_owned("top", &[], &[]).await;
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "top", "uid": top["metadata"]["uid"]});
+    let pod = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "c", "image": "i"}]}});
+    let job = json!({"metadata": {"name": "job", "ownerReferences": [owner]}, "spec": {"template": pod}});
+    let job = ok(scope.api(Resource::of::<Job>()).create(&job).await);
+    scope.create_owned("child", &[&job], &[]).await;
+    scope.delete_map("top", Propagation::Background).await;
+    scope.comes_to("").await;
 }
 
 pub async fn in_the_foreground_an_owner_waits_for_its_dependents(scope: Scope) {

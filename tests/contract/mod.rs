@@ -3,6 +3,7 @@
 //! Each rule works in a namespace of its own, so that all can share one server.
 
 pub mod collector;
+pub mod definitions;
 pub mod kinds;
 pub mod patches;
 pub mod reads;
@@ -25,13 +26,16 @@ macro_rules! for_each_rule {
         $each!(writes::status_and_spec_are_written_apart);
         $each!(writes::finalizers_hold_a_deletion);
         $each!(patches::a_merge_patch_replaces_lists_and_a_json_patch_can_test);
+        $each!(patches::a_json_patch_takes_a_missing_key_for_null);
         $each!(patches::a_strategic_patch_merges_conditions_by_type);
         $each!(patches::apply_owns_prunes_and_conflicts);
         $each!(patches::a_guarded_apply_does_not_bring_a_deleted_object_back);
         $each!(patches::an_apply_keeps_text_that_means_something_in_yaml);
         $each!(patches::apply_merges_conditions_by_type);
+        $each!(patches::apply_adds_an_empty_map_and_drops_an_emptied_one);
         $each!(reads::pages_come_from_one_snapshot);
         $each!(reads::selectors_narrow_lists);
+        $each!(reads::each_kind_has_its_own_fields_to_select_by);
         $each!(reads::a_watch_reports_what_enters_and_leaves_its_selection);
         $each!(reads::a_streaming_list_ends_with_a_bookmark_and_a_timeout_ends_the_watch);
         $each!(reads::metadata_can_be_asked_for_alone);
@@ -46,6 +50,13 @@ macro_rules! for_each_rule {
         $each!(workloads::a_dry_run_is_answered_and_changes_nothing);
         $each!(workloads::string_data_is_stored_as_data);
         $each!(workloads::a_definition_serves_its_kind_with_its_keyed_lists);
+        $each!(definitions::each_list_merges_as_its_own_schema_says);
+        $each!(definitions::an_atomic_map_has_one_owner);
+        $each!(definitions::a_map_that_is_no_longer_applied_goes_whole);
+        $each!(definitions::without_its_subresource_a_status_is_a_field_like_any_other);
+        $each!(definitions::the_fields_that_it_names_can_be_selected_by);
+        $each!(definitions::a_deleted_definition_waits_for_the_finalizers_of_its_objects);
+        $each!(collector::a_collected_job_takes_its_dependents_along);
         $each!(collector::dependents_go_after_their_last_owner);
         $each!(collector::in_the_foreground_an_owner_waits_for_its_dependents);
         $each!(collector::orphans_stay_and_lose_their_reference);

@@ -2,7 +2,7 @@
 
 use kubeloop::{
     client::{Patch, Resource},
-    k8s_openapi::api::core::v1::Node,
+    k8s_openapi::api::core::v1::{Node, PodTemplate},
 };
 use serde_json::{Value, json};
 
@@ -33,6 +33,33 @@ pub async fn a_merge_patch_replaces_lists_and_a_json_patch_can_test(scope: Scope
     assert_eq!(ok(api.patch("a", &if_y_is(2)).await)["spec"]["list"], json!([3, 4]));
     assert_eq!(refusal(api.patch("a", &Patch::json(json!({}))).await), "400 BadRequest");
     assert_eq!(refusal(api.patch("a", &Patch::strategic(json!({}))).await), "415 UnsupportedMediaType");
+}
+
+pub async fn a_json_patch_takes_a_missing_key_for_null(scope: Scope) {
+    let api = scope.api(widgets());
+    api.create(&json!({"metadata": {"name": "a"}, "spec": {"x": 1}})).await.unwrap();
+    let first_finalizer = Patch::json(json!([{"op": "test", "path": "/metadata/finalizers", "value": null},
+        {"op": "add", "path": "/metadata/finalizers", "value": ["example.com/hold"]}]));
+    assert_eq!(ok(api.patch("a", &first_finalizer).await)["metadata"]["finalizers"], json!(["example.com/hold"]));
+    assert_eq!(refusal(api.patch("a", &first_finalizer).await), "422 Invalid");
+
+    let one = |op: &str, path: &str| Patch::json(json!([{"op": op, "path": path, "value": 2}]));
+    assert_eq!(ok(api.patch("a", &one("replace", "/spec/y")).await)["spec"], json!({"x": 1, "y": 2}));
+    for (op, path) in [("test", "/spec/z"), ("remove", "/spec/z"), ("replace", "/spec/z/deeper")] {
+        assert_eq!(refusal(api.patch("a", &one(op, path)).await), "422 Invalid", "{op} {path}");
+    }
+}
+
+pub async fn apply_adds_an_empty_map_and_drops_an_emptied_one(scope: Scope) {
+    let templates = scope.api(Resource::of::<PodTemplate>());
+    let apply = async |spec| {
+        let patch = Patch::apply("one", json!({"metadata": {"name": "a"}, "template": {"spec": spec}}));
+        ok(templates.patch("a", &patch).await)["template"]["spec"].take()
+    };
+    apply(json!({"containers": [{"name": "c", "image": "i", "livenessProbe": {"httpGet": {"port": 80}}}]})).await;
+    let volumes = json!([{"name": "tmp", "emptyDir": {}}]);
+    let spec = apply(json!({"containers": [{"name": "c", "image": "i"}], "volumes": volumes})).await;
+    assert_eq!(json!([spec["containers"][0]["livenessProbe"], spec["volumes"]]), json!([null, volumes]));
 }
 
 pub async fn a_strategic_patch_merges_conditions_by_type(scope: Scope) {

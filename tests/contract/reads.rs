@@ -165,3 +165,31 @@ pub async fn compaction_expires_watches_and_pages(scope: Scope, compact: impl As
     let mut watch = secrets.watch(&WatchOptions::default().resource_version(&first.resource_version)).await.unwrap();
     assert_eq!(refusal(watch.next().await.unwrap()), "410 Expired");
 }
+
+pub async fn each_kind_has_its_own_fields_to_select_by(scope: Scope) {
+    let services = scope.api(Resource::namespaced("v1", "Service", "services"));
+    let select = async |api: &Api<DynamicObject>, by: &str| {
+        api.clone().fields(by.parse().unwrap()).list(&ListOptions::default()).await
+    };
+    for (name, kind) in [("plain", None), ("open", Some("NodePort"))] {
+        services
+            .create(&json!({"metadata": {"name": name}, "spec": {"type": kind, "ports": [{"port": 80}]}}))
+            .await
+            .unwrap();
+    }
+    for (by, name) in [("spec.type=ClusterIP", "plain"), ("spec.type=NodePort", "open")] {
+        let found = select(&services, by).await.unwrap().items;
+        assert_eq!(Vec::from_iter(found.into_iter().filter_map(|it| it.metadata.name)), [name]);
+    }
+    let requests =
+        Resource::cluster("certificates.k8s.io/v1", "CertificateSigningRequest", "certificatesigningrequests");
+    for (resource, by) in [
+        (requests, "spec.signerName=example.com/none"),
+        (Resource::cluster("resource.k8s.io/v1", "ResourceSlice", "resourceslices"), "spec.nodeName=a,spec.driver=b"),
+        (Resource::namespaced("batch/v1", "Job", "jobs"), "status.successful=0"),
+        (Resource::namespaced("v1", "ReplicationController", "replicationcontrollers"), "status.replicas=0"),
+    ] {
+        assert!(select(&scope.api(resource), by).await.unwrap().items.is_empty());
+    }
+    assert_eq!(refusal(select(&services, "spec.sessionAffinity=None").await), "400 BadRequest");
+}

@@ -52,6 +52,9 @@ async fn what_is_not_modelled_is_refused_by_name() {
     let raw = async |method, path: &str| client.send(Request::new(method, path)).await.unwrap_err();
     for (error, what) in [
         (raw(Method::GET, "/api/v1/namespaces/default/pods/a/proxy").await, "pods/proxy"),
+        (raw(Method::POST, "/apis/authorization.k8s.io/v1/subjectaccessreviews").await, "subjectaccessreviews"),
+        (raw(Method::POST, "/api/v1/namespaces/default/bindings").await, "bindings"),
+        (raw(Method::GET, "/api/v1/services?fieldSelector=spec.clusterIP%21%3DNone").await, "spec.clusterIP"),
         (raw(Method::DELETE, "/api/v1/nodes").await, "DELETE /api/v1/nodes"),
         (raw(Method::GET, "/api/v1/nodes?pretty=true").await, "pretty"),
         (pods.patch("a", &Patch::strategic(gates)).await.unwrap_err(), "readinessGates"),
