@@ -116,7 +116,7 @@ async fn listen(address: &str) -> Result<Option<TcpListener>, Exit> {
     let bound = match address.strip_prefix(':') {
         _ if address == "0" => return Ok(None),
         // As in Go, no host means every address, of both families where the machine has both.
-        Some(port) => match TcpListener::bind(format!("[::]:{port}")).await {
+        Some(port) => match listen_in_both_families(port) {
             Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await,
             bound => bound,
         },
@@ -125,6 +125,15 @@ async fn listen(address: &str) -> Result<Option<TcpListener>, Exit> {
     bound
         .map(Some)
         .map_err(|error| Exit::flag("http-bind-address", format_args!("cannot listen on {address}: {error}")))
+}
+
+/// A machine may be set up to keep IPv4 off an IPv6 socket, unless the socket says otherwise.
+fn listen_in_both_families(port: &str) -> std::io::Result<TcpListener> {
+    let socket = tokio::net::TcpSocket::new_v6()?;
+    socket2::SockRef::from(&socket).set_only_v6(false)?;
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(format!("[::]:{port}").parse().map_err(std::io::Error::other)?)?;
+    socket.listen(128)
 }
 
 fn cannot_record(path: &std::path::Path, error: &std::io::Error) -> String {

@@ -150,9 +150,11 @@ impl Rights {
             let of_this_resource =
                 |it: &RuleSubject| it.group == *group && Some(&*it.resource) == resource.split('/').next();
             let own_watches = Vec::from_iter(watches.iter().filter(|(it, _)| of_this_resource(it)));
-            let deciding = if own_watches.is_empty() { watches.iter().collect() } else { own_watches };
+            let is_watched_here = own_watches.iter().any(|(it, _)| it.namespace == *namespace);
+            let deciding = if is_watched_here { own_watches } else { watches.iter().collect() };
+            // Only the election's rules name their objects.
             let is_for_the_lease =
-                group == "coordination.k8s.io" && !watches.iter().any(|(it, _)| of_this_resource(it));
+                self.0.keys().any(|it| of_this_resource(it) && it.namespace == *namespace && !it.name.is_empty());
             let goes_anywhere = !is_for_the_lease && deciding.iter().any(|(_, everywhere)| *everywhere);
             widened.add(
                 [if goes_anywhere { "" } else { namespace }, group, resource, name],

@@ -226,7 +226,13 @@ impl<K: Object> Api<K> {
     }
 
     fn decode(&self, request: &Request, reply: &Raw) -> Result<K, Error> {
-        reply.decode(self.collection.managed_fields).map_err(|cause| request.undecodable(cause))
+        reply.decode(self.collection.managed_fields).map_err(|cause| request.undecodable(self.fit_to_tell(cause)))
+    }
+
+    /// Why an object does not decode. That may quote a value, and will be in logs and Events.
+    pub(super) fn fit_to_tell(&self, cause: String) -> String {
+        let is_secret = (self.resource().group(), self.resource().plural()) == ("", "secrets");
+        if is_secret && !cause.starts_with("missing field") { "a value does not fit its type".into() } else { cause }
     }
 
     fn request(method: Method, path: String) -> Request {

@@ -147,6 +147,7 @@ impl<K: Object> Api<K> {
 
     /// What to report of an object that cannot be read. If JSON may do better, this gives up its list or watch.
     pub(crate) fn cannot_read(&self, raw: &Raw, cause: String) -> Undecodable {
+        let cause = self.fit_to_tell(cause);
         let Some(reading) = raw.reading() else { return Undecodable::new(raw, cause) };
         self.go_back_to_json(reading, &cause);
         // With no key, it concerns no object, and an informer passes over it.

@@ -321,7 +321,9 @@ impl Client {
             tracing::debug!(?wait, request = request.name(), "waiting for the client's own QPS limit");
         }
         if !wait.is_zero() {
+            let mut unsent = Unsent(Some((&self.env, request)).filter(|_| !self.unrecorded));
             own_turn(sleep(wait)).await;
+            unsent.0 = None;
         }
     }
 
@@ -357,6 +359,17 @@ impl Client {
 
     fn metrics<'a>(&'a self, request: &'a Request) -> RestMetrics<'a> {
         RestMetrics { metrics: self.env.metrics(), method: request.method.as_str(), host: &self.host }
+    }
+}
+
+/// A request that waits for the QPS limit. If it is given up there, a replay, which has no such limit, must not make it.
+struct Unsent<'a>(Option<(&'a Env, &'a Request)>);
+
+impl Drop for Unsent<'_> {
+    fn drop(&mut self) {
+        if let Some((env, request)) = self.0 {
+            env.tracer.step(Stage::Unsent, request.backend.unwrap_or_default(), &request.method, request.bare_path());
+        }
     }
 }
 

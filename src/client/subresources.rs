@@ -10,7 +10,7 @@ use super::{
     Api, DeleteOptions, Error, Patch, Request,
     api::{JSON, with_query},
 };
-use crate::{Object, ObjectKey};
+use crate::{DynamicObject, Object, ObjectKey};
 
 /// The server is asked to cut a log short here.
 const MAX_LOG_BYTES: usize = 16 << 20;
@@ -88,6 +88,14 @@ impl<K: Object> Api<K> {
     }
 
     async fn fetch_scale(&self, request: Request) -> Result<Scale, Error> {
-        self.fetch(&request).await?.decode(false).map_err(|cause| request.undecodable(cause))
+        let reply = self.fetch(&request).await?.decode::<DynamicObject>(false);
+        let mut scale = json!(reply.map_err(|cause| request.undecodable(cause))?);
+        // OpenShift's DeploymentConfigs answer in an older form.
+        if scale["apiVersion"] == "extensions/v1beta1" {
+            let status =
+                json!({"replicas": scale["status"]["replicas"], "selector": scale["status"]["targetSelector"]});
+            scale = json!({"metadata": scale["metadata"], "spec": scale["spec"], "status": status});
+        }
+        serde_json::from_value(scale).map_err(|cause| request.undecodable(cause))
     }
 }

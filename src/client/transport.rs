@@ -65,6 +65,12 @@ impl Request {
         }
     }
 
+    /// Whether it is for an API server, the client's own or another. A back end's paths may look the same.
+    #[cfg(feature = "replay")]
+    pub(crate) fn goes_to_a_cluster(&self) -> bool {
+        self.backend.is_none() || self.is_for_a_cluster
+    }
+
     /// The path without its query.
     pub fn bare_path(&self) -> &str {
         self.path.split_once('?').map_or(&self.path, |(path, _)| path)

@@ -303,7 +303,7 @@ fn json_documents(name: &str, text: &str) -> Result<Vec<(Option<usize>, Value)>,
 
 fn yaml_documents(name: &str, text: &str) -> Result<Vec<(Option<usize>, Value)>, RecordingError> {
     let budget = serde_saphyr::budget! { enforce_alias_anchor_ratio: false, max_nodes: MAX_YAML_NODES, max_events: 2 * MAX_YAML_NODES, max_documents: 1_000_000, max_total_scalar_bytes: MAX_DOCUMENT_MIB << 20 };
-    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false, legacy_octal_numbers: true, budget: budget };
+    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false, emit_comments: false, legacy_octal_numbers: true, budget: budget };
     let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
         let line = error.location().and_then(|at| at.line().try_into().ok());
         if let serde_saphyr::Error::NonFiniteFloat { .. } = error {

@@ -5,7 +5,7 @@
 //!
 //! Files (`files.rs`, `recorded.rs`) show objects in one state after another. The differences between those
 //! (`history.rs`, `doubts.rs`) are the steps of a script (`script.rs`). The others play them on an in-memory server (`others.rs`,
-//! `run.rs`), and what the controllers make of each step is told as a story (`story.rs`, `telling.rs`, `failures.rs`).
+//! `run.rs`, `spins.rs`), and what the controllers make of each step is told as a story (`story.rs`, `telling.rs`, `syncs.rs`).
 
 mod doubts;
 mod files;
@@ -14,6 +14,7 @@ mod others;
 mod recorded;
 mod run;
 mod script;
+mod spins;
 mod story;
 mod syncs;
 mod telling;
@@ -25,6 +26,7 @@ use script::{Invariant, Prepare, Script};
 #[cfg(feature = "testing")]
 pub(crate) use {
     others::Others,
+    spins::minding_spins,
     telling::{Teller, in_cluster},
 };
 
@@ -55,7 +57,7 @@ pub struct Drive {
     pub(crate) script: Arc<Script>,
     pub(crate) prepare: Vec<Prepare>,
     pub(crate) invariants: Vec<Invariant>,
-    pause: Duration,
+    pub(crate) pause: Duration,
 }
 
 /// What came of a [`Drive`].

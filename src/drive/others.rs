@@ -15,7 +15,7 @@ use super::{
 use crate::{
     ObjectKey,
     client::Resource,
-    server::{MemoryServer, finalizers, is_deleting, items, meta, policy_shown_by, resource},
+    server::{MemoryServer, finalizers, is_deleting, items, meta, policy_shown_by, resource, resources_defined_by},
 };
 
 /// The fields by which the items of a list are told apart, the most telling first.
@@ -57,10 +57,13 @@ impl Others {
             let server = if name.is_empty() { server.clone() } else { server.cluster(name) };
             let mut cluster =
                 OthersInCluster { server, resources: BTreeMap::new(), made_by_us: opening.made_by_us.clone() };
-            cluster.open(opening, &mut refusals);
             // The controllers look for their resources now, not when the first object comes.
             let steps = script.steps.iter().filter(|(cluster, _)| cluster == name);
-            steps.filter_map(|(_, step)| step.object()).for_each(|object| _ = cluster.place_of(object));
+            let objects = steps.filter_map(|(_, step)| step.object());
+            let definitions = objects.clone().filter(|object| object["kind"] == "CustomResourceDefinition");
+            definitions.flat_map(resources_defined_by).for_each(|it| cluster.server.serve_unless_served(&it));
+            cluster.open(opening, &mut refusals);
+            objects.for_each(|object| _ = cluster.place_of(object));
             clusters.insert(name.clone(), cluster);
         }
         (Self { script: script.clone(), clusters }, refusals)
@@ -160,6 +163,9 @@ impl OthersInCluster {
     /// If the controllers have made it already, this is laid over theirs.
     fn store(&mut self, object: &Value) -> Result<(), String> {
         let ((resource, key), mut wanted) = (self.place_of(object), self.with_todays_owners(&writable(object)));
+        if is_written_by_hand(object) && object["kind"] != resource.kind() {
+            return Err(format!("the kind {} is written {:?}", object["kind"], resource.kind()));
+        }
         if let Some(present) = self.server.get(&resource, &key) {
             wanted["metadata"]["uid"] = present["metadata"]["uid"].clone();
             return self.server.try_replace(&resource, &key, combine(present, &json!({}), &wanted));

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{
     doubts::Doubts,
-    history::{Chronicle, Seen, Sighting, VersionId, typed, version_id_of, version_of, writable},
+    history::{self, Chronicle, ObjectName, Seen, Sighting, VersionId, typed, version_id_of, version_of, writable},
     script::Opening,
 };
 use crate::{
@@ -45,6 +45,8 @@ struct RecordingReader<'a> {
     /// By UID, the latest version that a list or watch without a selector has shown.
     shown_unselected: BTreeMap<String, u64>,
     doubts: Doubts,
+    /// What was read and has no version, such as metrics, as it was first seen.
+    unversioned: BTreeMap<ObjectName, Value>,
 }
 
 /// The namespace and the name. Not the kind, which differs when only the metadata is asked for.
@@ -120,6 +122,7 @@ pub(super) fn read(
         left_a_selection,
         shown_unselected: BTreeMap::new(),
         doubts,
+        unversioned: BTreeMap::new(),
     };
     // The numbers of requests start again in each recording.
     reader.collections.values_mut().for_each(|watched| watched.snapshots.clear());
@@ -306,12 +309,19 @@ impl RecordingReader<'_> {
 
     fn sighting(&mut self, route: &ApiPath, object: Value, how: Seen) {
         let is_the_object = matches!(route.subresource.as_deref(), None | Some("status"));
-        let Some(version) = version_of(&object).filter(|_| is_the_object && !meta(&object, "name").is_empty()) else {
+        if !is_the_object || meta(&object, "name").is_empty() {
+            return;
+        }
+        let kind = object["kind"].as_str().unwrap_or(PARTIAL);
+        let (is_partial, version) = (kind == PARTIAL, version_of(&object));
+        if version.is_none() && (is_partial || !matches!(how, Seen::AtTheStart | Seen::Later)) {
+            return;
+        }
+        self.learn(route, kind, Some(!meta(&object, "namespace").is_empty()));
+        let Some(version) = version else {
+            self.unversioned.entry(history::name_of(&object)).or_insert(object);
             return;
         };
-        let kind = object["kind"].as_str().unwrap_or(PARTIAL);
-        self.learn(route, kind, Some(!meta(&object, "namespace").is_empty()));
-        let is_partial = kind == PARTIAL;
         if is_partial {
             self.untyped.push((self.history.sightings.len(), (route.api_version.clone(), route.plural.clone())));
         }
@@ -351,6 +361,7 @@ impl RecordingReader<'_> {
         for (key @ (api_version, plural), (_, is_namespaced)) in &self.kinds {
             opening.resources.push(resource(api_version, &kind_of(key), plural, *is_namespaced));
         }
+        opening.start.extend(self.unversioned.values().cloned());
         self.doubts.settle(self.history);
         self.forget_deletions_of_the_living();
     }

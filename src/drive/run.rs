@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::{
     others::Others,
     script::{Deed, Invariant, Prepare, Script},
+    spins::minding_spins,
     story::Story,
     syncs::Syncs,
 };
@@ -18,7 +19,7 @@ use crate::{
     Env,
     client::{ApiPath, Client},
     manager::Manager,
-    runtime::clock::instant_after,
+    runtime::{clock::instant_after, signal::Signal},
     server::{Alteration, Fault, Faulty, MemoryServer},
     telemetry::{probe::Probes, trace::Tracer},
 };
@@ -75,15 +76,21 @@ pub(super) async fn run(
 
     let wire = Faulty::new(server.clone());
     wire.inject(|_| Some(Fault::Delay(LATENCY)));
-    env.tracer = Tracer::to(driver.syncs.clone());
+    let spin = Arc::new(Signal::default());
+    let found = spin.clone();
+    env.tracer = minding_spins(Tracer::to(driver.syncs.clone()), move |cause| found.set(Some(cause)));
     let client = Client::from_transport(wire).with_env(env);
-    let namespace = script.header.as_ref().map(|header| header.namespace.as_str()).filter(|name| !name.is_empty());
-    let manager = build(client.with_default_namespace(namespace.unwrap_or("default")));
+    let manager = build(client.with_default_namespace(script.namespace()));
 
     let mut verdict = Ok(());
     let play = async {
-        verdict = driver.play(script, &mut others).await;
-        driver.story.end(driver.probes.all().iter().filter_map(|probe| probe.readiness()));
+        verdict = tokio::select! {
+            biased;
+            cause = spin.wait_for(Clone::clone) => Err(cause),
+            verdict = driver.play(script, &mut others) => verdict,
+        };
+        let is_busy = verdict.is_ok() && driver.probes.is_any_busy();
+        driver.story.end(driver.probes.all().iter().filter_map(|probe| probe.readiness()), is_busy);
     };
     let stopped = manager.run(play).await;
     _ = driver.tell_the_answer();
@@ -135,16 +142,18 @@ impl Driver<'_> {
 
     async fn come_to_rest(&mut self) -> Result<(), String> {
         let (mut touched, mut last_progress, first_serial) = (BTreeSet::new(), Instant::now(), self.server.serial());
-        let most_changes = self.most_changes();
+        let (most_changes, patience) = (self.most_changes(), self.pause.saturating_mul(MOST_PAUSES));
         loop {
             let (serial, keys_before) = (self.server.serial(), self.syncs.count_keys());
             sleep(self.pause).await;
             let mut changes = self.server.alterations_after(serial);
             changes.retain(|change| !change.is_of_an_event_or_lease());
             let Some(last) = changes.last() else {
-                // They may be working off a long queue, with reads or with calls to a back end.
-                let has_new_keys = (keys_before + 1..=most_changes).contains(&self.syncs.count_keys());
-                if has_new_keys && self.probes.all().iter().any(|probe| probe.is_busy()) {
+                // They may be in a slow sync, or working off a long queue with reads or with calls to a back end.
+                if (keys_before + 1..=most_changes).contains(&self.syncs.count_keys()) {
+                    last_progress = Instant::now();
+                }
+                if self.probes.is_any_busy() && last_progress.elapsed() < patience {
                     continue;
                 }
                 break;
@@ -154,9 +163,7 @@ impl Driver<'_> {
                     last_progress = Instant::now();
                 }
             }
-            if last_progress.elapsed() >= self.pause.saturating_mul(MOST_PAUSES)
-                || last.serial - first_serial > most_changes
-            {
+            if last_progress.elapsed() >= patience || last.serial - first_serial > most_changes {
                 return Err(restless(last));
             }
         }
@@ -181,7 +188,7 @@ impl Driver<'_> {
         }
         self.told = (self.server.serial(), self.told.1 + requests.len());
         for request in &requests {
-            match (request.status, ApiPath::parse(&request.path)) {
+            match (request.status, request.route()) {
                 (Some(501), Some(_)) => return Err(format!("the in-memory server does not model {request}")),
                 (Some(400), Some(ApiPath { name: None, .. })) if request.method == "GET" => {
                     return Err(format!("the in-memory server cannot select as in {request}"));
@@ -205,9 +212,8 @@ impl Driver<'_> {
     /// The real server would convert them. This one would show the controllers nothing.
     fn check_versions(&self) -> Result<(), String> {
         for route @ ApiPath { api_version, plural, .. } in self.listed.values() {
-            if let Some(other) = self.server.objects_in_another_version(route)
-                && !self.listed.contains_key(&[other.clone(), plural.clone()])
-            {
+            let is_unlisted = |version: &String| !self.listed.contains_key(&[version.clone(), plural.clone()]);
+            if let Some(other) = self.server.versions_with_objects(route).into_iter().find(is_unlisted) {
                 return Err(format!(
                     "the controllers list {plural} in {api_version}, but the files have them in {other}"
                 ));

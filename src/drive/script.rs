@@ -30,6 +30,15 @@ pub(crate) struct Script {
 }
 
 impl Script {
+    /// The default namespace of the controllers' client.
+    pub fn namespace(&self) -> &str {
+        self.header
+            .as_ref()
+            .map(|header| header.namespace.as_str())
+            .filter(|name| !name.is_empty())
+            .unwrap_or("default")
+    }
+
     /// When the files were captured, as nearly as they tell.
     pub fn captured_at(&self) -> Option<Timestamp> {
         let recorded = self.header.as_ref().map(Header::started).filter(|time| *time != Timestamp::UNIX_EPOCH);
@@ -72,6 +81,12 @@ pub(crate) enum Deed {
 }
 
 impl Deed {
+    /// How much time it lets pass.
+    #[cfg(feature = "testing")]
+    pub fn time(&self) -> Duration {
+        if let Self::Wait(time) = self { *time } else { Duration::ZERO }
+    }
+
     /// The object that it concerns, or enough of it to name it.
     pub fn object(&self) -> Option<&Value> {
         match self {

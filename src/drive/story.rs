@@ -9,7 +9,6 @@ use serde_json::Value;
 
 use super::{script::Deed, telling::Teller};
 use crate::{
-    client::ApiPath,
     runtime::printable::{Printable, shortened},
     server::{Alteration, LoggedRequest},
     telemetry::probe::Check,
@@ -83,7 +82,10 @@ impl Story {
     }
 
     /// Without this, a controller that does nothing at all would look like one that had nothing to change.
-    pub fn end(&mut self, checks: impl Iterator<Item = Check>) {
+    pub fn end(&mut self, checks: impl Iterator<Item = Check>, is_busy: bool) {
+        if is_busy {
+            _ = writeln!(self.text, "in the end, work is still under way");
+        }
         for Check { name, verdict, remark } in checks.filter(|check| check.name.starts_with("controller ")) {
             if let Some(state) = verdict.err().map(|cause| format!("not ready: {cause}")).or(remark) {
                 _ = writeln!(
@@ -123,7 +125,7 @@ impl Story {
 
     fn remark_on(&self, write: &LoggedRequest) -> Option<String> {
         let request = self.teller.steady(&format!("{} {}", write.method, write.path.split('?').next()?));
-        match (write.backend.filter(|_| ApiPath::parse(&write.path).is_none()), write.status?) {
+        match (write.backend.filter(|_| !write.goes_to_a_cluster), write.status?) {
             (Some(backend), _) if write.body.is_null() => Some(format!("> {backend}: {request}")),
             (Some(backend), _) => Some(format!("> {backend}: {request} {}", write.body)),
             // A cache that is behind brings these about, and the next sync mends that.

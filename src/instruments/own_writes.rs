@@ -23,7 +23,7 @@ use crate::{
 
 /// How many deletions of objects that the cache never held are remembered. It need only exceed the writes in flight.
 const UNSEEN_KEPT: usize = 256;
-/// A snapshot that comes this long after we deleted an object, and still has it, is believed: a restore from a backup
+/// This long after we deleted an object, a snapshot that still had it is believed: a restore from a backup
 /// may have brought the object back. A list seldom takes that long: it is how often etcd forgets old states.
 const DELETION_TRUSTED_FOR: Duration = Duration::from_secs(300);
 
@@ -42,14 +42,21 @@ pub struct OwnWrites<K> {
     guessed: BTreeSet<ObjectKey>,
     /// Those of our writes whose reply does not decode, with their versions. A snapshot may be older than they are.
     undecodable: BTreeMap<ObjectKey, (u64, Undecodable)>,
-    /// The UIDs of objects that we deleted and that `watched` or `written` still holds, and when we did.
-    deleted: BTreeMap<ObjectKey, (String, Instant)>,
+    /// The objects that we deleted and that `watched` or `written` still holds.
+    deleted: BTreeMap<ObjectKey, OwnDeletion>,
     /// The UIDs of objects that we deleted before we saw them. The reply that created one may still be on its way.
     deleted_unseen: VecDeque<String>,
     /// For an informer with a watch for each of several namespaces: the version that each has reached.
     reached_in: BTreeMap<String, u64>,
     /// Then, the namespace of the latest change. The version that is set next is that change's.
     latest_namespace: String,
+}
+
+struct OwnDeletion {
+    uid: String,
+    at: Instant,
+    /// Whether a snapshot has had the object since.
+    is_in_doubt: bool,
 }
 
 impl<K: Object> OwnWrites<K> {
@@ -125,7 +132,8 @@ impl<K: Object> OwnWrites<K> {
         let is_shown = self.get(key).is_some_and(|object| object.identity().uid == uid);
         // The first snapshot may have been taken before this deletion.
         if is_shown || self.awaits_first_snapshot() {
-            self.deleted.insert(key.clone(), (uid.to_owned(), Instant::now()));
+            self.deleted
+                .insert(key.clone(), OwnDeletion { uid: uid.to_owned(), at: Instant::now(), is_in_doubt: false });
         }
         if !is_shown && !uid.is_empty() {
             self.deleted_unseen.truncate(UNSEEN_KEPT - 1);
@@ -161,8 +169,11 @@ impl<K: Object> OwnWrites<K> {
         for (_, reached) in self.reached_in.iter_mut().filter(|(namespace, _)| is_concerned(namespace)) {
             went_back |= std::mem::replace(reached, version) > version;
         }
+        if went_back {
+            self.forget_everything();
+        }
         for (written, key) in self.by_version.clone() {
-            if went_back || self.reached_for(&key) >= Some(written) {
+            if self.reached_for(&key) >= Some(written) {
                 self.forget_write(&key);
                 self.forget_deletion_if_seen(&key);
             }
@@ -201,7 +212,7 @@ impl<K: Object> OwnWrites<K> {
 
     /// A deletion needs no more hiding once neither map holds the deleted object.
     fn forget_deletion_if_seen(&mut self, key: &ObjectKey) {
-        let Some((uid, _)) = self.deleted.get(key) else { return };
+        let Some(OwnDeletion { uid, .. }) = self.deleted.get(key) else { return };
         let mut copies = [self.written.get(key), self.watched.get(key)].into_iter().flatten();
         if !copies.any(|object| object.identity().uid == uid) {
             self.deleted.remove(key);
@@ -224,7 +235,9 @@ impl<K: Object> OwnWrites<K> {
     }
 
     fn is_deleted(&self, map: &IndexedMap<K>, key: &ObjectKey) -> bool {
-        self.deleted.get(key).is_some_and(|(uid, _)| map.get(key).is_some_and(|object| object.identity().uid == uid))
+        let Some(OwnDeletion { uid, at, is_in_doubt }) = self.deleted.get(key) else { return false };
+        map.get(key).is_some_and(|object| object.identity().uid == uid)
+            && !(*is_in_doubt && at.elapsed() >= DELETION_TRUSTED_FOR)
     }
 
     /// Asks both maps for keys, and keeps those whose objects readers see.
@@ -269,7 +282,7 @@ impl<K: Object> Store<K> for OwnWrites<K> {
             self.written.remove(key);
         }
         self.mark_undecodable_writes();
-        self.deleted.retain(|_, (_, at)| at.elapsed() < DELETION_TRUSTED_FOR);
+        self.deleted.values_mut().for_each(|deletion| deletion.is_in_doubt = true);
         let deleted: Vec<ObjectKey> = self.deleted.keys().cloned().collect();
         for key in &deleted {
             self.forget_deletion_if_seen(key);

@@ -403,11 +403,16 @@ impl Context {
 
     /// Answers `GET` for `path` on the manager's HTTP server, until this context is stopped. A standby answers too, and
     /// anyone who can connect may ask. The answer is plain text unless it says otherwise.
+    ///
+    /// `/healthz`, `/readyz`, `/metrics` and `/debug` are the manager's own. Asking for one of those logs an error.
     pub fn add_route(
         &self,
         path: &str,
         answer: impl Fn(&http::Request<()>) -> http::Response<String> + Send + Sync + 'static,
     ) {
+        if ["/healthz", "/readyz", "/metrics", "/debug"].contains(&path) {
+            return tracing::error!(path, "this route is the manager's own, so the one that was added is not served");
+        }
         self.keep_probe(OwnRoute(path.to_owned(), answer));
     }
 

@@ -149,7 +149,7 @@ impl Manager {
         self
     }
 
-    #[cfg(feature = "app")]
+    #[cfg(any(feature = "app", feature = "testing"))]
     pub(crate) fn controllers(&self) -> Vec<(String, Duty)> {
         self.controllers.iter().map(|controller| (controller.name.clone(), controller.duty)).collect()
     }
@@ -224,7 +224,7 @@ impl Manager {
         let ending = match &failure {
             Some(failure) if failure.task() == ELECTION_TASK => Ending::Deposed,
             Some(_) => Ending::Failed,
-            None if env.probes.all().iter().any(|probe| probe.is_busy()) => Ending::Busy,
+            None if env.probes.is_any_busy() => Ending::Busy,
             None => Ending::AtRest,
         };
         env.tracer.step(Stage::Stopped(ending), "", "", "");

@@ -108,7 +108,9 @@ impl AllNeeds {
         all.iter().for_each(|informer| informer.make_current(now));
         let own = own.lock().clone();
         let of_other_scopes = self.informers_of(|place| !own.place.starts_with(place));
-        for informer in own.synced_informers().into_iter().filter(|informer| !is_among(&of_other_scopes, &**informer)) {
+        let around = self.informers_of(|place| own.place.starts_with(place));
+        let read_here = own.synced_informers().into_iter().chain(around.into_iter().filter(|it| it.has_synced()));
+        for informer in read_here.filter(|informer| !is_among(&of_other_scopes, &**informer)) {
             informer.wait_until_current(now).await;
         }
         for informer in all {

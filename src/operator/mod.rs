@@ -26,11 +26,16 @@ use crate::{
 pub struct CustomObject<Spec, Status> {
     /// Name, labels and the rest.
     pub metadata: ObjectMeta,
-    /// What the user wants.
+    /// What the user wants. A spec without fields is `struct Spec {}`; `()` and `struct Spec;` do not decode.
     pub spec: Spec,
     /// What the controller has seen. The default until it has written one.
-    #[serde(default, deserialize_with = "null_as_default")]
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "holds_nothing")]
     pub status: Status,
+}
+
+/// With `()` for the status, the definition has none, and an apply may not name it.
+fn holds_nothing<Status>(_: &Status) -> bool {
+    size_of::<Status>() == 0
 }
 
 impl<Spec, Status> Object for CustomObject<Spec, Status>

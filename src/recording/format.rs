@@ -136,6 +136,13 @@ pub(crate) enum Entry {
     Abandon {
         id: u64,
     },
+    /// The client gave a request up while it waited for the QPS limit.
+    Unsent {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        to: Option<String>,
+        method: String,
+        path: String,
+    },
     /// A worker took a key.
     Sync {
         queue: String,

@@ -171,8 +171,8 @@ impl Log {
 
 impl TraceSink for Tape {
     fn wants(&self, stage: Stage) -> bool {
-        use Stage::{Alarm, Done, Fenced, Leading, Shard, Sharded, Standby, Stopped, Sync};
-        let is_kept = matches!(stage, Sync | Done | Fenced | Standby | Leading | Sharded | Shard | Stopped(_));
+        use Stage::{Alarm, Done, Fenced, Leading, Shard, Sharded, Standby, Stopped, Sync, Unsent};
+        let is_kept = matches!(stage, Sync | Done | Fenced | Unsent | Standby | Leading | Sharded | Shard | Stopped(_));
         stage == Alarm || (self.log.is_some() && is_kept)
     }
 
@@ -182,6 +182,7 @@ impl TraceSink for Tape {
             Stage::Sync => Entry::Sync { queue: source, key },
             Stage::Done => Entry::Done { queue: source, key },
             Stage::Fenced => Entry::Fenced {},
+            Stage::Unsent => Entry::Unsent { to: Some(source).filter(|to| !to.is_empty()), method: key, path: detail },
             Stage::Standby => Entry::Standby { lease: Some(key) },
             Stage::Leading => Entry::Leading { lease: Some(key) },
             Stage::Sharded if let Ok(shards) = detail.parse() => Entry::Sharded { lease: key, shards },

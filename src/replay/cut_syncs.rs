@@ -24,7 +24,7 @@ impl CutSyncs {
                         cut.entry((queue.clone(), key.clone())).or_default().push(start..loss);
                     }
                 }
-                Entry::Abandon { .. } | Entry::Clock { .. } => {}
+                Entry::Abandon { .. } | Entry::Unsent { .. } | Entry::Clock { .. } => {}
                 Entry::Sync { queue, key } => (_, loss) = (began.insert((queue, key), *number), None),
                 _ => loss = None,
             }

@@ -137,6 +137,7 @@ pub(super) fn in_words(stage: Stage, detail: &str) -> (&'static str, String) {
         Stage::Note => ("note", detail.into()),
         Stage::Alarm => ("timer", "wakes".into()),
         Stage::Fenced => ("lease", "the fence refuses a write".into()),
+        Stage::Unsent => ("write", format!("{detail} is given up at the QPS limit")),
         Stage::Standby => ("lease", "another process leads; standing by".into()),
         Stage::Leading => ("lease", "this process leads".into()),
         Stage::Sharded => ("lease", format!("the work is split into {detail} shards")),

@@ -38,6 +38,8 @@ struct Exchanges {
     /// The recorded requests that have not been made yet, in their order, by what they are about.
     awaited: BTreeMap<String, VecDeque<Arc<Call>>>,
     slots: BTreeMap<u64, Slot>,
+    /// The lines that tell of a request which was never sent, by its cluster, method and path.
+    unsent: BTreeMap<[String; 3], VecDeque<usize>>,
 }
 
 /// Both ends of one exchange. Whichever of the request and its answer comes first, the other finds it here.
@@ -61,6 +63,10 @@ impl Player {
         let is_exact = recording.header().exact_seed().is_some();
         player.state.update(|state| {
             for line in &recording.lines {
+                if let Entry::Unsent { to, method, path } = &line.entry {
+                    let target = [to.as_deref().unwrap_or_default(), method, path].map(String::from);
+                    state.unsent.entry(target).or_default().push_back(line.number);
+                }
                 let Entry::Request(call) = &line.entry else { continue };
                 let (answer, unclaimed) = oneshot::channel();
                 let (is_watch, secrecy) = (call.parameter("watch").is_some(), Secrecy::of(&call.path));
@@ -94,9 +100,20 @@ impl Player {
 
     /// Whether the running sync had lost its shard, on the line `loss`, before it could make this request.
     fn comes_too_late(&self, made: &Call, loss: Option<usize>) -> bool {
-        let next_line =
-            |state: &Exchanges| Some(state.slots.get(&state.awaited.get(&made.subject())?.front()?.id)?.line);
-        loss.is_some_and(|loss| self.state.read(next_line).is_none_or(|line| line > loss))
+        loss.is_some_and(|loss| self.state.read(|state| state.is_not_sent_before(made, loss)))
+    }
+
+    /// Whether the recorded process gave this request up while it waited for the QPS limit.
+    fn was_never_sent(&self, request: &Request, made: &Call) -> bool {
+        let target = [request.backend.unwrap_or_default(), &made.method, request.bare_path()].map(String::from);
+        let now = self.journal.line();
+        self.state.update(|state| {
+            let Some(mut lines) = state.unsent.remove(&target) else { return false };
+            lines.retain(|line| *line >= now);
+            let is_next = lines.pop_front_if(|line| state.is_not_sent_before(made, *line)).is_some();
+            state.unsent.insert(target, lines);
+            is_next
+        })
     }
 
     /// Whether the controllers have made the request with this id, whose line has come.
@@ -179,6 +196,11 @@ impl Player {
 }
 
 impl Exchanges {
+    fn is_not_sent_before(&self, made: &Call, line: usize) -> bool {
+        let next = self.awaited.get(&made.subject()).and_then(|calls| self.slots.get(&calls.front()?.id));
+        next.is_none_or(|next| next.line > line)
+    }
+
     fn is_claimed(&self, id: u64) -> bool {
         self.slots.get(&id).is_none_or(|slot| slot.unclaimed.is_none())
     }
@@ -223,7 +245,7 @@ impl Transport for Player {
         let (body, text) = split_body(&request.body);
         let made = Call::of(0, &request, (body.map(JsonText::from), text));
         let loss = current_sync().and_then(|sync| self.cut_syncs.loss_ahead(&sync, self.journal.line()));
-        if self.comes_too_late(&made, loss) {
+        if (!request.is_watch() && self.was_never_sent(&request, &made)) || self.comes_too_late(&made, loss) {
             return pending().boxed();
         }
         let claimed = self.state.update(|state| {

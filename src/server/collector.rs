@@ -67,7 +67,7 @@ impl Storage {
 
     fn empty_definition(&mut self, key: &ObjectKey) {
         let Some(definition) = self.ending_definition(key) else { return };
-        let resources = Vec::from_iter(kinds::defined_by(&definition.value).into_iter().map(|(resource, _)| resource));
+        let resources = kinds::resources_defined_by(&definition.value);
         if self.delete_all(|resource, _| resources.contains(resource)) == 0 {
             let place = (Resource::of::<CustomResourceDefinition>(), key.clone());
             self.retain_in_metadata(&place, "finalizers", |name| name != CLEAN_UP);

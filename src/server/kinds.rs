@@ -89,6 +89,11 @@ pub fn is_served_by_default(resource: &Resource) -> bool {
 }
 
 /// The resources that a CustomResourceDefinition defines: one for each version that it serves.
+pub fn resources_defined_by(definition: &Value) -> Vec<Resource> {
+    defined_by(definition).into_iter().map(|(resource, _)| resource).collect()
+}
+
+/// The same, with their traits.
 pub fn defined_by(definition: &Value) -> Vec<(Resource, Traits)> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let (spec, names) = (&definition["spec"], &definition["spec"]["names"]);

@@ -33,7 +33,7 @@ pub use self::faults::{Fault, Faulty};
 pub(crate) use self::{
     collector::policy_shown_by,
     fields::{finalizers, is_deleting, items, meta},
-    kinds::{built_in_kind, built_in_spelling, is_a_slip, resource},
+    kinds::{built_in_kind, built_in_spelling, is_a_slip, resource, resources_defined_by},
 };
 use self::{
     kinds::{BUILT_IN, Definition},
@@ -97,11 +97,17 @@ pub struct LoggedRequest {
     pub body: Value,
     /// The HTTP status of the reply, injected or not. `None` if there has been no reply.
     pub status: Option<u16>,
+    pub(crate) goes_to_a_cluster: bool,
 }
 
 impl LoggedRequest {
+    /// What it names, unless it is for a back end.
+    pub(crate) fn route(&self) -> Option<ApiPath> {
+        ApiPath::parse(&self.path).filter(|_| self.goes_to_a_cluster)
+    }
+
     pub(crate) fn is_about_events(&self) -> bool {
-        ApiPath::parse(&self.path).is_some_and(|route| route.is_about_events())
+        self.route().is_some_and(|route| route.is_about_events())
     }
 }
 
@@ -333,24 +339,23 @@ impl MemoryServer {
         found.into_values().collect()
     }
 
-    /// The resource of this kind, if it is served or built in.
+    /// The resource of this kind, if it is served or built in. Capitals do not count.
     pub(crate) fn resource_of(&self, api_version: &str, kind: &str) -> Option<Resource> {
         let store = self.store();
         store
             .tables
             .keys()
             .chain(BUILT_IN.keys())
-            .find(|it| it.api_version() == api_version && it.kind() == kind)
+            .find(|it| it.api_version() == api_version && it.kind().eq_ignore_ascii_case(kind))
             .cloned()
     }
 
-    /// If `route` finds no objects, but another version of its resource has some: that version.
-    pub(crate) fn objects_in_another_version(&self, route: &ApiPath) -> Option<String> {
+    /// The versions of the resource at `route` in which there are objects.
+    pub(crate) fn versions_with_objects(&self, route: &ApiPath) -> Vec<String> {
         let (store, group) = (self.store(), route.api_version.rsplit_once('/').unwrap_or_default().0);
         let is_alike = |resource: &Resource| resource.group() == group && resource.plural() == route.plural;
         let filled = store.tables.iter().filter(|(resource, table)| is_alike(resource) && !table.objects.is_empty());
-        let versions = Vec::from_iter(filled.map(|(resource, _)| resource.api_version().to_owned()));
-        versions.first().filter(|_| !versions.contains(&route.api_version)).cloned()
+        filled.map(|(resource, _)| resource.api_version().to_owned()).collect()
     }
 
     /// Sets what the wall clock of each cluster showed when this server was made.
@@ -387,7 +392,8 @@ impl Transport for MemoryServer {
             let (at, method, path) = (self.store().started.elapsed(), request.method.clone(), request.path.clone());
             let index = {
                 let requests = &mut self.log.lock().requests;
-                requests.push(LoggedRequest { at, backend: request.backend, method, path, body, status: None });
+                let (backend, goes_to_a_cluster) = (request.backend, request.goes_to_a_cluster());
+                requests.push(LoggedRequest { at, backend, method, path, body, status: None, goes_to_a_cluster });
                 requests.len() - 1
             };
             let response = self.routes.send(request).await?;

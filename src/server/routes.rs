@@ -58,7 +58,7 @@ impl Transport for Router {
                 let backend = self.backends.lock().get(name).cloned();
                 return match backend {
                     Some(backend) => backend.send(request).await,
-                    None if request.path.starts_with("/api") => {
+                    None if request.goes_to_a_cluster() => {
                         self.cluster(name).send(Request { backend: None, ..request }).await
                     }
                     None => Err(TransportError::new(Failure::Other, missing())),

@@ -13,6 +13,7 @@ use tokio::time::sleep;
 use super::holdings::{Admission, Holdings};
 use crate::{
     runtime::tasks::Tasks,
+    telemetry::trace::Hold,
     workqueue::{Key, WorkQueue},
 };
 
@@ -108,7 +109,12 @@ impl<K: Key> WaitingRoom<K> {
         loop {
             let last_ticket = self.state.lock().last_ticket;
             sleep(resync.saturating_mul(3).max(Duration::from_secs(600))).await;
-            self.state.lock().keys.iter_mut().for_each(|keys| keys.retain(|_, ticket| *ticket > last_ticket));
+            for (keys, shard) in self.state.lock().keys.iter_mut().zip(0..=u8::MAX) {
+                // Nobody else will sync those of a shard that is ours.
+                if self.holdings.hold_on(shard) == Hold::Gone {
+                    keys.retain(|_, ticket| *ticket > last_ticket);
+                }
+            }
         }
     }
 }

@@ -60,6 +60,10 @@ impl Probes {
         probes.push(Arc::downgrade(probe) as _);
     }
 
+    pub fn is_any_busy(&self) -> bool {
+        self.all().iter().any(|probe| probe.is_busy())
+    }
+
     pub fn all(&self) -> Vec<Arc<dyn Probe>> {
         self.0.lock().iter().filter_map(Weak::upgrade).collect()
     }

@@ -48,6 +48,9 @@ pub enum Stage {
     Alarm,
     /// The fence refused a write.
     Fenced,
+    /// A request was given up while it waited for the QPS limit. The source is its cluster, the key its method, and
+    /// the detail its path.
+    Unsent,
     /// The manager is not the leader.
     Standby,
     /// The manager became the leader.

@@ -8,7 +8,7 @@ use http::StatusCode;
 use serde_json::json;
 
 use crate::{
-    client::{Client, Request, Response, Transport, TransportError, wire::MAX_OBJECT_BYTES},
+    client::{ApiPath, Client, Request, Response, Transport, TransportError, wire::MAX_OBJECT_BYTES},
     recording::{RecordingError, json_values, parse_within},
 };
 
@@ -18,7 +18,8 @@ const END: &str = "k8s.io/initial-events-end";
 /// `kubectl get --watch --output-watch-events -o json`.
 ///
 /// An informer on its [`client`](Self::client) syncs to an empty cache, gets the events in order, and then hears
-/// nothing more. If the file is a streaming list, its own snapshot comes first. Writes are refused.
+/// nothing more. If the file is a streaming list, its own snapshot comes first. Writes, and reads of
+/// one object, are refused. An `ERROR` event is left out, since it would have the informer list again.
 #[derive(Clone, Debug)]
 pub struct WatchFixture {
     frames: Vec<Bytes>,
@@ -42,6 +43,9 @@ impl WatchFixture {
                 return Err(fail(
                     "it is not a watch event with a `type` and an `object`; kubectl needs --output-watch-events",
                 ));
+            }
+            if frame["type"] == "ERROR" {
+                continue;
             }
             fixture.has_snapshot |= frame["object"]["metadata"]["annotations"][END] == "true";
             fixture.frames.push(frame.to_string().into());
@@ -68,8 +72,8 @@ impl Transport for WatchFixture {
         let streaming = request.query("sendInitialEvents").is_some();
         let resumes = request.query("resourceVersion").is_some_and(|version| version != "1");
         let response = match () {
-            () if request.is_write() => {
-                Response::whole(StatusCode::METHOD_NOT_ALLOWED, "a watch fixture takes no writes")
+            () if request.is_write() || ApiPath::parse(&request.path).is_some_and(|path| path.name.is_some()) => {
+                Response::whole(StatusCode::METHOD_NOT_ALLOWED, "a watch fixture answers only lists and watches")
             }
             // The informer has had the events, and its watch has timed out since.
             () if request.is_watch() && resumes => Response::new(StatusCode::OK, stream::pending().boxed()),

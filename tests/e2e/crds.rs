@@ -209,3 +209,16 @@ async fn a_type_made_for_kube_rs_is_written_and_cached() {
     let cached = informer.lister().list().remove(0);
     assert_eq!((cached.spec.rule.as_str(), cached.is_deleting()), ("deny", false));
 }
+
+#[tokio::test]
+async fn an_object_without_a_status_can_be_applied() {
+    let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Plain", "plains"));
+    define(&cluster, &Crd::new::<PolicySpec, ()>(&resource), &resource).await;
+    let api = cluster.client.api_at::<kubeloop::operator::CustomObject<PolicySpec, ()>>(resource).namespace("default");
+    let mut object = api.create(&json!({"metadata": {"name": "a"}, "spec": {"rule": "deny"}})).await.unwrap();
+    object.spec.rule = "allow".into();
+    assert_eq!(
+        api.patch("a", &kubeloop::client::Patch::apply("me", &object).force()).await.unwrap().spec.rule,
+        "allow"
+    );
+}

@@ -72,7 +72,7 @@ async fn slow_connecting(cluster: &Cluster) {
     .await;
     let kubeconfig = cluster.plane.kubeconfig_for_port(port).unwrap();
     let impatient =
-        Client::new(&Config::from_kubeconfig(&kubeconfig).unwrap()).unwrap().with_timeout(Duration::from_secs(2));
+        Client::new(&Config::from_kubeconfig(&kubeconfig).unwrap()).unwrap().with_timeout(Duration::from_millis(400));
     keeps_its_lease(cluster, "slow-connecting", &kubeconfig, || hang_up.send_replace(())).await;
     eventually("a call that is given less time than connecting takes", async || impatient.api_versions().await).await;
 }

@@ -814,3 +814,91 @@ fn a_list_may_be_empty_or_hold_lists_and_leave_names_to_the_server() {
     let inner = list("[{apiVersion: v1, kind: ConfigMap, metadata: {generateName: a-}}]");
     assert_eq!(story(list(&format!("[{}, {inner}]", list("null")))), "the controllers start, with 1 object\n");
 }
+
+#[test]
+fn objects_in_another_version_fail_the_drive_though_the_watched_one_has_some_too() {
+    let scaler = |version| {
+        format!("{{apiVersion: autoscaling/{version}, kind: HorizontalPodAutoscaler, metadata: {{name: {version}}}}}")
+    };
+    let resource =
+        kubeloop::client::Resource::namespaced("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
+    let drive = Drive::parse("f", ["v1", "v2"].map(scaler).join("\n---\n")).unwrap();
+    let outcome = drive.run(|client| watcher(client, resource, ""));
+    assert!(outcome.failure().is_some_and(|failure| failure.contains("autoscaling/v1")), "{outcome}");
+}
+
+#[test]
+fn a_back_end_is_no_cluster_though_its_paths_begin_with_api() {
+    use kubeloop::client::{Request, Response, Transport, TransportError};
+
+    struct FindsNothing;
+    impl Transport for FindsNothing {
+        fn send(&self, _: Request) -> futures_util::future::BoxFuture<'_, Result<Response, TransportError>> {
+            Box::pin(std::future::ready(Ok(Response::whole(http::StatusCode::NOT_FOUND, ""))))
+        }
+    }
+
+    let call = |turn: Turn| async move {
+        for method in [http::Method::GET, http::Method::POST] {
+            turn.context.client().call("dns", Request::new(method, "/api/v1/zones")).await?;
+        }
+        Ok(())
+    };
+    let drive = Drive::parse("f", "{apiVersion: v1, kind: Node, metadata: {name: a}}").unwrap();
+    let without_it = drive.run(|client| toy(Manager::new(client), 1, call)).to_string();
+    assert!(without_it.contains("there is no back end `dns`"), "{without_it}");
+
+    let drive = drive.prepare(|server| server.serve_backend("dns", FindsNothing));
+    let outcome = drive.run(|client| toy(Manager::new(client), 1, call));
+    assert_eq!(outcome.to_string(), "the controllers start, with 1 object\n  > dns: POST /api/v1/zones\n");
+}
+
+#[test]
+fn a_slow_sync_is_waited_for_and_one_that_never_ends_is_told() {
+    let node = |number| format!("---\n{{apiVersion: v1, kind: Node, metadata: {{name: n{number}}}}}\n");
+    let drive = Drive::parse("f", (0..30).map(node).collect::<String>()).unwrap();
+    let story_with_syncs_of = |seconds| {
+        let sync = move |turn: Turn| async move {
+            tokio::time::sleep(std::time::Duration::from_secs(seconds)).await;
+            turn.label("us").await
+        };
+        drive.run(|client| toy(Manager::new(client), 1, sync)).to_string()
+    };
+    assert_eq!(story_with_syncs_of(3).matches("~ Node").count(), 30);
+    assert_eq!(
+        story_with_syncs_of(3600),
+        "the controllers start, with 30 objects\nin the end, work is still under way\n"
+    );
+}
+
+#[test]
+fn a_recorded_object_without_a_version_is_there_from_the_start() {
+    let usage = json!({"metadata": {"name": "a"}, "usage": {"cpu": "1"}});
+    let answer = json!({"apiVersion": "metrics.k8s.io/v1beta1", "kind": "NodeMetricsList", "items": [usage]});
+    let recording = recording_of(&[("GET /apis/metrics.k8s.io/v1beta1/nodes", answer)]);
+    let outcome = Drive::parse("f", recording).unwrap().run(Manager::new);
+    let metrics = kubeloop::client::Resource::cluster("metrics.k8s.io/v1beta1", "NodeMetrics", "nodes");
+    assert_eq!(outcome.server().get(&metrics, "a").unwrap()["usage"], usage["usage"]);
+}
+
+#[test]
+fn a_definition_that_a_step_creates_decides_the_scope_the_plural_and_the_spelling() {
+    let spec = "{group: example.com, scope: Namespaced, names: {kind: Mouse, plural: mice}, versions: [{name: v1, served: true}]}";
+    let run = |kind: &str| {
+        let steps = format!(
+            "create: {{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {{name: mice.example.com}}, spec: {spec}}}\n\
+             ---\ncreate: {{apiVersion: example.com/v1, kind: {kind}, metadata: {{name: a}}}}"
+        );
+        Drive::parse("f", steps).unwrap().run(Manager::new)
+    };
+    let mice = kubeloop::client::Resource::namespaced("example.com/v1", "Mouse", "mice");
+    assert!(run("Mouse").server().get(&mice, "a").is_some());
+    let slip = run("mouse");
+    assert!(slip.failure().is_some() && slip.to_string().contains(r#"is written "Mouse""#), "{slip}");
+}
+
+#[test]
+fn any_amount_of_a_file_may_be_commented_out() {
+    let text = format!("apiVersion: v1\nkind: Node\nmetadata:\n{}  name: a\n", "  # name: old\n".repeat(100));
+    assert!(story(text).contains("~ Node a"));
+}

@@ -9,6 +9,7 @@ mod drive;
 mod election;
 mod events;
 mod harness;
+mod hunts;
 mod labeler;
 mod manual;
 mod masks;

@@ -181,3 +181,25 @@ async fn the_example_leaves_a_deployment_that_is_to_be_orphaned() {
     pass(5).await;
     assert_eq!(server.list(&Resource::namespaced("apps/v1", "Deployment", "deployments")).len(), 1);
 }
+
+#[test]
+fn a_watch_in_one_namespace_does_not_keep_a_right_in_another_from_being_widened() {
+    let mut lines =
+        vec![json!({"kubeloopRecording": 2, "origin": "edited"}), json!({"is": "leading", "lease": "own/lock"})];
+    let requests = [
+        ("GET", "/apis/example.com/v1/websites?watch=true"),
+        ("GET", "/api/v1/namespaces/own/configmaps?watch=true"),
+        ("POST", "/api/v1/namespaces/shop/configmaps"),
+        ("DELETE", "/apis/coordination.k8s.io/v1/namespaces/shop/leases/a"),
+    ];
+    lines.extend(
+        (1..)
+            .zip(requests)
+            .map(|(id, (method, path))| json!({"is": "request", "id": id, "method": method, "path": path})),
+    );
+    let recording = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&recording, Vec::from_iter(lines.iter().map(ToString::to_string)).join("\n")).unwrap();
+    let roles = String::from_utf8(controller_manager(&["rbac", recording.path().to_str().unwrap()]).stdout).unwrap();
+    assert!(roles.contains("#   configmaps: create\n") && roles.contains("#   leases: delete\n"), "{roles}");
+    assert!(roles.contains("namespace: own") && !roles.contains("namespace: shop"), "{roles}");
+}

@@ -313,3 +313,50 @@ async fn a_manager_that_dies_early_is_a_difference_though_the_recording_has_no_e
     // After the last sync, the recorded process may have died in the same way.
     assert_eq!(["a", "b"].map(is_same), [false, true]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_was_given_up_at_the_qps_limit_is_not_made_in_the_replay() {
+    let write = async |context: &kubeloop::controllers::Context, number: u32| {
+        context
+            .api::<Node>()
+            .patch("a", &Patch::merge(json!({"metadata": {"labels": {"n": number.to_string()}}})))
+            .await
+    };
+    let build = |client| {
+        Manager::new(client).controller("writer", move |context| async move {
+            for number in 0..20 {
+                context.env().timeout(Duration::from_millis(700), write(&context, number)).await.transpose()?;
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+            // It is stopped while one of these waits.
+            loop {
+                write(&context, 100).await?;
+            }
+        })
+    };
+    let server = MemoryServer::new();
+    add_node(&server, "a");
+    let text = record(&server, async |client| {
+        let running = Running::start(build(client.with_qps(1.0, 1))).await;
+        pass(30).await;
+        running.stop().await.unwrap();
+    })
+    .await;
+    assert!((1..30).contains(&server.take_writes().len()));
+    replay(&text, build).assert_same();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_fixture_invents_no_deletion_and_no_object() {
+    let added = json!({"type": "ADDED", "object": {"metadata": {"name": "a", "resourceVersion": "5"}}});
+    let expired = json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "reason": "Expired", "code": 410});
+    let text = format!("{added}\n{}\n", json!({"type": "ERROR", "object": expired}));
+    let api = WatchFixture::parse("f", text).unwrap().client().api::<Node>();
+    let factory = InformerFactory::new(InformerOptions::default());
+    let (tell, heard) = std::sync::mpsc::channel();
+    factory.informer(&api).add_handler(move |event| tell.send(event.key().to_string()).unwrap()).unwrap();
+    factory.start();
+    pass(200).await;
+    assert_eq!(heard.try_iter().collect::<String>(), "a");
+    assert!(api.get("a").await.is_err_and(|error| error.is_method_not_supported()));
+}

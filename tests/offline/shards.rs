@@ -639,3 +639,61 @@ async fn a_sync_goes_no_further_than_a_write_for_which_its_lease_has_just_run_ou
     let events = server.list(&Resource::namespaced("v1", "Event", "events"));
     assert!(events.iter().all(|event| event["reason"] != "Failed"), "{events:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_in_a_shard_that_is_held_and_waits_for_its_list_is_not_forgotten() {
+    let (server, synced) = (Fleet::new().server, Syncs::default());
+    let start = |replica| {
+        let (election, syncs) = (LeaderElection::new("default", "lock").identity(replica), synced.clone());
+        let manager = Manager::new(server.client()).sharded_election(election, NonZeroU8::MIN);
+        Running::start(manager.sharded_controller("signer", move |context| async move {
+            let (api, queue) = (context.api(), context.queue("signer", default_controller_rate_limiter()));
+            let informer = context.informer(&api);
+            context.enqueue(&informer, &queue, |event| [event.key()])?;
+            context.informer(&context.client().api_at::<kubeloop::DynamicObject>(nodes()));
+            context.run(Signer { replica, api, cache: informer.lister(), syncs }, queue, 1).await
+        }))
+    };
+    let a = start("a").await;
+    pass(5).await;
+    let _b = start("b").await;
+    pass(5).await;
+    server.inject(|request| request.path.contains("/nodes?").then_some(Fault::Status(403)));
+    a.stop().await.unwrap();
+    pass(30).await;
+    server.delete(&maps(), key(0));
+    pass(1900).await;
+    server.inject(|_| None);
+    pass(120).await;
+    assert!(synced.lock().contains(&("b", key(0))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scopes_new_shard_waits_for_a_slow_informer_around_it_that_synced_after_the_scope_was_made() {
+    let (server, synced) = (Fleet::new().server, Syncs::default());
+    let start = |replica| {
+        let (election, syncs) = (LeaderElection::new("default", "lock").identity(replica), synced.clone());
+        let manager = Manager::new(server.client()).sharded_election(election, NonZeroU8::MIN);
+        Running::start(manager.sharded_controller("signer", move |context| async move {
+            context.informer(&context.client().api_at::<kubeloop::DynamicObject>(nodes()));
+            let scope = context.scope();
+            context.ready().await;
+            let (api, queue) = (scope.api(), scope.queue("signer", default_controller_rate_limiter()));
+            let informer = scope.informer(&api);
+            scope.enqueue(&informer, &queue, |event| [event.key()])?;
+            scope.run(Signer { replica, api, cache: informer.lister(), syncs }, queue, 1).await
+        }))
+    };
+    let a = start("a").await;
+    pass(5).await;
+    let _b = start("b").await;
+    pass(5).await;
+    server.inject(|request| request.path.contains("/nodes?").then_some(Fault::Status(500)));
+    a.stop().await.unwrap();
+    let has_begun = || synced.lock().iter().any(|(replica, _)| *replica == "b");
+    pass(120).await;
+    assert!(!has_begun());
+    server.inject(|_| None);
+    pass(120).await;
+    assert!(has_begun());
+}

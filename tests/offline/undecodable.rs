@@ -258,3 +258,33 @@ async fn a_sync_that_was_misled_cannot_hand_its_write_to_a_task() {
     settle().await;
     assert_eq!(writes(&server).len(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_is_said_of_a_secret_that_does_not_decode_quotes_nothing_of_it() {
+    #[derive(Debug, serde::Deserialize)]
+    struct Numbers {
+        metadata: kubeloop::Meta,
+        #[serde(rename = "data")]
+        _data: std::collections::BTreeMap<String, u32>,
+    }
+    impl kubeloop::Object for Numbers {
+        fn identity(&self) -> kubeloop::Identity<'_> {
+            (&self.metadata).into()
+        }
+    }
+
+    let (server, secrets) = (MemoryServer::new(), Resource::namespaced("v1", "Secret", "secrets"));
+    server.create(&secrets, json!({"metadata": {"name": "a"}, "data": {"password": "aHVudGVyMg=="}}));
+    let api = server.client().api_at::<Numbers>(secrets.clone()).namespace("default");
+    let _running = Running::start(Manager::new(server.client()).controller("c", |context| async move {
+        context.informer(&context.client().api_at::<Numbers>(secrets));
+        context.ready().await;
+        std::future::pending().await
+    }))
+    .await;
+    pass(5).await;
+    let event = server.list(&Resource::namespaced("v1", "Event", "events")).remove(0);
+    for said in [event["message"].to_string(), api.get("a").await.unwrap_err().to_string()] {
+        assert!(said.contains("does not fit") && !said.contains("aHVudGVyMg"), "{said}");
+    }
+}

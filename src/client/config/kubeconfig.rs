@@ -157,7 +157,8 @@ impl Kubeconfig {
     pub fn parse(path: &Path, mut bytes: &[u8]) -> Result<Self, ConfigError> {
         // Many clusters may share one anchor. What the aliases expand to is still bounded.
         let budget = serde_saphyr::budget! { enforce_alias_anchor_ratio: false, max_nodes: 1_000_000, max_events: 2_000_000, max_merge_keys: 50_000 };
-        let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false, budget: budget };
+        // The parser would keep only so many comments in a row, and would refuse an ID such as `52e4817` as too large.
+        let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false, emit_comments: false, non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString, budget: budget };
         // The reader, unlike the functions that take a slice, decodes UTF-16 and drops a byte-order mark.
         let first = serde_saphyr::read_with_options(&mut bytes, options).next().transpose();
         let file: Self = first.map_err(|error| syntax_error(path, &error))?.unwrap_or_default();

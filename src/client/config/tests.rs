@@ -447,3 +447,18 @@ fn a_limit_that_is_hit_is_named() {
     let expanding = Machine::new().load_text(laughs).unwrap_err();
     assert!(expanding.contains("limit"), "{expanding}");
 }
+
+#[test]
+fn comments_and_values_that_are_never_used_do_not_stop_the_load() {
+    let commented_out = format!("extensions:\n{}- name: e\n", "# - name: old\n".repeat(100));
+    for rest in [&commented_out, "extensions: [{name: e, extension: {revision: 52e4817}}]\n"] {
+        Machine::new().load_text(kubeconfig(SERVER, "") + rest).unwrap();
+    }
+}
+
+#[test]
+fn a_proxy_whose_template_was_not_filled_in_is_not_passed_over() {
+    let config = load(&format!("{SERVER}, proxy-url: 'http://${{PROXY_HOST}}:3128'"), "");
+    let proxy = config.and_then(|config| config.proxy().map_err(|error| error.to_string()));
+    assert!(proxy.as_ref().is_err_and(|error| error.contains("proxy-url")), "{proxy:?}");
+}

@@ -102,6 +102,7 @@ impl Connector {
     fn name_for_a_tunnel(&self) -> Option<ServerName<'static>> {
         match (&self.server_name, self.base.host()) {
             (Some(name @ ServerName::DnsName(_)), _) => Some(name.clone()),
+            (Some(address), _) if self.base.scheme() == "https" => Some(address.clone()),
             // It would leave the brackets on.
             (_, Some(url::Host::Ipv6(address))) if self.base.scheme() == "https" => Some(address.into()),
             _ => None,
@@ -127,6 +128,8 @@ impl Connector {
             };
             return settings.client().map(HttpClient::Tunnelled);
         }
+        // A handshake cannot name an address, and must not name the URL's host in its place.
+        tls.enable_sni = self.proxy.is_some() || !matches!(self.server_name, Some(ServerName::IpAddress(_)));
         tls.alpn_protocols = if self.http2 { vec!["h2".into(), "http/1.1".into()] } else { vec!["http/1.1".into()] };
 
         let mut builder = Client::builder()

@@ -23,7 +23,7 @@ use crate::client::{ConfigError, Request};
 
 /// What kube-apiserver allows at the least, unless it is told otherwise.
 const USUAL_STREAMS: usize = 100;
-/// A request that was given up sooner than this says nothing about its connection.
+/// A request that was given up sooner than this says nothing about a connection that has answered before.
 const SUSPICIOUS_WAIT: Duration = Duration::from_millis(500);
 /// More than connecting may take.
 const SPARE_WAIT: Duration = Duration::from_secs(45);
@@ -69,6 +69,8 @@ pub(super) struct Seat {
     /// Since when it has been waiting for an answer.
     waiting_since: Option<Instant>,
     is_open_stream: bool,
+    /// Whether its connection failed. Otherwise it is the caller who ends the wait.
+    pub has_failed: bool,
     /// Whether to [connect a spare](Lanes::connect_a_spare) if its answer is slow to come.
     pub wants_a_spare: bool,
 }
@@ -124,7 +126,7 @@ impl Lanes {
             Purpose::Other => self.has_impatient_callers && last_answer.is_none(),
             Purpose::Watch => false,
         };
-        Ok(Seat { lane, waiting_since: Some(Instant::now()), is_open_stream: false, wants_a_spare })
+        Ok(Seat { lane, waiting_since: Some(Instant::now()), is_open_stream: false, has_failed: false, wants_a_spare })
     }
 
     /// One that is still connecting goes on with that. A request on its client takes the connection once it is made.
@@ -187,9 +189,11 @@ impl Drop for Seat {
             self.lane.open_streams.fetch_sub(1, Relaxed);
         }
         // It ended without an answer, and nothing else was answered on its lane meanwhile. The next try dials anew.
+        let last_answer = *self.lane.last_answer.lock();
+        let left_while_connecting = self.lane.purpose == Purpose::Other && last_answer.is_none() && !self.has_failed;
         if let Some(since) = self.waiting_since
-            && since.elapsed() >= SUSPICIOUS_WAIT
-            && *self.lane.last_answer.lock() <= Some(since)
+            && (since.elapsed() >= SUSPICIOUS_WAIT || left_while_connecting)
+            && last_answer <= Some(since)
         {
             self.lane.is_suspect.store(true, Relaxed);
         }

@@ -36,7 +36,7 @@ use super::{Body, Config, ConfigError, Failure, Request, Response, Transport, Tr
 const WATCH_CERTIFICATE_CHECK: Duration = Duration::from_secs(5 * 60);
 /// A watch that has not opened after this long may be waiting for room on its connection.
 const SLOW_TO_OPEN: Duration = Duration::from_secs(2);
-/// A request that has no answer after this long may be given up before its connection is made.
+/// An attempt at a lease that has no answer after this long may be given up before its connection is made.
 const SLOW_TO_CONNECT: Duration = Duration::from_millis(900);
 /// Less than any caller's own limit but the election's, so that the error names the plugin and not the server.
 const PLUGIN_WAIT: Duration = Duration::from_secs(60);
@@ -99,7 +99,9 @@ impl HttpTransport {
             let (mut seat, certificate_replaced) = pool.take_seat(purpose, credential.identity.as_ref())?;
             let mut sending = pin!(seat.client().execute(outgoing));
             if seat.wants_a_spare && request.backend.is_none() {
-                match timeout(SLOW_TO_CONNECT, &mut sending).await {
+                // Any other call may be given up at any moment.
+                let patience = if purpose == Purpose::Election { SLOW_TO_CONNECT } else { Duration::ZERO };
+                match timeout(patience, &mut sending).await {
                     Ok(reply) => break (reply, seat, certificate_replaced),
                     Err(_) => pool.connect_a_spare(purpose, headers.clone()),
                 }
@@ -115,6 +117,7 @@ impl HttpTransport {
                 }
             }
         };
+        seat.has_failed = reply.is_err();
         let mut reply = reply.map_err(|error| failure::convert(host, &*error))?;
         seat.answered(reply.version());
         let (status, headers) = (reply.status(), std::mem::take(reply.headers_mut()));

@@ -295,3 +295,12 @@ async fn a_decimal_number_is_read_exactly() {
     let object = client.api_at::<crate::DynamicObject>(widgets(&client).resource().clone()).get("a").await.unwrap();
     assert_eq!(object.fields["ratio"], 1.0 / 11.0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_scale_in_the_form_of_openshifts_deployment_configs_is_read() {
+    let (script, client) = Script::connect();
+    let status = json!({"replicas": 2, "selector": {"app": "x"}, "targetSelector": "app=x"});
+    script.ok(&json!({"kind": "Scale", "apiVersion": "extensions/v1beta1", "spec": {}, "status": status}));
+    let status = widgets(&client).scale("a").await.unwrap().status.unwrap();
+    assert_eq!((status.replicas, status.selector.as_deref()), (2, Some("app=x")));
+}

@@ -313,3 +313,14 @@ async fn a_write_that_does_not_decode_leaves_no_mark_on_an_object_that_has_left_
     settle().await;
     assert_eq!(rig.informer.lister().undecodable().len(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_object_that_a_quick_restore_brings_back_shows_again_without_a_second_list() {
+    let rig = Rig::new(plain());
+    let watch = rig.sync(&[widget("a", 1)]).await;
+    rig.delete("a", &deleted("uid-a")).await;
+    let _watch = rig.relist(watch, 1000, &[widget("a", 1)]).await;
+    assert!(rig.cached().await.is_empty());
+    sleep(301 * SECOND).await;
+    assert_eq!(rig.cached().await, ["a@1"]);
+}

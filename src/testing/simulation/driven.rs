@@ -1,12 +1,15 @@
 //! A [`Drive`] as a scenario: its steps are the churn, and its invariants are what the cluster must converge to.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{Scenario, Simulation, World};
 use crate::{
     drive::{Drive, Others},
-    manager::Manager,
+    manager::{Duty, Manager},
 };
+
+/// A hunt plays each wait hundreds of times.
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 struct Driven {
     drive: Drive,
@@ -41,15 +44,32 @@ impl Drive {
     ///
     /// # Panics
     ///
-    /// If a run fails, with the shortest story that does.
+    /// If a run fails, with the shortest story that does. Or if a plain [run](Self::run) fails, invariants apart.
     #[track_caller]
     pub fn hunt(&self, add_controllers: impl Fn(Manager) -> Manager + Send + Sync + 'static) {
+        // On a cluster that the files did not fill, or that the controllers cannot see, nearly any invariant would hold.
+        let (mut plain, mut is_all_elected) = (self.clone(), true);
+        plain.invariants.clear();
+        let outcome = plain.run(|client| {
+            let manager = add_controllers(Manager::new(client));
+            is_all_elected = manager.controllers().iter().all(|(_, duty)| *duty != Duty::Everywhere);
+            manager
+        });
+        outcome.assert_ok();
+
         let (drive, add_controllers) = (self.clone(), Arc::new(add_controllers));
         let make = move |world: &World| {
             drive.prepare.iter().for_each(|prepare| prepare(world));
             let (others, _) = Others::set_up(&drive.script, world);
             Driven { drive: drive.clone(), others, next_step: 0, add_controllers: add_controllers.clone() }
         };
-        Simulation::making(Arc::new(make)).hunt_in(1, self.script.steps.len(), usize::MAX);
+        let mut simulation = Simulation::making(Arc::new(make));
+        // That of the test, if it is one.
+        std::thread::current().name().unwrap_or("drive").clone_into(&mut simulation.name);
+        let settings = &mut simulation.settings;
+        (settings.elected, settings.pause) = (is_all_elected, self.pause);
+        self.script.namespace().clone_into(&mut settings.namespace);
+        settings.waits = self.script.steps.iter().map(|(_, step)| step.time().min(LONGEST_WAIT)).collect();
+        simulation.hunt_in(1, self.script.steps.len(), usize::MAX);
     }
 }

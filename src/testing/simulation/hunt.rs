@@ -11,6 +11,7 @@ use fastrand::Rng;
 
 use super::{
     plan::{Cue, Plan, Setting, Spot, Strikes},
+    run::Settings,
     scenario::Dice,
     trouble::{Mishap, Upset},
 };
@@ -25,15 +26,17 @@ const LONGER_THAN_A_LEASE: Duration = Duration::from_secs(30);
 pub struct Tale {
     seed: u64,
     changes: Vec<Dice>,
+    /// The time that passes after each of the first changes.
+    waits: Vec<Duration>,
     may_elect: bool,
 }
 
 impl Tale {
-    pub fn new(seed: u64, length: usize, may_elect: bool) -> Self {
+    pub fn new(seed: u64, length: usize, settings: &Settings) -> Self {
         let mut random = Rng::with_seed(seed ^ 0x7a1e);
         let first = Dice::roll(&mut random);
         let changes = std::iter::successors(Some(first), |dice| Some(dice.next(&mut random))).take(length).collect();
-        Self { seed, changes, may_elect }
+        Self { seed, changes, waits: settings.waits.clone(), may_elect: settings.elected }
     }
 
     pub fn len(&self) -> usize {
@@ -42,13 +45,18 @@ impl Tale {
 
     /// Its first `length` changes, with nothing going wrong. The run ends there, and so must converge there.
     pub fn peaceful(&self, length: usize) -> Plan {
-        let changes = self.changes[..length].iter().flat_map(|&dice| [Cue::Churn(dice), Cue::Rest]);
-        let cues = std::iter::once(Cue::Rest).chain(changes).collect();
+        let mut cues = vec![Cue::Rest];
+        for (number, &dice) in self.changes[..length].iter().enumerate() {
+            cues.push(Cue::Churn(dice));
+            cues.extend(self.waits.get(number).filter(|time| !time.is_zero()).map(|&time| Cue::Pause(time)));
+            cues.push(Cue::Rest);
+        }
         Plan { seed: self.seed, setting: Setting::SIMPLEST, cues, strikes: Strikes::Listed([].into()) }
     }
 
-    /// Each way to spoil the last of its first `length` changes. `writes` are the controllers' answer to that change.
-    pub fn spoilt(&self, length: usize, writes: &[Spot]) -> Vec<Plan> {
+    /// Each way to spoil the last of its first `length` changes. `writes` are the controllers' answer to that change,
+    /// and `watches` is how many they have.
+    pub fn spoilt(&self, length: usize, writes: &[Spot], watches: usize) -> Vec<Plan> {
         let mut random = Rng::with_seed(self.seed.wrapping_mul(31).wrapping_add(length as u64));
         let last = length.checked_sub(1).map(|last| self.changes[last]);
         let mut sequel = || match last {
@@ -76,13 +84,13 @@ impl Tale {
         }
         if let Some(last) = last {
             let sequels = [None, Some(sequel()), Some(sequel())];
-            plans.extend(sequels.into_iter().flat_map(|sequel| self.unseen(length - 1, last, sequel)));
+            plans.extend(sequels.into_iter().flat_map(|sequel| self.unseen(length - 1, last, sequel, watches)));
         }
         plans
     }
 
     /// After `length` changes in peace, `change` and its `sequel` happen while the controllers cannot see them.
-    fn unseen(&self, length: usize, change: Dice, sequel: Option<Dice>) -> Vec<Plan> {
+    fn unseen(&self, length: usize, change: Dice, sequel: Option<Dice>, watches: usize) -> Vec<Plan> {
         let upset = |upset| Cue::Upset(upset, 0);
         let changes = Vec::from_iter([Some(change), sequel].into_iter().flatten().map(Cue::Churn));
         let mut patterns = vec![
@@ -95,7 +103,7 @@ impl Tale {
             ),
         ];
         // The events of one watch come late, while those of the others do not.
-        for watch in 0..2 {
+        for watch in 0..watches {
             patterns.push((Setting::SIMPLEST, [&[upset(Upset::Hold { watch, time: BLIND })], &changes[..]].concat()));
         }
         if self.may_elect {

@@ -59,6 +59,8 @@ const SHARDED_REPLICAS: usize = 3;
 #[must_use = "a simulation does nothing until it is run"]
 pub struct Simulation<S> {
     settings: Settings,
+    /// That of its folder in `evidence_dir`, before the seed.
+    name: String,
     evidence_dir: PathBuf,
     /// A run that fails panics, and callers may catch that. This function keeps no state.
     make: AssertUnwindSafe<MakeScenario<S>>,
@@ -72,8 +74,19 @@ impl<S: Scenario> Simulation<S> {
 
     fn making(make: MakeScenario<S>) -> Self {
         let [trouble, settle, quiet] = [60, 240, 330].map(Duration::from_secs);
-        let settings = Settings { trouble, settle, quiet, elected: true, shards: None, restart_at_rest: false };
-        Self { settings, evidence_dir: "target/simulation".into(), make: AssertUnwindSafe(make) }
+        let settings = Settings {
+            trouble,
+            settle,
+            quiet,
+            elected: true,
+            shards: None,
+            restart_at_rest: false,
+            namespace: "default".into(),
+            pause: Duration::from_secs(1),
+            waits: Vec::new(),
+        };
+        let name = std::any::type_name::<S>().into();
+        Self { settings, name, evidence_dir: "target/simulation".into(), make: AssertUnwindSafe(make) }
     }
 
     /// For how long faults and churn go on. The default is 60 s.
@@ -83,7 +96,8 @@ impl<S: Scenario> Simulation<S> {
     }
 
     /// How long the controllers then have to converge and to stop writing. The default is 240 s: enough for a change
-    /// of leader and a long backoff, but too little for the default resync to cover up a lost event.
+    /// of leader and a long backoff. In a hunt's systematic runs, that is too little for the default resync to cover
+    /// up a lost event. A storm lasts longer, so there it may.
     pub fn settle(mut self, time: Duration) -> Self {
         self.settings.settle = time;
         self
@@ -158,15 +172,16 @@ impl<S: Scenario> Simulation<S> {
 
     #[track_caller]
     fn hunt_in(&self, tales: u64, length: usize, most_spoilt_runs: usize) {
-        let tales = Vec::from_iter((0..tales).map(|seed| Tale::new(seed, length, self.settings.elected)));
+        let tales = Vec::from_iter((0..tales).map(|seed| Tale::new(seed, length, &self.settings)));
         self.assert_all_pass(tales.iter().flat_map(|tale| (0..=tale.len()).map(|length| tale.peaceful(length))));
 
         let mut spoilt = Vec::new();
         for tale in &tales {
-            let writes = on_threads(1, || self.run_one(&tale.peaceful(length), None).writes).concat();
+            let Finding { writes, watches, .. } =
+                on_threads(1, || self.run_one(&tale.peaceful(length), None)).remove(0);
             for length in 0..=length {
                 let answer = writes.iter().filter(|(changes, _)| *changes == length).map(|(_, spot)| spot.clone());
-                spoilt.extend(tale.spoilt(length, &Vec::from_iter(answer)));
+                spoilt.extend(tale.spoilt(length, &Vec::from_iter(answer), watches));
             }
         }
         // If there are too many, those that are run are spread over all tales and all ways to fail.
@@ -202,7 +217,7 @@ impl<S: Scenario> Simulation<S> {
         let plan = shrink(Plan { strikes: Strikes::Listed(finding.struck), ..plan }, fails_alike);
         // Evidence is costly and rarely wanted, so it comes from one more run.
         let (trace, story) = self.trace_of(&plan);
-        let name = std::any::type_name::<S>().replace("::", "-").replace(|c: char| !c.is_alphanumeric(), "-");
+        let name = self.name.replace("::", "-").replace(|c: char| !c.is_alphanumeric(), "-");
         let dir = self.evidence_dir.join(format!("{name}-{seed}"));
         _ = std::fs::remove_dir_all(&dir);
         let files = match trace.save(&dir) {
@@ -245,7 +260,7 @@ impl<S: Scenario> Simulation<S> {
     }
 
     fn run_one(&self, plan: &Plan, evidence: Option<Arc<Mutex<Evidence>>>) -> Finding {
-        paused_runtime().block_on(supervisor::run(self.settings, plan, &self.make, evidence))
+        paused_runtime().block_on(supervisor::run(&self.settings, plan, &self.make, evidence))
     }
 }
 

@@ -40,7 +40,7 @@ pub enum Cue {
     Churn(Dice),
     /// If it concerns one process, the number picks that.
     Upset(Upset, usize),
-    /// Waits until the controllers have stopped writing.
+    /// Waits until the controllers have stopped writing, and are in no sync.
     Rest,
     /// Trouble stops, the cluster must converge, and trouble begins again.
     Lull,
@@ -64,7 +64,7 @@ pub fn subject_of(request: &Request) -> String {
 }
 
 pub fn is_about_events(request: &Request) -> bool {
-    ApiPath::parse(&request.path).is_some_and(|route| route.is_about_events())
+    request.goes_to_a_cluster() && ApiPath::parse(&request.path).is_some_and(|route| route.is_about_events())
 }
 
 impl Setting {

@@ -6,7 +6,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::freeze::Freezer;
-use crate::runtime::{signal::Signal, turns::Turns};
+use crate::{
+    runtime::{signal::Signal, turns::Turns},
+    telemetry::probe::Probes,
+};
 
 pub const LEASE: (&str, &str) = ("kube-system", "simulation");
 
@@ -15,6 +18,7 @@ pub struct Process {
     pub name: String,
     pub freezer: Freezer,
     pub turns: OnceLock<Option<Turns>>,
+    pub probes: Probes,
     pub cut_off_until: Mutex<Instant>,
     /// The path of each collection that it has watched, and until when its events are held back.
     watches: Mutex<BTreeMap<String, Instant>>,
@@ -35,6 +39,7 @@ impl Process {
             name,
             freezer: Freezer::default(),
             turns: OnceLock::new(),
+            probes: Probes::default(),
             cut_off_until: Mutex::new(Instant::now()),
             watches: Mutex::default(),
             state: Signal::default(),
@@ -43,6 +48,10 @@ impl Process {
 
     pub fn task_count(&self) -> usize {
         self.turns.get().into_iter().flatten().map(Turns::task_count).sum()
+    }
+
+    pub fn watch_count(&self) -> usize {
+        self.watches.lock().len()
     }
 
     pub fn note_watch(&self, path: &str) {

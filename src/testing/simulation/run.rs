@@ -29,7 +29,7 @@ use super::{
 };
 use crate::{
     ObjectKey, TaskFailure,
-    client::{ApiPath, Client, Request, Resource},
+    client::{Client, Request, Resource},
     election::ELECTION_TASK,
     recording::Recorder,
     runtime::{signal::Signal, tasks::panic_message},
@@ -37,19 +37,19 @@ use crate::{
     shards::LeaseNames,
 };
 
-/// A run that makes more requests than this is in a loop. An ordinary one makes a few hundred.
+/// A run that makes this many requests after one change is in a loop. An ordinary one makes a few hundred in all.
 const MOST_REQUESTS: u32 = 100_000;
 /// Enough to stop, start again, take the lease and sync every key.
 const RESTART_TIME: Duration = Duration::from_secs(25);
 const SECOND: Duration = Duration::from_secs(1);
-/// How many seconds a [`Cue::Rest`] waits for controllers that keep writing.
+/// For how many pauses a [`Cue::Rest`] waits for controllers that keep working.
 const LONGEST_REST: u32 = 30;
 /// For how long the controllers must write nothing in a lull.
 const LULL_QUIET: Duration = Duration::from_secs(5);
 
 pub type MakeScenario<S> = Arc<dyn Fn(&World) -> S + Send + Sync>;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Settings {
     pub trouble: Duration,
     pub settle: Duration,
@@ -57,6 +57,12 @@ pub struct Settings {
     pub elected: bool,
     pub shards: Option<NonZeroU8>,
     pub restart_at_rest: bool,
+    /// The default namespace of each process.
+    pub namespace: String,
+    /// For how long the controllers must write nothing to count as at rest after a change.
+    pub pause: Duration,
+    /// The time that passes after each change of a tale. The controllers' timers may run for that long in any run.
+    pub waits: Vec<Duration>,
 }
 
 pub struct Run<S> {
@@ -104,6 +110,8 @@ pub struct Finding {
     pub struck: BTreeMap<Spot, Mishap>,
     /// The controllers' writes during the trouble, each with the number of changes by others that came before it.
     pub writes: Vec<(usize, Spot)>,
+    /// How many collections they watched.
+    pub watches: usize,
 }
 
 #[derive(Clone, PartialEq)]
@@ -124,7 +132,7 @@ impl<S: Scenario> Run<S> {
         let state = RunState {
             strikes: plan.strikes.clone(),
             random: Rng::with_seed(plan.seed ^ 0x5eed),
-            finding: Finding { failure: None, struck: BTreeMap::new(), writes: Vec::new() },
+            finding: Finding { failure: None, struck: BTreeMap::new(), writes: Vec::new(), watches: 0 },
             made: BTreeMap::new(),
             changes: 0,
             weather: Weather::Trouble,
@@ -146,8 +154,9 @@ impl<S: Scenario> Run<S> {
     }
 
     pub fn finding(&self) -> Finding {
-        let Finding { struck, writes, .. } = &mut self.state.lock().finding;
-        Finding { failure: self.verdict.get(), struck: std::mem::take(struck), writes: std::mem::take(writes) }
+        let RunState { finding: Finding { struck, writes, .. }, processes, .. } = &mut *self.state.lock();
+        let watches = processes.values().map(|process| process.watch_count()).max().unwrap_or(0);
+        Finding { failure: self.verdict.get(), struck: std::mem::take(struck), writes: std::mem::take(writes), watches }
     }
 
     /// Goes through the trouble and the calm, or up to the first check that fails. Then tells the processes to end.
@@ -182,8 +191,10 @@ impl<S: Scenario> Run<S> {
             Cue::Rest => {
                 for _ in 0..LONGEST_REST {
                     let since = Instant::now();
-                    sleep_until(since.max(self.troubled_until_now()) + SECOND).await;
-                    if self.state.lock().last_write.as_ref().is_none_or(|(at, _)| *at < since) {
+                    sleep_until(since.max(self.troubled_until_now()) + self.settings.pause).await;
+                    let state = self.state.lock();
+                    let is_busy = state.processes.values().any(|process| process.probes.is_any_busy());
+                    if !is_busy && state.last_write.as_ref().is_none_or(|(at, _)| *at < since) {
                         break;
                     }
                 }
@@ -214,11 +225,12 @@ impl<S: Scenario> Run<S> {
     /// Waits until the cluster has converged, and the controllers have then written nothing for `quiet`.
     async fn converge(&self, quiet: Duration) {
         let settle = self.settings.settle;
+        let may_write = settle + self.settings.waits.iter().sum::<Duration>();
         let (calm, mut converged_since) = (Instant::now(), None);
         loop {
             let (now, last_write) = (Instant::now(), self.state.lock().last_write.clone());
-            if let Some((_, write)) = last_write.as_ref().filter(|(at, _)| *at > calm + settle) {
-                return self.fail(format_args!("still writing {settle:?} after the faults stopped: {write:?}"));
+            if let Some((_, write)) = last_write.as_ref().filter(|(at, _)| *at > calm + may_write) {
+                return self.fail(format_args!("still writing {may_write:?} after the faults stopped: {write:?}"));
             }
             let Some(outcome) = self.ask("converging", |scenario| Ok(scenario.converged(&self.world))) else { return };
             let next_look = match outcome {
@@ -343,6 +355,7 @@ impl<S: Scenario> Run<S> {
             return;
         }
         self.state.lock().changes += 1;
+        self.state.lock().requests = 0;
         self.world.load(dice);
         self.ask("churning", |scenario| {
             scenario.churn(&self.world);
@@ -399,7 +412,7 @@ impl<S: Scenario> Run<S> {
     /// Checks a request that has reached the cluster. `shard` is that of the sync which made it.
     pub fn landed(&self, process: &Process, shard: Option<u8>, request: &Request, status: Option<StatusCode>) {
         let (code, body) = (status.map_or(0, |status| status.as_u16()), String::from_utf8_lossy(&request.body));
-        let is_to_a_cluster = ApiPath::parse(&request.path).is_some();
+        let is_to_a_cluster = request.goes_to_a_cluster();
         self.note(format_args!("{process} {request:?} {body} -> {code}"));
         if status == Some(StatusCode::NOT_IMPLEMENTED) && is_to_a_cluster {
             self.fail(format_args!("MemoryServer does not model {request:?} {body}"));

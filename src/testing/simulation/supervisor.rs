@@ -16,21 +16,22 @@ use super::{
 use crate::{
     Env,
     client::Client,
+    drive::minding_spins,
     manager::{LeaderElection, Manager},
 };
 
 /// One whole run. Needs a runtime of its own, with paused time.
 pub async fn run<S: Scenario>(
-    settings: Settings,
+    settings: &Settings,
     plan: &Plan,
     make: &MakeScenario<S>,
     evidence: Option<Arc<Mutex<Evidence>>>,
 ) -> Finding {
-    let run = match Run::new(settings, plan, make, evidence) {
+    let run = match Run::new(settings.clone(), plan, make, evidence) {
         Ok(run) => Arc::new(run),
         Err(message) => {
             let failure = Some(Violation { check: "setting up".into(), message });
-            return Finding { failure, struck: [].into(), writes: Vec::new() };
+            return Finding { failure, struck: [].into(), writes: Vec::new(), watches: 0 };
         }
     };
     let replicas = ('a'..).take(plan.setting.candidates.max(1));
@@ -52,8 +53,10 @@ async fn supervise<S: Scenario>(run: Arc<Run<S>>, replica: char) {
         let process = Arc::new(Process::new(format!("{replica}{start}")));
         let Some(seed) = run.started(replica, &process) else { return };
         let link = Link { run: run.clone(), process: process.clone() };
-        let client = Client::from_transport(link).with_env(Env::simulated(run.world.now(), seed));
-        let mut manager = Manager::new(run.record(&process, client));
+        let mut env = Env::simulated(run.world.now(), seed);
+        env.probes = process.probes.clone();
+        let client = Client::from_transport(link).with_env(env).with_default_namespace(&run.settings.namespace);
+        let mut manager = Manager::new(failing_on_spins(&run, run.record(&process, client)));
         if run.setting.candidates > 0 {
             let election = LeaderElection::new(LEASE.0, LEASE.1).identity(&process.name);
             manager = match run.settings.shards {
@@ -72,4 +75,10 @@ async fn supervise<S: Scenario>(run: Arc<Run<S>>, replica: char) {
         let Some(pause) = run.ended(&process, outcome) else { return };
         sleep(pause).await;
     }
+}
+
+fn failing_on_spins<S: Scenario>(run: &Arc<Run<S>>, client: Client) -> Client {
+    let (run, mut env) = (Arc::downgrade(run), client.env().clone());
+    env.tracer = minding_spins(env.tracer, move |cause| run.upgrade().iter().for_each(|run| run.fail(&cause)));
+    client.with_env(env)
 }

@@ -74,3 +74,12 @@ async fn a_server_that_shares_no_cipher_with_us_is_refused_in_plain_words() {
     let (outcome, _still_open) = tokio::join!(get(&transport, "/"), refuse);
     assert!(outcome.unwrap_err().to_string().contains("AES-GCM or ChaCha20"));
 }
+
+#[tokio::test]
+async fn an_address_as_the_tls_server_name_leaves_the_handshake_without_a_name() {
+    let home = Home::new();
+    let mut server = Server::start(Some(home.authority.acceptor(&home.authority.issue("10.96.0.1")))).await;
+    server.url = server.url.replace("127.0.0.1", "localhost");
+    connect(&home, &server, json!({"certificate-authority": "ca.crt", "tls-server-name": "10.96.0.1"})).await.unwrap();
+    assert_eq!(server.last().server_name, None);
+}

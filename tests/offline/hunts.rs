@@ -1,0 +1,174 @@
+//! What a hunt in the steps of a drive must try, and what it must not be fooled by.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
+
+use kubeloop::{
+    client::DeleteOptions,
+    drive::Drive,
+    k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node},
+    prelude::*,
+    testing::MemoryServer,
+};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::time::sleep;
+
+use crate::{harness::*, toy::*};
+
+const CREATE: &str = "create: {apiVersion: v1, kind: Node, metadata: {name: a}}\n";
+
+fn every_node_is_labelled(server: &MemoryServer) -> Result<(), String> {
+    let is_bare = |node: &serde_json::Value| node["metadata"]["labels"]["by"].is_null();
+    if server.list(&nodes()).iter().any(is_bare) { Err("a Node has no label".into()) } else { Ok(()) }
+}
+
+fn drive(steps: &str) -> Drive {
+    Drive::parse("f", steps).unwrap().invariant(every_node_is_labelled)
+}
+
+fn failure_of(drive: &Drive, add_controllers: impl Fn(Manager) -> Manager + Send + Sync + 'static) -> String {
+    *catch_unwind(AssertUnwindSafe(|| drive.hunt(add_controllers))).unwrap_err().downcast().unwrap()
+}
+
+/// A controller that calls `sync` with its context and its queue.
+struct Closure<F>(Context, RateLimitingQueue<ObjectKey>, F);
+
+impl<F, Done> Controller for Closure<F>
+where
+    F: Fn(Context, RateLimitingQueue<ObjectKey>, ObjectKey) -> Done + Send + Sync + 'static,
+    Done: Future<Output = Result<(), SyncError>> + Send,
+{
+    type Key = ObjectKey;
+
+    async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {
+        self.2(self.0.clone(), self.1.clone(), key.clone()).await
+    }
+}
+
+async fn over_nodes<F>(context: Context, sync: F) -> Result<(), SyncError>
+where
+    Closure<F>: Controller<Key = ObjectKey>,
+{
+    let queue = context.queue("nodes", default_controller_rate_limiter());
+    context.enqueue(&context.informer(&context.api::<Node>()), &queue, |event| [event.key()])?;
+    context.run(Closure(context.clone(), queue.clone(), sync), queue, 1).await
+}
+
+/// Labels a Node if it has no label, by what the server says.
+async fn label(context: Context, key: ObjectKey) -> Result<(), SyncError> {
+    let api = context.api::<Node>();
+    if api.get(&key).await?.label("by").is_none() {
+        api.patch(&key, &Patch::merge(json!({"metadata": {"labels": {"by": "us"}}}))).await?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_step_that_cannot_be_done_is_no_pass() {
+    let failure =
+        failure_of(&drive(&CREATE.replace("name: a", "name: My_Node")), |it| toy(it, 1, |turn| turn.label("us")));
+    assert!(failure.contains("My_Node"), "{failure}");
+}
+
+#[test]
+fn a_write_after_a_wait_is_no_failure_and_meets_faults_too() {
+    let failed_deletions = Arc::new(Mutex::new(0));
+    let count = failed_deletions.clone();
+    let expire = move |context: Context, queue: RateLimitingQueue<ObjectKey>, key: ObjectKey| {
+        let count = count.clone();
+        async move {
+            let api = context.api::<Node>();
+            let node = match api.get(&key).await {
+                Err(error) if error.is_missing_object() => return Ok(()),
+                node => node?,
+            };
+            let age = context.env().now().duration_since(node.metadata.creation_timestamp.unwrap().0).unsigned_abs();
+            match Duration::from_secs(280).checked_sub(age) {
+                Some(left) => queue.add_after(key, left + Duration::from_secs(1)),
+                None => api.delete(&key, &DeleteOptions::default()).await.inspect_err(|_| *count.lock() += 1)?,
+            }
+            Ok(())
+        }
+    };
+    Drive::parse("f", format!("{CREATE}---\nwait: 10m\n")).unwrap().hunt(move |manager| {
+        let expire = expire.clone();
+        manager.controller("expiry", |context| over_nodes(context, expire))
+    });
+    assert!(*failed_deletions.lock() > 0);
+}
+
+#[test]
+fn the_write_of_a_slow_sync_meets_faults_before_any_storm() {
+    let forgets_errors = |turn: Turn| async {
+        sleep(Duration::from_secs(2)).await;
+        _ = turn.label("us").await;
+        Ok(())
+    };
+    let failure = failure_of(&drive(CREATE), move |manager| toy(manager, 1, forgets_errors));
+    assert!(failure.starts_with("seed 0 fails") && failure.contains("no label"), "{failure}");
+    assert!(failure.contains("the-write-of-a-slow-sync"), "each test has a folder of its own: {failure}");
+}
+
+#[test]
+fn an_unelected_controller_needs_no_lease() {
+    let sync = |context, _, key| label(context, key);
+    drive(CREATE).hunt(move |manager| manager.unelected_controller("c", move |context| over_nodes(context, sync)));
+}
+
+#[test]
+fn the_namespace_is_that_of_the_recording() {
+    let recording = json!({"kubeloopRecording": 2, "origin": "edited", "namespace": "shop"}).to_string() + "\n";
+    Drive::parse("f", recording).unwrap().hunt(|manager| {
+        manager.controller("c", |context| async move {
+            assert_eq!(context.client().default_namespace(), "shop");
+            std::future::pending().await
+        })
+    });
+}
+
+#[test]
+fn the_events_of_each_watch_come_late() {
+    let steps = format!("{CREATE}---\ncreate: {{apiVersion: v1, kind: ConfigMap, metadata: {{name: m}}}}\n");
+    let drive = Drive::parse("f", steps).unwrap();
+    // Of the three watches, that of the Nodes is the last in the alphabet.
+    let failure = failure_of(&drive, |manager| {
+        manager.controller("c", |context| async move {
+            context.informer(&context.api::<Namespace>());
+            let (nodes, maps) =
+                (context.informer(&context.api::<Node>()), context.informer(&context.api::<ConfigMap>()));
+            context.ready().await;
+            while maps.lister().keys().is_empty() {
+                sleep(Duration::from_secs(1)).await;
+            }
+            sleep(Duration::from_secs(1)).await;
+            assert!(!nodes.lister().keys().is_empty(), "the Node is late");
+            std::future::pending().await
+        })
+    });
+    assert!(
+        failure.starts_with("seed 0 fails") && failure.contains("hears nothing on WATCH /api/v1/nodes for 6s"),
+        "{failure}"
+    );
+}
+
+#[test]
+fn a_sync_that_queues_its_key_again_at_once_ends_a_drive_and_a_hunt() {
+    let spin = |only_after_a_fault: bool| {
+        move |context: Context, queue: RateLimitingQueue<ObjectKey>, key: ObjectKey| async move {
+            if key.name() == "again" || !only_after_a_fault || label(context, key).await.is_err() {
+                queue.add(ObjectKey::named("again"));
+            }
+            Ok(())
+        }
+    };
+    let outcome =
+        drive(CREATE).run(|client| Manager::new(client).controller("c", move |it| over_nodes(it, spin(false))));
+    assert!(outcome.failure().is_some_and(|failure| failure.contains("a hot loop")), "{outcome}");
+    let failure =
+        failure_of(&drive(CREATE), move |manager| manager.controller("c", move |it| over_nodes(it, spin(true))));
+    assert!(failure.contains("a hot loop"), "{failure}");
+}
