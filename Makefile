@@ -47,6 +47,8 @@ e2e:
 before = $(shell test "$(or $(word 2,$(subst ., ,$(KUBERNETES))),99)" -lt $(1) && echo yes)
 # These ask the server who the client is.
 TOO_NEW += $(if $(call before,28),kubeconfig::)
+# This one needs the stable FlowSchema API.
+TOO_NEW += $(if $(call before,29),the_flow_schema)
 # These record the stable ServiceCIDR API.
 TOO_NEW += $(if $(call before,33),service_cidr::fixture demo::fixture kubectl_watches::)
 # The in-memory server imitates the newest version, with its streaming lists.

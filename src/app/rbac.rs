@@ -23,6 +23,8 @@ const CAVEAT: &str = "# These roles allow only what the recorded runs did. A pat
                       # deletion or an Event on some failure, may need more.\n";
 const WIDENED: &str = "# The program watches the whole cluster, so these hold in all namespaces, though the runs used them\n\
                        # only in some. Move one into a Role if it concerns a fixed namespace:\n";
+const SECOND_RIGHT: &str = "# A write to a role or a binding also needs the rights that it grants, or `escalate` or `bind`. One to a\n\
+                            # certificate request's approval or status needs `approve` or `sign` on its signer. Add those.\n";
 const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// What a rule is for. An empty namespace is the whole cluster, and an empty name is any.
@@ -39,15 +41,19 @@ struct RuleSubject {
 struct Rights(BTreeMap<RuleSubject, BTreeSet<&'static str>>);
 
 pub fn manifests(program: &str, flags: &RbacFlags) -> Result<String, Exit> {
-    let mut rights = Rights::default();
+    let (mut rights, mut election) = (Rights::default(), Rights::default());
     for file in &flags.files {
-        rights.allow_run(&Recording::open(file).map_err(Exit::usage)?, flags.cluster.as_deref());
+        rights.allow_run(&Recording::open(file).map_err(Exit::usage)?, flags.cluster.as_deref(), &mut election);
     }
-    if rights.0.is_empty() {
+    if rights.0.is_empty() && election.0.is_empty() {
         return Err(Exit::usage("the recordings hold no request to that cluster"));
     }
-    let (mut documents, widened) = (Vec::new(), rights.widened());
-    let comment = CAVEAT.to_owned() + &widened.beyond(&rights);
+    let (mut documents, mut widened) = (Vec::new(), rights.widened());
+    let comment =
+        CAVEAT.to_owned() + if rights.may_need_a_second() { SECOND_RIGHT } else { "" } + &widened.beyond(&rights);
+    for (subject, verbs) in election.0 {
+        widened.0.entry(subject).or_default().extend(verbs);
+    }
     for (namespace, rules) in widened.rules_by_namespace() {
         let (kind, mut metadata) =
             (if namespace.is_empty() { "ClusterRole" } else { "Role" }, json!({"name": program}));
@@ -70,7 +76,8 @@ pub fn manifests(program: &str, flags: &RbacFlags) -> Result<String, Exit> {
 }
 
 impl Rights {
-    fn allow_run(&mut self, recording: &Recording, cluster: Option<&str>) {
+    /// The rights for the Leases of the `election` are kept apart, since they are never widened.
+    fn allow_run(&mut self, recording: &Recording, cluster: Option<&str>, election: &mut Self) {
         let mut may_create = BTreeMap::new();
         for line in &recording.lines {
             match &line.entry {
@@ -85,10 +92,16 @@ impl Rights {
                     self.allow(may_create[id], &["create"]);
                 }
                 Entry::Standby { lease } | Entry::Leading { lease } if cluster.is_none() => {
-                    lease.iter().filter_map(|lease| lease.parse().ok()).for_each(|lease| self.allow_election(&lease));
+                    for lease in lease.iter().filter_map(|lease| lease.parse::<ObjectKey>().ok()) {
+                        election.allow_election(&lease);
+                        self.add([lease.namespace().unwrap_or_default(), "", "events", ""], &["create"]);
+                    }
                 }
                 Entry::Sharded { lease, shards } if cluster.is_none() => {
-                    lease.parse().into_iter().for_each(|lease| self.allow_shards(&lease, *shards));
+                    let Ok(lease) = lease.parse() else { continue };
+                    election.allow_shards(&lease, *shards);
+                    // A Lease that comes and goes has the same Event again.
+                    self.add([lease.namespace().unwrap_or_default(), "", "events", ""], &["create", "patch"]);
                 }
                 _ => {}
             }
@@ -119,7 +132,6 @@ impl Rights {
         // RBAC cannot limit `create` to a name.
         self.add([namespace, "coordination.k8s.io", "leases", ""], &["create"]);
         self.add([namespace, "coordination.k8s.io", "leases", lease.name()], &["get", "patch"]);
-        self.add([namespace, "", "events", ""], &["create"]);
     }
 
     fn allow_shards(&mut self, lease: &ObjectKey, count: NonZeroU8) {
@@ -130,8 +142,6 @@ impl Rights {
         }
         let namespace = lease.namespace().unwrap_or_default();
         self.add([namespace, "coordination.k8s.io", "leases", ""], &["list"]);
-        // A Lease that comes and goes has the same Event again.
-        self.add([namespace, "", "events", ""], &["patch"]);
     }
 
     fn add(&mut self, subject: [&str; 4], verbs: &[&'static str]) {
@@ -152,16 +162,21 @@ impl Rights {
             let own_watches = Vec::from_iter(watches.iter().filter(|(it, _)| of_this_resource(it)));
             let is_watched_here = own_watches.iter().any(|(it, _)| it.namespace == *namespace);
             let deciding = if is_watched_here { own_watches } else { watches.iter().collect() };
-            // Only the election's rules name their objects.
-            let is_for_the_lease =
-                self.0.keys().any(|it| of_this_resource(it) && it.namespace == *namespace && !it.name.is_empty());
-            let goes_anywhere = !is_for_the_lease && deciding.iter().any(|(_, everywhere)| *everywhere);
+            let goes_anywhere = deciding.iter().any(|(_, everywhere)| *everywhere);
             widened.add(
                 [if goes_anywhere { "" } else { namespace }, group, resource, name],
                 &Vec::from_iter(verbs.iter().copied()),
             );
         }
         widened
+    }
+
+    /// Whether a run made a write for which the server asks for more than its own verb.
+    fn may_need_a_second(&self) -> bool {
+        self.0.iter().any(|(RuleSubject { group, resource, .. }, verbs)| {
+            (group == RBAC || resource.starts_with("certificatesigningrequests/"))
+                && ["create", "update", "patch"].iter().any(|verb| verbs.contains(verb))
+        })
     }
 
     /// A comment that names the rights which hold in all namespaces here, and were `used` only in some.

@@ -11,7 +11,7 @@ use serde_saphyr::DuplicateKeyPolicy;
 use super::{
     history::{Chronicle, ObjectName, Seen, Sighting, differ, name_of, typed, version_of},
     recorded,
-    script::{Deed, Script},
+    script::{Deed, Script, USUAL_PAUSE},
 };
 use crate::{
     recording::{FileText, Recording, RecordingError, json_values, parse_within},
@@ -22,7 +22,7 @@ use crate::{
 const MAX_DOCUMENT_MIB: usize = 256;
 const MAX_YAML_NODES: usize = 20_000_000;
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
-/// A gap in a recording that is shorter than this is left to the pause after each step.
+/// Gaps in a recording are left to the pause after each step, until this much is missing.
 const NOTABLE_GAP: Duration = Duration::from_secs(5);
 /// A watch begins with all that exists, and does not say where that ends. Up to this many are told one by one.
 const MOST_OPENING_STEPS: usize = 100;
@@ -163,9 +163,11 @@ impl Reading {
             timed.extend(steps.into_iter().map(|(time, step)| (time, cluster.clone(), step)));
         }
         timed.sort_by_key(|(time, ..)| *time);
-        let mut before = Duration::ZERO;
+        // The recorded time that has been played.
+        let mut played = Duration::ZERO;
         let mut wait_until = |time: Duration| {
-            let gap = Duration::from_secs(time.saturating_sub(std::mem::replace(&mut before, time)).as_secs());
+            let gap = Duration::from_secs(time.saturating_sub(played).as_secs());
+            played = if gap >= NOTABLE_GAP { time } else { time.min(played + USUAL_PAUSE) };
             (gap >= NOTABLE_GAP).then(|| (String::new(), Deed::Wait(gap)))
         };
         for (time, cluster, step) in timed {

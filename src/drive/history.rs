@@ -194,7 +194,16 @@ fn is_the_same_one(before: &Value, after: &Value) -> bool {
 fn is_news_from_others(before: &Value, reply: &Value, patches: &BTreeMap<VersionId, Value>) -> bool {
     // An apply also removes what it leaves out, so the reply must have something that is new.
     patches.get(&version_id_of(reply)).is_some_and(|patch| holds(before, patch))
-        && (!holds(before, &writable(reply)) || is_deleting(reply) != is_deleting(before))
+        && (adds_to(before, &writable(reply)) || is_deleting(reply) != is_deleting(before))
+}
+
+/// Whether `after` has a value, or an item of a list, that `before` lacks.
+fn adds_to(before: &Value, after: &Value) -> bool {
+    match after {
+        Value::Object(fields) => fields.iter().any(|(name, field)| adds_to(&before[name], field)),
+        Value::Array(list) => list.iter().any(|item| items(before).iter().all(|old| adds_to(old, item))),
+        _ => before != after,
+    }
 }
 
 /// An eviction gives its Pod a condition, and deletes it. If that leaves something to wait for, others finish it.

@@ -22,7 +22,7 @@ mod telling;
 use std::{fmt, path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use script::{Invariant, Prepare, Script};
+use script::{Invariant, Prepare, Script, USUAL_PAUSE};
 #[cfg(feature = "testing")]
 pub(crate) use {
     others::Others,
@@ -90,7 +90,7 @@ impl Drive {
             reading.add(name, &FileText::new(content))?;
         }
         let script = Arc::new(reading.finish());
-        Ok(Self { script, prepare: Vec::new(), invariants: Vec::new(), pause: Duration::from_secs(1) })
+        Ok(Self { script, prepare: Vec::new(), invariants: Vec::new(), pause: USUAL_PAUSE })
     }
 
     /// The header of the first file that is a recording.

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 
 use super::{
-    history::{grace_of, writable},
+    history::{grace_of, holds, writable},
     script::{Deed, Opening, Script},
 };
 use crate::{
@@ -174,7 +174,9 @@ impl OthersInCluster {
             // Its deletion is still to be played, and will count as one.
             wanted["metadata"]["generation"] = generation.saturating_sub(is_deleting(object).into()).into();
         }
-        self.server.try_create(&resource, wanted)
+        self.server.try_create(&resource, wanted)?;
+        self.server.take_owners_from(&resource, &key, &object["metadata"]["managedFields"]);
+        Ok(())
     }
 
     fn delete(&self, resource: &Resource, key: &ObjectKey, grace: u64) -> Result<(), String> {
@@ -262,6 +264,7 @@ fn combine(present: Value, before: &Value, after: &Value) -> Value {
 
 /// The controllers have changed this list too, so items are added, removed and changed one by one.
 fn combine_lists(mut present: Vec<Value>, before: &[Value], after: &[Value]) -> Value {
+    fill_in_defaults(&mut present, if before.is_empty() { after } else { before });
     let is_unique_in = |list: &[Value], key: &str| {
         let mut seen = BTreeSet::new();
         list.iter().map(|item| &item[key]).filter(|value| !value.is_null()).all(|value| seen.insert(value.to_string()))
@@ -284,6 +287,20 @@ fn combine_lists(mut present: Vec<Value>, before: &[Value], after: &[Value]) -> 
         }
     }
     present.into()
+}
+
+/// A real server filled in the captured items. One of today's that has no key would not be recognised without that.
+fn fill_in_defaults(present: &mut [Value], captured: &[Value]) {
+    for whole in captured {
+        let is_it = |item: &&mut Value| {
+            ITEM_KEYS.iter().all(|key| item[key].is_null()) && !captured.contains(item) && holds(whole, item)
+        };
+        if !present.contains(whole)
+            && let Some(item) = present.iter_mut().find(is_it)
+        {
+            item.clone_from(whole);
+        }
+    }
 }
 
 #[cfg(test)]
@@ -309,6 +326,15 @@ mod tests {
         let before = json!({"labels": {"a": "1"}, "finalizers": ["a"], "taints": [{"key": "a"}, {"key": "b"}]});
         let after = json!({"labels": {"a": "1", "b": "1"}, "finalizers": ["a", "b"], "taints": [{"key": "a"}]});
         assert_eq!(combine(json!({}), &before, &after), json!({"labels": {"b": "1"}, "finalizers": ["b"]}));
+    }
+
+    #[test]
+    fn an_item_that_lacks_only_the_real_servers_defaults_is_the_captured_one() {
+        let [bare, full, edited] =
+            [json!({"port": 80}), json!({"port": 80, "protocol": "TCP"}), json!({"port": 81, "protocol": "TCP"})];
+        assert_eq!(combine(json!([bare]), &json!([full]), &json!([edited])), json!([edited]));
+        assert_eq!(combine(json!([bare]), &json!([full]), &json!([])), json!([]));
+        assert_eq!(combine(json!([bare]), &Value::Null, &json!([full])), json!([full]));
     }
 
     #[test]

@@ -219,19 +219,18 @@ impl RecordingReader<'_> {
     }
 
     fn page(&mut self, call: &Call, route: &ApiPath, list: &Value) {
-        // That one only asks for the server's version.
+        let kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default();
+        self.learn(route, kind, None);
+        let objects = items(&list["items"]).iter().map(|item| typed(item.clone(), &list["apiVersion"], kind));
+        // That one asks for the server's version, or whether there is any object. It is no snapshot.
         if call.parameter("limit").is_some_and(|limit| limit == "1") {
-            return;
+            return objects.for_each(|object| self.sighting(route, object, Seen::AtTheStart));
         }
         match call.parameter("continue") {
             Some(token) => self.watched(call).redirect(&Sequel::Page(token), &Sequel::Call(call.id)),
             None => self.begin_snapshot(call),
         }
-        let kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default();
-        self.learn(route, kind, None);
-        for item in items(&list["items"]) {
-            self.member(call, route, typed(item.clone(), &list["apiVersion"], kind));
-        }
+        objects.for_each(|object| self.member(call, route, object));
         match meta(list, "continue") {
             "" => self.end_snapshot(call, route, list),
             token => self.watched(call).redirect(&Sequel::Call(call.id), &Sequel::Page(token.to_owned())),

@@ -40,8 +40,8 @@ struct Driver<'a> {
     probes: Probes,
     /// The story has the changes up to this one, and this many requests.
     told: (u64, usize),
-    /// What the controllers list or watch in the client's own cluster, by apiVersion and plural.
-    listed: BTreeMap<[String; 2], ApiPath>,
+    /// What the controllers list or watch, by cluster, apiVersion and plural.
+    listed: BTreeMap<(Option<&'static str>, [String; 2]), ApiPath>,
 }
 
 /// Gives the server as it is in the end, the story, and why that ended early.
@@ -91,6 +91,9 @@ pub(super) async fn run(
         };
         let is_busy = verdict.is_ok() && driver.probes.is_any_busy();
         driver.story.end(driver.probes.all().iter().filter_map(|probe| probe.readiness()), is_busy);
+        let used = BTreeSet::from_iter(server.requests().into_iter().filter_map(|request| request.backend));
+        let with_steps = BTreeSet::from_iter(script.steps.iter().map(|(cluster, _)| cluster.as_str()));
+        with_steps.difference(&used).filter(|name| !name.is_empty()).for_each(|name| driver.story.unused(name));
     };
     let stopped = manager.run(play).await;
     _ = driver.tell_the_answer();
@@ -198,10 +201,8 @@ impl Driver<'_> {
                         "{plural} in {api_version} are not served; put one or their definition into a file"
                     ));
                 }
-                (_, Some(route @ ApiPath { name: None, .. }))
-                    if request.method == "GET" && request.backend.is_none() =>
-                {
-                    self.listed.insert([route.api_version.clone(), route.plural.clone()], route);
+                (_, Some(route @ ApiPath { name: None, .. })) if request.method == "GET" => {
+                    self.listed.insert((request.backend, [route.api_version.clone(), route.plural.clone()]), route);
                 }
                 _ => {}
             }
@@ -211,9 +212,11 @@ impl Driver<'_> {
 
     /// The real server would convert them. This one would show the controllers nothing.
     fn check_versions(&self) -> Result<(), String> {
-        for route @ ApiPath { api_version, plural, .. } in self.listed.values() {
-            let is_unlisted = |version: &String| !self.listed.contains_key(&[version.clone(), plural.clone()]);
-            if let Some(other) = self.server.versions_with_objects(route).into_iter().find(is_unlisted) {
+        for ((cluster, [api_version, plural]), route) in &self.listed {
+            let server = cluster.map_or_else(|| self.server.clone(), |name| self.server.cluster(name));
+            let is_unlisted =
+                |version: &String| !self.listed.contains_key(&(*cluster, [version.clone(), plural.clone()]));
+            if let Some(other) = server.versions_with_objects(route).into_iter().find(is_unlisted) {
                 return Err(format!(
                     "the controllers list {plural} in {api_version}, but the files have them in {other}"
                 ));

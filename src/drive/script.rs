@@ -15,6 +15,9 @@ use crate::{
     server::{MemoryServer, meta},
 };
 
+/// The least time that a step takes, unless the drive is told otherwise.
+pub(super) const USUAL_PAUSE: Duration = Duration::from_secs(1);
+
 pub(crate) type Prepare = Arc<dyn Fn(&MemoryServer) + Send + Sync>;
 pub(crate) type Invariant = Arc<dyn Fn(&MemoryServer) -> Result<(), String> + Send + Sync>;
 

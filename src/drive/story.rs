@@ -97,6 +97,11 @@ impl Story {
         }
     }
 
+    /// Its name may be misspelt in a file.
+    pub fn unused(&mut self, cluster: &str) {
+        _ = writeln!(self.text, "in the end, the controllers have not used the cluster {}", Printable(cluster));
+    }
+
     fn net_change(&mut self, name: &str, states: [Option<&Value>; 2]) {
         let uid = |object: &Value| object["metadata"]["uid"].clone();
         let (sign, phrases) = match states {

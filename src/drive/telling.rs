@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     recording::Secrecy,
     runtime::printable::Printable,
-    server::{is_deleting, meta},
+    server::{has_a_generated_name, is_deleting, meta},
 };
 
 /// What says which object it is, or differs from run to run.
@@ -42,7 +42,7 @@ impl Teller {
     /// `ConfigMap shop/settings`. `cluster` is empty for the client's own.
     pub fn name(&mut self, cluster: &str, object: &Value) -> String {
         let (prefix, mut name) = (meta(object, "generateName"), meta(object, "name").to_owned());
-        if !prefix.is_empty() && name.starts_with(prefix) {
+        if has_a_generated_name(object) {
             let count = self.generated_names.values().filter(|told| told.starts_with(prefix)).count();
             let told = self.generated_names.entry(name.clone()).or_insert_with(|| format!("{prefix}({})", count + 1));
             name.clone_from(told);

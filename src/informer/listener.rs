@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Event, InformerObserver, StoredEvent, StoredObject};
 use crate::{
     Object,
-    runtime::{signal::Signal, tasks::unless_cancelled},
+    runtime::{signal::Signal, tasks::unless_cancelled, time_slice::give_way},
 };
 
 /// An empty buffer keeps room for this many events, and gives back what a burst made it take.
@@ -105,7 +105,7 @@ impl<K> Inbox<K> {
     /// `None` once the registration is removed.
     async fn pop(&self) -> Option<Notification<K>> {
         // A handler that never waits would otherwise keep its thread until the buffer is empty.
-        tokio::task::coop::consume_budget().await;
+        give_way().await;
         unless_cancelled(&self.registration.stop, self.buffer.wait_until(|buffer| !buffer.is_empty())).await?;
         self.buffer.update(|buffer| {
             let next = buffer.pop_front();

@@ -59,6 +59,11 @@ impl Comparison {
         }
     }
 
+    /// How many values the controllers wrote that were taken on trust for the recorded ones.
+    pub fn unchecked_values(&self) -> usize {
+        self.learnt.len()
+    }
+
     /// A reply or a frame, with the values that the controllers have written in place of their masks.
     pub fn unmasked(&self, secrecy: Secrecy, json: Bytes) -> Bytes {
         if self.learnt.is_empty() {

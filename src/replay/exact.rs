@@ -49,6 +49,7 @@ impl ExactDirector<'_> {
                     theatre.journal.not_requested(call);
                 }
             }
+            Entry::Sync { queue, .. } if theatre.has_no_workers(queue) => {}
             Entry::Sync { queue, key } => {
                 // A queue reads the clock to see what is due, and no recording has every reading. So the line decides.
                 let start = || turns.act(|| theatre.workers(queue).is_some_and(|workers| workers.start_anyway(key)));

@@ -23,6 +23,8 @@ pub(super) struct Pages {
     pub unplayable: Option<(usize, String)>,
     /// The line on which the manager began to stop.
     pub stopped_on: usize,
+    /// The queues that have handed out a key.
+    busy_queues: BTreeSet<String>,
     pub moments: Option<Vec<Moment>>,
     /// Every write of the replay. Only the web page needs them.
     pub writes: Option<Vec<MadeWrite>>,
@@ -85,6 +87,10 @@ impl Journal {
         self.0.lock().now.0
     }
 
+    pub fn has_handed_out_a_key(&self, queue: &str) -> bool {
+        self.0.lock().busy_queues.contains(queue)
+    }
+
     /// `body` is a write's, fit to be shown.
     pub fn requested(&self, verdict: Verdict, body: &str) {
         if verdict.content.is_some() && self.wants(Stage::Write) {
@@ -134,13 +140,15 @@ impl Journal {
 
 impl TraceSink for Journal {
     fn wants(&self, stage: Stage) -> bool {
-        matches!(stage, Stage::Stopped(_)) || (stage != Stage::Alarm && self.0.lock().moments.is_some())
+        matches!(stage, Stage::Sync | Stage::Stopped(_)) || (stage != Stage::Alarm && self.0.lock().moments.is_some())
     }
 
     fn record(&self, step: Step) {
-        let Pages { now: (line, at), moments, stopped_on, .. } = &mut *self.0.lock();
-        if let Stage::Stopped(_) = step.stage {
-            *stopped_on = *line;
+        let Pages { now: (line, at), moments, stopped_on, busy_queues, .. } = &mut *self.0.lock();
+        match step.stage {
+            Stage::Stopped(_) => *stopped_on = *line,
+            Stage::Sync => _ = busy_queues.insert(step.source.clone()),
+            _ => {}
         }
         moments.iter_mut().for_each(|moments| moments.push(Moment { line: *line, at: *at, step: step.clone() }));
     }

@@ -52,7 +52,7 @@ pub(super) async fn direct(theatre: &Theatre) {
 
 async fn start_when_ready(theatre: &Theatre, queue: &str, key: &str) {
     let (mut pause, mut waited) = (TICK, Duration::ZERO);
-    while !theatre.start(queue, key) && waited < SYNC_PATIENCE {
+    while !theatre.start(queue, key) && !theatre.has_no_workers(queue) && waited < SYNC_PATIENCE {
         sleep(pause).await;
         theatre.at_rest().await;
         (pause, waited) = (pause * 2, waited + pause);

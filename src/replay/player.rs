@@ -156,6 +156,10 @@ impl Player {
         content(call, self.comparison.lock().masked_body(call, None))
     }
 
+    pub fn unchecked_values(&self) -> usize {
+        self.comparison.lock().unchecked_values()
+    }
+
     /// Delivers a reply, a frame or an end.
     pub fn play(&self, entry: &Entry) {
         self.state.update(|state| {

@@ -32,6 +32,8 @@ const DIFF_COLUMNS: usize = 160;
 pub struct Report {
     differences: Vec<Difference>,
     same: usize,
+    /// How many values in Secrets the masks kept from being compared.
+    unchecked_values: usize,
     /// The first line at which a read or a sync was not as recorded, and how.
     pub(super) detour: Option<(usize, String)>,
     pub(super) cut_short: bool,
@@ -145,6 +147,7 @@ impl Report {
         Self {
             differences,
             same: same.len(),
+            unchecked_values: theatre.player.unchecked_values(),
             detour: detours.into_iter().min(),
             cut_short: recording.is_cut_short(),
             failure,
@@ -192,6 +195,11 @@ fn failure_of_only_one(recording: &Recording, failure: Option<&TaskFailure>, sto
     if recording.ending().is_none()
         && !recording.lines.iter().any(|line| line.number > stopped_on && shows_work(&line.entry))
     {
+        return None;
+    }
+    // Nor does a recording tell of a sync that failed while the process was stopping.
+    let stop = recording.lines.iter().find(|line| matches!(line.entry, Entry::Stop { ending: Ending::Busy }));
+    if stop.is_some_and(|stop| stop.number <= stopped_on) {
         return None;
     }
     let recorded = (recording.ending() == Some(Ending::Failed)).then(|| "it stopped by itself\n".to_owned());
@@ -259,6 +267,9 @@ impl fmt::Display for Report {
         }
         if let Some(failure) = &self.failure {
             writeln!(f, "The manager stopped: {failure}")?;
+        }
+        if self.unchecked_values > 0 {
+            writeln!(f, "Values in Secrets that could not be compared: {}.", self.unchecked_values)?;
         }
         if self.cut_short {
             writeln!(f, "The recording was cut short, and was replayed up to the cut.")?;

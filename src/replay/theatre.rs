@@ -87,6 +87,11 @@ impl Theatre {
         self.workers.lock().get(queue)?.upgrade()
     }
 
+    /// Whether a controller takes the keys of this queue itself, and so needs no director.
+    pub fn has_no_workers(&self, queue: &str) -> bool {
+        !self.workers.lock().contains_key(queue) && self.journal.has_handed_out_a_key(queue)
+    }
+
     /// Starts a sync. False if that key is not waiting for one.
     pub fn start(&self, queue: &str, key: &str) -> bool {
         self.workers(queue).is_some_and(|workers| workers.start(key))

@@ -8,6 +8,7 @@ pub mod random;
 pub mod repeats;
 pub mod signal;
 pub mod tasks;
+pub mod time_slice;
 pub mod token_bucket;
 pub mod turns;
 

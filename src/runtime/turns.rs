@@ -18,6 +18,8 @@ use std::{
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 
+use super::time_slice::timed;
+
 thread_local! {
     /// The turns in which this thread is working.
     static INSIDE: RefCell<Option<Turns>> = const { RefCell::new(None) };
@@ -33,7 +35,7 @@ pub fn live_tasks() -> usize {
 pub fn spawn(name: &str, task: impl Future<Output = ()> + Send + 'static) {
     match INSIDE.with_borrow(Clone::clone) {
         Some(turns) => turns.add(name, task.boxed()),
-        None => _ = tokio::spawn(task),
+        None => _ = tokio::spawn(timed(task)),
     }
 }
 

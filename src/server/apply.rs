@@ -3,7 +3,10 @@
 //! The real server tracks who owns each field in `managedFields`. Here a manager owns a field for as long as it has
 //! the value that the manager last applied, and a field that no manager owns belongs to whoever wrote it otherwise.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use http::StatusCode;
 use serde_json::{Value, json};
@@ -12,8 +15,9 @@ use super::{
     Definition, Part, Refusal, Storage,
     fields::{items, meta},
     kinds::Traits,
-    merging::ATOMIC_LISTS,
+    merging::{is_an_atomic_list, last_names},
     ownership::{Leaves, PathStep},
+    rules::drop_unset,
     store::Serialized,
 };
 use crate::{
@@ -37,6 +41,8 @@ impl Storage {
         let (manager, traits) = ((manager, part), self.table(resource)?.traits.clone());
         let mut in_order = leaves_of(&wanted, &traits);
         in_order.retain(|(path, _)| is_ownable(path, part, traits.definition));
+        // As they will be stored, or they would look like somebody else's next time.
+        in_order.iter_mut().for_each(|(_, value)| drop_unset(value, traits.definition));
         let (leaves, mut adopted) = (Leaves::from_iter(in_order.clone()), Leaves::new());
 
         let outcome = match self.get(resource, key) {
@@ -72,13 +78,7 @@ impl Storage {
                         adopted.insert(path.clone(), value.clone());
                     }
                 }
-                for (path, value) in &in_order {
-                    let slot = slot_at(&mut object, path);
-                    // An empty map only asks that there be one.
-                    if !(slot.is_object() && value.is_object()) || traits.is_an_atomic_map(path) {
-                        slot.clone_from(value);
-                    }
-                }
+                lay_over(&mut object, &in_order, &traits);
                 for precondition in ["uid", "resourceVersion"] {
                     object["metadata"][precondition] = wanted["metadata"][precondition].clone();
                 }
@@ -95,6 +95,53 @@ impl Storage {
         }
         Ok(outcome)
     }
+
+    pub fn take_owners_from(&mut self, resource: &Resource, key: &ObjectKey, managed_fields: &Value) {
+        let Some(table) = self.tables.get_mut(resource) else { return };
+        let Some(object) = table.objects.get(key).filter(|_| managed_fields.is_array()) else { return };
+        let leaves = leaves_of(&object.value, &table.traits);
+        for entry in items(managed_fields) {
+            let manager = entry["manager"].as_str().filter(|_| entry["operation"] == "Apply").unwrap_or_default();
+            let part = if entry["subresource"] == "status" { Part::Status } else { Part::Main };
+            let is_named =
+                |path: &[PathStep]| path.iter().try_fold(&entry["fieldsV1"], |set, step| step.within(set)).is_some();
+            let owned = table.owners.entry(key.clone()).or_default().entry((manager.into(), part)).or_default();
+            owned.extend(leaves.iter().filter(|(path, _)| is_named(path)).cloned());
+        }
+    }
+}
+
+/// Writes the leaves of an apply into `object`.
+fn lay_over(object: &mut Value, leaves: &[(Vec<PathStep>, Value)], traits: &Traits) {
+    let mut lists = BTreeMap::<&[PathStep], Vec<&PathStep>>::new();
+    for (path, value) in leaves {
+        let slot = slot_at(object, path);
+        // An empty map or list that is merged only asks that there be one.
+        let is_there = match (&*slot, value) {
+            (Value::Object(_), Value::Object(_)) => !traits.is_an_atomic_map(path),
+            (Value::Array(_), Value::Array(list)) => list.is_empty() && traits.keys_of_list_at(path).is_some(),
+            _ => false,
+        };
+        if !is_there {
+            slot.clone_from(value);
+        }
+        for (depth, item) in path.iter().enumerate().filter(|(_, step)| matches!(step, PathStep::Item { .. })) {
+            lists.entry(&path[..depth]).or_default().push(item);
+        }
+    }
+    for (path, mut applied) in lists {
+        applied.dedup();
+        put_in_order(slot_at(object, path), &applied);
+    }
+}
+
+/// The applied items change places among themselves, and the others stay where they are.
+fn put_in_order(list: &mut Value, applied: &[&PathStep]) {
+    let before = items(list).to_vec();
+    let wanted = Vec::from_iter(applied.iter().filter_map(|step| before.iter().position(|item| step.leads_to(item))));
+    for (place, from) in BTreeSet::from_iter(&wanted).into_iter().zip(&wanted) {
+        list[*place] = before[*from].clone();
+    }
 }
 
 /// Whether an apply may change a field that somebody else set.
@@ -105,8 +152,8 @@ fn check_takeover(
     definition: Definition,
     request: &Request,
 ) -> Result<(), Refusal> {
-    let name = path.last().map_or("", PathStep::name);
-    let is_atomic = ATOMIC_LISTS.contains(&name) || (definition.is_custom() && path[0].name() != "metadata");
+    let [parent, name] = last_names(path);
+    let is_atomic = is_an_atomic_list(parent, name) || (definition.is_custom() && path[0].name() != "metadata");
     if old.is_array() && !is_atomic {
         Err(Refusal::not_modelled(format_args!("an apply to the list `{name}` that somebody else has written to")))
     } else if request.query("force").is_some_and(|force| force == "true") {
@@ -132,7 +179,7 @@ fn walk(value: &Value, path: &mut Vec<PathStep>, traits: &Traits, found: &mut dy
         (Value::Object(fields), _) if !fields.is_empty() && !traits.is_an_atomic_map(path) => {
             fields.iter().map(|(name, field)| (PathStep::Field(name.clone()), field)).collect()
         }
-        (Value::Array(list), Some(keys)) if tells_items_apart(&keys, list) => {
+        (Value::Array(list), Some(keys)) if !list.is_empty() && tells_items_apart(&keys, list) => {
             list.iter().map(|item| (PathStep::item(&keys, item), item)).collect()
         }
         (leaf, _) => return found(path, leaf),

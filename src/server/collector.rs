@@ -37,7 +37,7 @@ impl Storage {
             let now = self.get(resource, key).ok();
             match (resource.group(), resource.kind()) {
                 ("apiextensions.k8s.io", "CustomResourceDefinition") => {
-                    self.define(&last_seen.value, now.is_some());
+                    self.define(&last_seen.value, now.as_ref().map(|now| &now.value));
                     self.empty_definition(key);
                 }
                 ("", "Namespace") => self.empty_namespace(key.name()),
@@ -54,10 +54,16 @@ impl Storage {
         }
     }
 
-    fn define(&mut self, definition: &Value, exists: bool) {
-        for (resource, traits) in kinds::defined_by(definition) {
-            if exists { self.serve(resource, traits) } else { self.unserve(&resource) }
+    fn define(&mut self, earlier: &Value, now: Option<&Value>) {
+        for resource in kinds::resources_defined_by(earlier) {
+            match now {
+                // The real server would still have the objects, in the other versions.
+                Some(_) => self.tables.get_mut(&resource).into_iter().for_each(|table| table.served = false),
+                None => self.unserve(&resource),
+            }
         }
+        now.into_iter().flat_map(kinds::defined_by).for_each(|(resource, traits)| self.serve(resource, traits));
+        self.wake_watches();
     }
 
     /// The definition with this key, if it is being deleted.
@@ -107,13 +113,15 @@ impl Storage {
 
     fn collect_if_ownerless(&mut self, place @ (resource, key): &Place) {
         let Some(object) = self.get(resource, key).ok().filter(|it| !is_deleting(&it.value)) else { return };
-        let uids =
-            Vec::from_iter(items(&object.value["metadata"]["ownerReferences"]).iter().map(|it| it["uid"].clone()));
-        let standing = |uid: &Value| self.owner(uid.as_str().unwrap_or_default());
-        let leaving = Vec::from_iter(uids.iter().filter(|uid| standing(uid) != Owner::Alive).cloned());
-        if leaving.is_empty() {
+        let owners = items(&object.value["metadata"]["ownerReferences"]);
+        let standing = |uid: &Value| self.owner_as_seen_from(key, uid.as_str().unwrap_or_default());
+        let leaving =
+            Vec::from_iter(owners.iter().map(|it| it["uid"].clone()).filter(|uid| standing(uid) != Owner::Alive));
+        // A reference names no namespace, so from outside of any the real collector cannot look such an owner up.
+        let is_stuck = key.namespace().is_none() && owners.iter().any(|owner| self.is_of_a_namespaced_kind(owner));
+        if leaving.is_empty() || is_stuck {
             return;
-        } else if leaving.len() < uids.len() {
+        } else if leaving.len() < owners.len() {
             return self.drop_owners(place, &leaving);
         }
         let is_waited_for = leaving.iter().any(|uid| standing(uid) == Owner::WaitsForDependents);
@@ -148,6 +156,20 @@ impl Storage {
 
     fn dependents_of(&self, uid: &str) -> Vec<Place> {
         self.dependents.get(uid).into_iter().flatten().cloned().collect()
+    }
+
+    fn is_of_a_namespaced_kind(&self, owner: &Value) -> bool {
+        self.tables
+            .keys()
+            .any(|it| it.is_namespaced() && owner["apiVersion"] == it.api_version() && owner["kind"] == it.kind())
+    }
+
+    /// An owner is looked for in the namespace of its dependent.
+    fn owner_as_seen_from(&self, dependent: &ObjectKey, uid: &str) -> Owner {
+        match self.places.get(uid).and_then(|(_, owner)| owner.namespace()) {
+            Some(namespace) if dependent.namespace() != Some(namespace) => Owner::Gone,
+            _ => self.owner(uid),
+        }
     }
 
     fn owner(&self, uid: &str) -> Owner {

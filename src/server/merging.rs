@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{fields::items, kinds::Traits, ownership::PathStep};
 
 /// Lists of built-in kinds that are known to be replaced whole.
-pub const ATOMIC_LISTS: [&str; 11] = [
+const ATOMIC_LISTS: [&str; 11] = [
     "accessModes",
     "args",
     "cidrs",
@@ -19,13 +19,25 @@ pub const ATOMIC_LISTS: [&str; 11] = [
     "tolerations",
 ];
 
+/// Whether the list `name` of a built-in kind is one of those. `parent` is the field or list that it is in.
+pub fn is_an_atomic_list(parent: &str, name: &str) -> bool {
+    // A ServiceAccount's, but not a Pod's.
+    ATOMIC_LISTS.contains(&name) || (parent, name) == ("", "imagePullSecrets")
+}
+
+/// The name of the last field on `path`, after that of the one before it.
+pub fn last_names(path: &[PathStep]) -> [&str; 2] {
+    let mut names = path.iter().rev().map(PathStep::name).filter(|name| !name.is_empty());
+    let name = names.next().unwrap_or_default();
+    [names.next().unwrap_or_default(), name]
+}
+
 impl Traits {
     /// The fields that identify the items of the list at `path`. Empty for a set of plain values, and `None` for a list
     /// that is not merged.
     pub fn keys_of_list_at(&self, path: &[PathStep]) -> Option<Vec<&str>> {
         let Some(schema) = self.schema_at(path) else {
-            let mut names = path.iter().rev().map(PathStep::name).filter(|name| !name.is_empty());
-            let (name, parent) = (names.next().unwrap_or_default(), names.next().unwrap_or_default());
+            let [parent, name] = last_names(path);
             return self.keys_of_list(parent, name);
         };
         let keys = items(&schema["x-kubernetes-list-map-keys"]).iter().filter_map(Value::as_str);
@@ -53,8 +65,17 @@ impl Traits {
             (_, "conditions") => &["type"],
             _ if self.definition.is_custom() => return None,
             ("spec", "podCIDRs") => &[],
-            ("spec", "containers" | "initContainers" | "ephemeralContainers" | "volumes" | "schedulingGates")
-            | (_, "env" | "webhooks" | "imagePullSecrets") => &["name"],
+            (
+                "spec",
+                "containers"
+                | "initContainers"
+                | "ephemeralContainers"
+                | "volumes"
+                | "schedulingGates"
+                | "imagePullSecrets",
+            )
+            | ("", "secrets")
+            | (_, "env" | "webhooks") => &["name"],
             ("spec", "hostAliases") => &["ip"],
             (_, "volumeMounts") => &["mountPath"],
             (_, "volumeDevices") => &["devicePath"],

@@ -34,6 +34,7 @@ pub(crate) use self::{
     collector::policy_shown_by,
     fields::{finalizers, is_deleting, items, meta},
     kinds::{built_in_kind, built_in_spelling, is_a_slip, resource, resources_defined_by},
+    writes::has_a_generated_name,
 };
 use self::{
     kinds::{BUILT_IN, Definition},
@@ -369,6 +370,11 @@ impl MemoryServer {
         self.change(|store| store.seed(resource, object, &uid, generation))
             .map(drop)
             .map_err(|refusal| refusal.to_string())
+    }
+
+    /// Gives the fields of a stored object the owners that the real server's `managedFields` name.
+    pub(crate) fn take_owners_from(&self, resource: &Resource, key: &ObjectKey, managed_fields: &Value) {
+        self.store().take_owners_from(resource, key, managed_fields);
     }
 
     pub(crate) fn try_replace(&self, resource: &Resource, key: &ObjectKey, object: Value) -> Result<(), String> {

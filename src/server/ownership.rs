@@ -36,6 +36,18 @@ impl PathStep {
         if let Self::Field(name) = self { name } else { "" }
     }
 
+    /// Takes this step in a set of fields as `managedFields` writes it: `f:name`, `k:{"port":80}` or `v:"text"`.
+    pub fn within<'a>(&self, set: &'a Value) -> Option<&'a Value> {
+        if let Self::Field(name) = self {
+            return set.get(format!("f:{name}"));
+        }
+        let names_it = |name: &str| {
+            let item = name.strip_prefix("k:").or(name.strip_prefix("v:")).and_then(|json| json.parse().ok());
+            item.is_some_and(|item| self.leads_to(&item))
+        };
+        set.as_object()?.iter().find(|(name, _)| names_it(name)).map(|(_, inner)| inner)
+    }
+
     pub fn leads_to(&self, item: &Value) -> bool {
         let Self::Item { keys, .. } = self else { return false };
         *self == Self::item(&Vec::from_iter(keys.iter().map(String::as_str)), item)

@@ -10,7 +10,7 @@ use super::{
     Part, Refusal, Storage,
     fields::{body, header, items},
     kinds::Traits,
-    merging::ATOMIC_LISTS,
+    merging::is_an_atomic_list,
     ownership::identity_of,
     store::Serialized,
 };
@@ -87,21 +87,25 @@ fn merge_strategically(
                 merge_strategically(&mut target[inner], value, [name, inner], traits)?;
             }
         }
-        Value::Array(given) if !ATOMIC_LISTS.contains(&name) && (name == "conditions" || !target.is_null()) => {
+        Value::Array(given) if !is_an_atomic_list(parent, name) && (name == "conditions" || !target.is_null()) => {
             let unknown = || Refusal::not_modelled(format_args!("a strategic merge into the list `{name}`"));
             let keys = traits.keys_of_list(parent, name).ok_or_else(unknown)?;
             // Unlike an apply, it goes by one field alone.
             let identity = |item: &Value| identity_of(keys.get(..1).unwrap_or_default(), item);
-            let (mut added, mut present) = (Vec::new(), items(target).to_vec());
+            let is_named = |old: &Value| given.iter().any(|item| identity(old) == identity(item));
+            let (present, mut merged) = (items(target), Vec::new());
+            let mut unnamed = present.iter().enumerate().filter(|(_, old)| !is_named(old)).peekable();
+            // The patch keeps its order. An item that it does not name goes before the first that used to follow it.
             for item in given {
-                let slot = match present.iter_mut().find(|old| identity(old) == identity(item)) {
-                    Some(old) => old,
-                    None => added.push_mut(Value::Null),
-                };
+                let place = present.iter().position(|old| identity(old) == identity(item));
+                while let Some((_, old)) = unnamed.next_if(|(earlier, _)| Some(*earlier) < place) {
+                    merged.push(old.clone());
+                }
+                let slot = merged.push_mut(place.map(|place| present[place].clone()).unwrap_or_default());
                 merge_strategically(slot, item, [parent, name], traits)?;
             }
-            // The real server puts new items first.
-            *target = [added, present].concat().into();
+            merged.extend(unnamed.map(|(_, old)| old.clone()));
+            *target = merged.into();
         }
         _ => target.clone_from(patch),
     }

@@ -1,6 +1,6 @@
 //! From a method and a path to a verb on the store, and discovery.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{HeaderValue, Method, StatusCode, header::CONTENT_TYPE};
@@ -202,9 +202,16 @@ fn groups(store: &Storage) -> Value {
     }
     let group = |(name, mut versions): (_, Vec<_>)| {
         versions.dedup();
+        versions.sort_by_key(|it: &Value| rank(it["version"].as_str().unwrap_or_default()));
         json!({"name": name, "preferredVersion": versions[0], "versions": versions})
     };
     json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": groups.into_iter().map(group).collect::<Vec<_>>()})
+}
+
+/// Stable versions come before beta, and those before alpha. Within each, the higher number comes first.
+fn rank(version: &str) -> (bool, bool, Reverse<Vec<u64>>) {
+    let numbers = version.split(char::is_alphabetic).filter_map(|digits| digits.parse().ok());
+    (version.contains("alpha"), version.contains("beta"), Reverse(numbers.collect()))
 }
 
 fn resources(store: &Storage, api_version: &str) -> Result<Value, Refusal> {

@@ -10,12 +10,48 @@ use super::{
 };
 use crate::{client::Resource, selector::LabelSelector};
 
+/// The built-in kinds that have a `generation`.
+const COUNTED: [&str; 26] = [
+    "CronJob",
+    "CustomResourceDefinition",
+    "DaemonSet",
+    "Deployment",
+    "DeviceClass",
+    "EndpointSlice",
+    "FlowSchema",
+    "Ingress",
+    "IngressClass",
+    "Job",
+    "MutatingAdmissionPolicy",
+    "MutatingAdmissionPolicyBinding",
+    "MutatingWebhookConfiguration",
+    "NetworkPolicy",
+    "Pod",
+    "PodDisruptionBudget",
+    "PodTemplate",
+    "PriorityClass",
+    "PriorityLevelConfiguration",
+    "ReplicaSet",
+    "ReplicationController",
+    "ResourceSlice",
+    "StatefulSet",
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
+    "ValidatingWebhookConfiguration",
+];
+
 pub fn counts_generations(resource: &Resource, definition: Definition) -> bool {
-    let workloads =
-        ["CronJob", "DaemonSet", "Deployment", "Job", "Pod", "ReplicaSet", "ReplicationController", "StatefulSet"];
-    definition.is_custom()
-        || workloads.contains(&resource.kind())
-        || matches!(resource.kind(), "Ingress" | "NetworkPolicy" | "PodDisruptionBudget")
+    definition.is_custom() || COUNTED.contains(&resource.kind())
+}
+
+/// Whether an update makes a new generation.
+pub fn changes_intent(resource: &Resource, definition: Definition, old: &Value, new: &Value) -> bool {
+    let metadata_differs = |field: &str| !definition.is_custom() && old["metadata"][field] != new["metadata"][field];
+    let names = [old, new].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys());
+    let mut counted = names.filter(|name| *name != "metadata" && (*name != "status" || !definition.has_status()));
+    counted.any(|name| old[name] != new[name])
+        || (resource.kind() == "Deployment" && metadata_differs("annotations"))
+        || (resource.kind() == "EndpointSlice" && metadata_differs("labels"))
 }
 
 pub fn needs_version(resource: &Resource, definition: Definition) -> bool {
@@ -23,7 +59,9 @@ pub fn needs_version(resource: &Resource, definition: Definition) -> bool {
 }
 
 pub fn is_created_by_update(resource: &Resource, definition: Definition) -> bool {
-    !definition.is_custom() && matches!(resource.kind(), "Lease" | "Event")
+    resource.group() == "rbac.authorization.k8s.io"
+        || (!definition.is_custom()
+            && matches!(resource.kind(), "Lease" | "Event" | "Endpoints" | "LimitRange" | "Service"))
 }
 
 /// The status of a new object that was sent with `given`.
@@ -57,12 +95,17 @@ pub fn admit(resource: &Resource, definition: Definition, old: Option<&Value>, n
     drop_unset(new, definition);
     drop_unset(&mut new["metadata"], Definition::BuiltIn);
     let old = old.unwrap_or(&Value::Null);
-    // Events are named after their objects, roles have colons, an IPAddress is named by its address,
+    // Events are named after their objects, roles and trust bundles have colons, an IPAddress is named by its address,
     // and a kubelet names its request for a certificate in Base64.
-    let takes_any_name = matches!(resource.kind(), "Event" | "IPAddress" | "APIService" | "CertificateSigningRequest")
-        || resource.group().starts_with("rbac.");
+    let takes_any_name = matches!(
+        resource.kind(),
+        "Event" | "IPAddress" | "APIService" | "CertificateSigningRequest" | "ClusterTrustBundle"
+    ) || resource.group().starts_with("rbac.");
     if old.is_null() && (!takes_any_name || meta(new, "name").is_empty()) {
-        check_name(meta(new, "name"))?;
+        check_name(
+            meta(new, "name"),
+            resource.group().is_empty() && matches!(resource.kind(), "Service" | "Namespace"),
+        )?;
     }
     if old["metadata"]["labels"] != new["metadata"]["labels"] {
         check_labels(&new["metadata"]["labels"])?;
@@ -97,15 +140,20 @@ pub fn drop_unset(value: &mut Value, definition: Definition) {
     }
 }
 
-fn check_name(name: &str) -> Result<(), Refusal> {
+fn check_name(name: &str, is_one_label: bool) -> Result<(), Refusal> {
     let is_label = |label: &str| {
         label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
             && !(label.is_empty() || label.starts_with('-') || label.ends_with('-'))
     };
-    if name.len() <= 253 && name.split('.').all(is_label) {
+    let (form, is_valid) = if is_one_label {
+        ("label", name.len() <= 63 && is_label(name))
+    } else {
+        ("subdomain", name.len() <= 253 && name.split('.').all(is_label))
+    };
+    if is_valid {
         return Ok(());
     }
-    Err(Refusal::invalid(format_args!("metadata.name: {name:?} is not a lowercase RFC 1123 subdomain")))
+    Err(Refusal::invalid(format_args!("metadata.name: {name:?} is not a lowercase RFC 1123 {form}")))
 }
 
 fn check_labels(labels: &Value) -> Result<(), Refusal> {

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{ObjectKey, client::Resource};
 
+const UID_START: &str = "00000000-0000-4000-8000-";
 /// The metadata that only the server writes.
 const SERVER_OWNED: [&str; 6] =
     ["uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"];
@@ -71,12 +72,12 @@ impl Storage {
         }
         let serial = self.version + 1;
         if meta(&object, "name").is_empty() && !meta(&object, "generateName").is_empty() {
-            object["metadata"]["name"] = format!("{}{serial:05x}", meta(&object, "generateName")).into();
+            object["metadata"]["name"] = generated_name(&object, serial).into();
         }
         for field in SERVER_OWNED {
             object["metadata"][field] = Value::Null;
         }
-        object["metadata"]["uid"] = format!("00000000-0000-4000-8000-{serial:012x}").into();
+        object["metadata"]["uid"] = format!("{UID_START}{serial:012x}").into();
         object["metadata"]["creationTimestamp"] = format!("{:.0}", self.now()).into();
         if rules::counts_generations(resource, definition) {
             object["metadata"]["generation"] = 1.into();
@@ -158,7 +159,7 @@ impl Storage {
         if new == *old {
             return Ok(stored);
         }
-        let has_new_intent = intent(old, definition).ne(intent(&new, definition));
+        let has_new_intent = rules::changes_intent(resource, definition, old, &new);
         if let Some(generation) = old["metadata"]["generation"].as_u64().filter(|_| has_new_intent) {
             new["metadata"]["generation"] = (generation + 1).into();
         }
@@ -242,6 +243,16 @@ impl Storage {
     }
 }
 
+/// Whether this server made the object's name up. It then ends as the UID does.
+pub fn has_a_generated_name(object: &Value) -> bool {
+    let serial = meta(object, "uid").strip_prefix(UID_START).and_then(|digits| u64::from_str_radix(digits, 16).ok());
+    serial.is_some_and(|serial| meta(object, "name") == generated_name(object, serial))
+}
+
+fn generated_name(object: &Value, serial: u64) -> String {
+    format!("{:.58}{serial:05x}", meta(object, "generateName"))
+}
+
 /// The policy of a deletion is kept as a finalizer, for the collector.
 fn set_propagation(object: &mut Value, policy: Option<&str>) {
     let wanted = match policy {
@@ -275,10 +286,4 @@ fn check_precondition(key: &ObjectKey, object: &Value, field: &str, wanted: &str
         actual if wanted.is_empty() || wanted == actual => Ok(()),
         actual => Err(Refusal::conflict(key, format_args!("its {field} is {actual}, not {wanted}"))),
     }
-}
-
-/// The fields whose change makes a new generation.
-fn intent(object: &Value, definition: Definition) -> impl Iterator<Item = (&String, &Value)> {
-    let counts = move |name: &str| name != "metadata" && (name != "status" || !definition.has_status());
-    object.as_object().into_iter().flatten().filter(move |(name, _)| counts(name))
 }

@@ -6,6 +6,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::{FirstInFirstOut, Hint, Key, NO_HINT, Order, QueueObserver, QueueState};
+use crate::runtime::time_slice::give_way;
 
 /// A queue of keys that need work.
 ///
@@ -82,7 +83,7 @@ impl<K: Key> WorkQueue<K> {
     /// Cancellation-safe: if the future is dropped, no key is lost.
     pub async fn get(&self) -> Option<WorkItem<K>> {
         // A worker whose syncs never wait would otherwise keep its thread until the queue is empty.
-        tokio::task::coop::consume_budget().await;
+        give_way().await;
         loop {
             // A shortcut for a busy queue. The rest of the loop is client-go's `for … { q.cond.Wait() }`.
             if let Some(item) = self.try_get() {

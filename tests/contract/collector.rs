@@ -78,6 +78,20 @@ pub async fn a_collected_job_takes_its_dependents_along(scope: Scope) {
     scope.comes_to("").await;
 }
 
+pub async fn an_owner_counts_only_within_its_namespace(scope: Scope) {
+    let (elsewhere, owner) = (Scope::new(scope.client.clone()).await, scope.create_owned("owner", &[], &[]).await);
+    let child = scope.create_owned("child", &[&owner], &[]).await;
+    let roles = scope.api(Resource::cluster("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles"));
+    let metadata = json!({"name": scope.namespace, "ownerReferences": child["metadata"]["ownerReferences"]});
+    roles.create(&json!({"metadata": metadata})).await.unwrap();
+    elsewhere.create_owned("stray", &[&owner], &[]).await;
+    elsewhere.comes_to("").await;
+
+    scope.delete_map("owner", Propagation::Background).await;
+    scope.comes_to("").await;
+    roles.get(&*scope.namespace).await.unwrap();
+}
+
 pub async fn in_the_foreground_an_owner_waits_for_its_dependents(scope: Scope) {
     let owner = scope.create_owned("owner", &[], &[]).await;
     let child = scope.create_owned("child", &[&owner], &[]).await;

@@ -129,3 +129,27 @@ pub async fn a_deleted_definition_waits_for_the_finalizers_of_its_objects(scope:
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }
+
+pub async fn an_empty_list_is_applied_and_the_newest_version_is_preferred_while_it_is_served(scope: Scope) {
+    let things = scope.define(json!({"members": list_by("id")}), &[]).await;
+    assert_eq!(apply(&things, "one", json!({"members": []})).await["members"], json!([]));
+
+    let (definitions, name) = (scope.api(definitions()), format!("things.{}", scope.group()));
+    for (others, expected) in [(&["v10", "v2", "v2alpha1", "v2beta1"][..], "v10 v2 v1 v2beta1 v2alpha1"), (&[], "v1")] {
+        let schema = json!({"openAPIV3Schema": {"type": "object"}});
+        let version = |name: &&str| json!({"name": name, "served": true, "storage": *name == "v1", "schema": schema});
+        let versions = Value::from_iter(["v1"].iter().chain(others).map(version));
+        merge(&definitions, &name, json!({"spec": {"versions": versions}})).await.unwrap();
+        let mut served = String::new();
+        for _ in 0..300 {
+            let all = scope.client.api_versions().await.unwrap();
+            let prefix = scope.group() + "/";
+            served = Vec::from_iter(all.iter().filter_map(|version| version.strip_prefix(&prefix))).join(" ");
+            if served == expected {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        assert_eq!(served, expected);
+    }
+}

@@ -81,3 +81,65 @@ pub async fn a_lease_is_updated_only_with_a_version(scope: Scope) {
     leases.delete("a", &DeleteOptions::default()).await.unwrap();
     assert_eq!(refusal(leases.update(&created).await), "409 Conflict");
 }
+
+pub async fn more_than_workloads_count_generations(scope: Scope) {
+    let template = json!({"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "c", "image": "i"}]}});
+    let deployment = json!({"spec": {"selector": {"matchLabels": {"a": "b"}}, "template": template}});
+    let (annotate, label) =
+        (json!({"metadata": {"annotations": {"a": "b"}}}), json!({"metadata": {"labels": {"a": "b"}}}));
+    let webhooks = "admissionregistration.k8s.io/v1";
+    for (resource, mut object, expected) in [
+        (Resource::namespaced("apps/v1", "Deployment", "deployments"), deployment, [2, 2]),
+        (
+            Resource::namespaced("discovery.k8s.io/v1", "EndpointSlice", "endpointslices"),
+            json!({"addressType": "IPv4"}),
+            [1, 2],
+        ),
+        (Resource::namespaced("v1", "PodTemplate", "podtemplates"), json!({"template": template}), [1, 1]),
+        (
+            Resource::cluster(webhooks, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"),
+            json!({}),
+            [1, 1],
+        ),
+        (
+            Resource::cluster("networking.k8s.io/v1", "IngressClass", "ingressclasses"),
+            json!({"spec": {"controller": "a.io/b"}}),
+            [1, 1],
+        ),
+        (Resource::cluster("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses"), json!({"value": 1}), [1, 1]),
+        (Resource::cluster("resource.k8s.io/v1", "DeviceClass", "deviceclasses"), json!({}), [1, 1]),
+    ] {
+        let (api, name) = (scope.api(resource.clone()), &*scope.namespace);
+        object["metadata"] = json!({"name": name});
+        api.create(&object).await.unwrap();
+        for (change, expected) in [&annotate, &label].into_iter().zip(expected) {
+            assert_eq!(
+                merge(&api, name, change.clone()).await.unwrap().metadata.generation,
+                Some(expected),
+                "{resource}"
+            );
+        }
+    }
+}
+
+pub async fn some_names_are_labels_and_some_kinds_are_created_by_an_update(scope: Scope) {
+    let services = scope.api(Resource::namespaced("v1", "Service", "services"));
+    let service = |name: &str| json!({"metadata": {"name": name}, "spec": {"ports": [{"port": 80}]}});
+    for api in [&services, &scope.api(Resource::cluster("v1", "Namespace", "namespaces"))] {
+        for name in ["my.site", &"a".repeat(64)] {
+            assert_eq!(refusal(api.create(&service(name)).await), "422 Invalid");
+        }
+    }
+    let generated = scope.maps().create(&json!({"metadata": {"generateName": "a".repeat(100)}})).await.unwrap();
+    assert_eq!(generated.metadata.name.unwrap().len(), 63);
+
+    services.update(&service("a")).await.unwrap();
+    for resource in [
+        Resource::namespaced("v1", "Endpoints", "endpoints"),
+        Resource::namespaced("v1", "LimitRange", "limitranges"),
+        Resource::namespaced("rbac.authorization.k8s.io/v1", "Role", "roles"),
+    ] {
+        scope.api(resource).update(&named("b")).await.unwrap();
+    }
+    assert_eq!(refusal(scope.maps().update(&named("b")).await), "404 NotFound");
+}

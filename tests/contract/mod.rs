@@ -33,6 +33,9 @@ macro_rules! for_each_rule {
         $each!(patches::an_apply_keeps_text_that_means_something_in_yaml);
         $each!(patches::apply_merges_conditions_by_type);
         $each!(patches::apply_adds_an_empty_map_and_drops_an_emptied_one);
+        $each!(patches::a_patch_and_an_apply_keep_the_order_of_their_items);
+        $each!(patches::the_pull_secrets_of_a_service_account_are_replaced_whole);
+        $each!(patches::an_apply_that_holds_an_empty_list_can_be_repeated);
         $each!(reads::pages_come_from_one_snapshot);
         $each!(reads::selectors_narrow_lists);
         $each!(reads::each_kind_has_its_own_fields_to_select_by);
@@ -43,6 +46,8 @@ macro_rules! for_each_rule {
         $each!(kinds::pod_cidrs_are_set_once);
         $each!(kinds::a_service_cidr_may_only_gain_a_second_family);
         $each!(kinds::a_scheduled_pod_gets_a_grace_period);
+        $each!(kinds::more_than_workloads_count_generations);
+        $each!(kinds::some_names_are_labels_and_some_kinds_are_created_by_an_update);
         $each!(kinds::a_lease_is_updated_only_with_a_version);
         $each!(workloads::a_second_manager_applies_to_keyed_lists);
         $each!(workloads::scale_reads_and_writes_the_replicas);
@@ -51,12 +56,14 @@ macro_rules! for_each_rule {
         $each!(workloads::string_data_is_stored_as_data);
         $each!(workloads::a_definition_serves_its_kind_with_its_keyed_lists);
         $each!(definitions::each_list_merges_as_its_own_schema_says);
+        $each!(definitions::an_empty_list_is_applied_and_the_newest_version_is_preferred_while_it_is_served);
         $each!(definitions::an_atomic_map_has_one_owner);
         $each!(definitions::a_map_that_is_no_longer_applied_goes_whole);
         $each!(definitions::without_its_subresource_a_status_is_a_field_like_any_other);
         $each!(definitions::the_fields_that_it_names_can_be_selected_by);
         $each!(definitions::a_deleted_definition_waits_for_the_finalizers_of_its_objects);
         $each!(collector::a_collected_job_takes_its_dependents_along);
+        $each!(collector::an_owner_counts_only_within_its_namespace);
         $each!(collector::dependents_go_after_their_last_owner);
         $each!(collector::in_the_foreground_an_owner_waits_for_its_dependents);
         $each!(collector::orphans_stay_and_lose_their_reference);

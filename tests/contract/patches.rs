@@ -62,6 +62,45 @@ pub async fn apply_adds_an_empty_map_and_drops_an_emptied_one(scope: Scope) {
     assert_eq!(json!([spec["containers"][0]["livenessProbe"], spec["volumes"]]), json!([null, volumes]));
 }
 
+pub async fn a_patch_and_an_apply_keep_the_order_of_their_items(scope: Scope) {
+    let templates = scope.api(Resource::of::<PodTemplate>());
+    let with = |names: &str| {
+        let containers = Value::from_iter(names.chars().map(|name| json!({"name": name, "image": "i"})));
+        json!({"metadata": {"name": "a"}, "template": {"spec": {"containers": containers}}})
+    };
+    let order_after = async |patch| {
+        let containers = ok(templates.patch("a", &patch).await)["template"]["spec"]["containers"].take();
+        String::from_iter(containers.as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()))
+    };
+    for names in ["b", "ab", "bac"] {
+        assert_eq!(order_after(Patch::apply("one", with(names))).await, names);
+    }
+    for (names, expected) in [("ad", "badc"), ("e", "ebadc"), ("cb", "eadcb")] {
+        assert_eq!(order_after(Patch::strategic(with(names))).await, expected);
+    }
+}
+
+pub async fn the_pull_secrets_of_a_service_account_are_replaced_whole(scope: Scope) {
+    let accounts = scope.api(Resource::namespaced("v1", "ServiceAccount", "serviceaccounts"));
+    let with = |name| json!({"metadata": {"name": "a"}, "imagePullSecrets": [{"name": name}]});
+    accounts.create(&with("theirs")).await.unwrap();
+    assert_eq!(refusal(accounts.patch("a", &Patch::apply("one", with("ours"))).await), "409 Conflict");
+    let patched = ok(accounts.patch("a", &Patch::strategic(with("ours"))).await);
+    assert_eq!(patched["imagePullSecrets"], json!([{"name": "ours"}]));
+}
+
+pub async fn an_apply_that_holds_an_empty_list_can_be_repeated(scope: Scope) {
+    let policies = scope.api(Resource::namespaced("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies"));
+    let apply = async |spec: Value| {
+        ok(policies.patch("a", &Patch::apply("one", json!({"metadata": {"name": "a"}, "spec": spec}))).await)
+    };
+    for port in [53, 53, 54] {
+        let policy = apply(json!({"podSelector": {}, "egress": [{"to": [], "ports": [{"port": port}]}]})).await;
+        assert_eq!(policy["spec"]["egress"][0]["ports"][0]["port"], port);
+    }
+    assert_eq!(apply(json!({"podSelector": {}})).await["spec"]["egress"], Value::Null);
+}
+
 pub async fn a_strategic_patch_merges_conditions_by_type(scope: Scope) {
     let (nodes, name) = (scope.api(Resource::of::<Node>()), &*scope.namespace);
     nodes.create(&named(name)).await.unwrap();

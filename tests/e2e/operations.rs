@@ -227,3 +227,33 @@ async fn soak_memory_and_tasks_stay_flat_under_churn() {
     // A request that is under way has a task or two of its own. A leak would be five or more for each promotion.
     assert!(last.0 < early.0 + 2048 && last.1 <= early.1 + 10.0, "{samples:?}");
 }
+
+#[tokio::test]
+async fn the_flow_schema_gives_renewals_the_priority_of_leader_election() {
+    let cluster = Cluster::start().await;
+    cluster.kubectl(&["apply", "-k", "deploy"]);
+    let levels = Resource::cluster(
+        "flowcontrol.apiserver.k8s.io/v1",
+        "PriorityLevelConfiguration",
+        "prioritylevelconfigurations",
+    );
+    let kubeconfig = cluster.plane.kubeconfig_for_service_account("kube-system", "kubeloop").unwrap();
+    let transport =
+        kubeloop::client::HttpTransport::new(&kubeloop::client::Config::from_kubeconfig(&kubeconfig).unwrap());
+    let transport = transport.unwrap();
+    let renews_in = async |level: &str| {
+        eventually(level, async || {
+            let path = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kubeloop";
+            let request = kubeloop::client::Request::new(http::Method::PATCH, path);
+            let reply = kubeloop::client::Transport::send(&transport, request).await.unwrap();
+            let uid = cluster.api(&levels).get(level).await.map_err(|error| error.to_string())?.metadata.uid.unwrap();
+            (reply.headers["x-kubernetes-pf-prioritylevel-uid"] == uid)
+                .then_some(())
+                .ok_or(format!("{:?}", reply.headers))
+        })
+        .await;
+    };
+    renews_in("workload-high").await;
+    cluster.kubectl(&["apply", "--validate=strict", "-f", "deploy/flow-schema.yaml"]);
+    renews_in("leader-election").await;
+}

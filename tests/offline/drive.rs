@@ -902,3 +902,87 @@ fn any_amount_of_a_file_may_be_commented_out() {
     let text = format!("apiVersion: v1\nkind: Node\nmetadata:\n{}  name: a\n", "  # name: old\n".repeat(100));
     assert!(story(text).contains("~ Node a"));
 }
+
+#[test]
+fn a_busy_recording_keeps_its_length() {
+    let mut lines = vec![
+        json!({"kubeloopRecording": 1, "origin": "edited"}),
+        json!({"is": "request", "id": 1, "method": "GET", "path": "/api/v1/configmaps?watch=true"}),
+    ];
+    lines.extend((1..=100).map(|number| {
+        let event = json!({"type": "ADDED", "object": object("v1", "ConfigMap", &format!("m{number}"), number)});
+        json!({"at": 4 * u32::from(number), "is": "frame", "id": 1, "event": event})
+    }));
+    let text = Vec::from_iter(lines.iter().map(Value::to_string)).join("\n");
+    let outcome = Drive::parse("f", text).unwrap().run(Manager::new);
+    let maps = outcome.server().list(&kubeloop::client::Resource::namespaced("v1", "ConfigMap", "configmaps"));
+    let times = Vec::from_iter(maps.iter().map(|map| map["metadata"]["creationTimestamp"].as_str().unwrap()));
+    let latest = *times.iter().max().unwrap();
+    assert!(("2026-01-01T00:06:35Z".."2026-01-01T00:10:00Z").contains(&latest), "{latest}");
+}
+
+#[test]
+fn what_a_list_of_one_item_shows_is_there() {
+    let answer = list("Pod", &[object("v1", "Pod", "a", 1)]);
+    assert_eq!(story_of_exchanges(&[("GET /api/v1/pods?limit=1", answer)]), "the controllers start, with 1 object\n");
+}
+
+#[test]
+fn an_own_apply_that_takes_an_item_off_a_list_is_no_step() {
+    let with = |finalizers: &[&str]| json!({"metadata": {"name": "a", "finalizers": finalizers}});
+    let states = [("ADDED", with(&["a.io/ours", "a.io/theirs"])), ("MODIFIED", with(&["a.io/theirs"]))];
+    let mut reply = object("v1", "ConfigMap", "a", 2);
+    (reply["metadata"]["finalizers"], reply["metadata"]["uid"]) = (json!(["a.io/theirs"]), json!("u"));
+    let answer = json!({"is": "reply", "id": 2, "status": 200, "body": reply});
+    let steps = steps_with_a_write("PATCH", &json!({"metadata": {"name": "a"}}), &states, answer);
+    assert_eq!(steps, "create ConfigMap default/a");
+}
+
+#[test]
+fn a_name_from_a_file_is_told_as_it_is() {
+    let story = story("create: {apiVersion: v1, kind: Pod, metadata: {name: web-0, generateName: web-}}");
+    assert!(story.contains("others create Pod web-0"), "{story}");
+}
+
+#[test]
+fn a_controller_still_owns_what_it_applied_before_the_capture() {
+    let mut map = object("v1", "ConfigMap", "a", 1);
+    (map["data"], map["metadata"]["finalizers"]) =
+        (json!({"old": "1", "size": "1", "theirs": "1"}), json!(["a.io/old"]));
+    let ours = json!({"f:data": {"f:old": {}, "f:size": {}}, "f:metadata": {"f:finalizers": {"v:\"a.io/old\"": {}}}});
+    map["metadata"]["managedFields"] = json!([{"manager": "us", "operation": "Apply", "fieldsV1": ours},
+        {"manager": "them", "operation": "Update", "fieldsV1": {"f:data": {".": {}, "f:theirs": {}}}}]);
+    let outcome = Drive::parse("f", list("", &[map]).to_string()).unwrap().run(|client| {
+        Manager::new(client).controller("c", |context| async move {
+            let maps = context.api::<kubeloop::k8s_openapi::api::core::v1::ConfigMap>().namespace("default");
+            let wanted = json!({"metadata": {"name": "a"}, "data": {"size": "2"}});
+            maps.patch("a", &kubeloop::client::Patch::apply("us", wanted)).await?;
+            std::future::pending().await
+        })
+    });
+    let map =
+        outcome.server().get(&kubeloop::client::Resource::namespaced("v1", "ConfigMap", "configmaps"), "a").unwrap();
+    assert_eq!(json!([map["data"], map["metadata"]["finalizers"]]), json!([{"size": "2", "theirs": "1"}, null]));
+}
+
+#[test]
+fn a_second_cluster_is_checked_for_versions_and_one_that_is_never_used_is_told() {
+    let run = |cluster: &str| {
+        let step = "create: {apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler, metadata: {name: a}}";
+        let resource = kubeloop::client::Resource::namespaced(
+            "autoscaling/v2",
+            "HorizontalPodAutoscaler",
+            "horizontalpodautoscalers",
+        );
+        let drive = Drive::parse("f", format!("cluster: {cluster}\n{step}")).unwrap();
+        drive.run(|client| {
+            Manager::new(client).controller("c", |context| async move {
+                context.informer(&context.client().cluster("remote").api_at::<kubeloop::DynamicObject>(resource));
+                context.ready().await;
+                std::future::pending().await
+            })
+        })
+    };
+    assert!(run("remote").failure().is_some_and(|failure| failure.contains("autoscaling/v1")));
+    assert!(run("remot").to_string().ends_with("in the end, the controllers have not used the cluster remot\n"));
+}

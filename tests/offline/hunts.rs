@@ -172,3 +172,71 @@ fn a_sync_that_queues_its_key_again_at_once_ends_a_drive_and_a_hunt() {
         failure_of(&drive(CREATE), move |manager| manager.controller("c", move |it| over_nodes(it, spin(true))));
     assert!(failure.contains("a hot loop"), "{failure}");
 }
+
+#[test]
+fn an_assertion_in_a_back_end_fails_the_hunt() {
+    use kubeloop::client::{Request, Response, Transport, TransportError};
+
+    #[derive(Default)]
+    struct TakesOneCall(Mutex<u32>);
+    impl Transport for TakesOneCall {
+        fn send(&self, _: Request) -> futures_util::future::BoxFuture<'_, Result<Response, TransportError>> {
+            *self.0.lock() += 1;
+            assert_eq!(*self.0.lock(), 1, "made twice");
+            Box::pin(std::future::ready(Ok(Response::whole(http::StatusCode::OK, ""))))
+        }
+    }
+    let drive = Drive::parse("f", CREATE).unwrap().prepare(|it| it.serve_backend("cloud", TakesOneCall::default()));
+    let make_an_instance = |turn: Turn| async move {
+        if turn.nodes.get(&turn.key).is_some_and(|node| node.label("by").is_none()) {
+            turn.context.client().call("cloud", Request::new(http::Method::POST, "/instances")).await?;
+        }
+        turn.label("us").await
+    };
+    let failure = failure_of(&drive, move |manager| toy(manager, 1, make_an_instance));
+    assert!(failure.contains("made twice"), "{failure}");
+}
+
+/// Labels a Node once it is `seconds` old. Gives up if that fails, unless it `retries`.
+fn labeler_after(manager: Manager, seconds: u64, retries: bool) -> Manager {
+    let sync = move |context: Context, queue: RateLimitingQueue<ObjectKey>, key: ObjectKey| async move {
+        let made = context.api::<Node>().get(&key).await?.metadata.creation_timestamp.unwrap().0;
+        match Duration::from_secs(seconds).checked_sub(context.env().now().duration_since(made).unsigned_abs()) {
+            Some(left) => queue.add_after(key, left + Duration::from_secs(1)),
+            None => label(context, key).await.or_else(|error| if retries { Err(error) } else { Ok(()) })?,
+        }
+        Ok(())
+    };
+    manager.resync(Duration::ZERO).controller("c", move |context| over_nodes(context, sync))
+}
+
+#[test]
+fn a_hunt_gives_a_controller_as_long_as_the_pause_of_its_drive() {
+    drive(CREATE).pause(Duration::from_secs(400)).hunt(|manager| labeler_after(manager, 360, true));
+}
+
+#[test]
+fn with_a_longer_pause_a_scenarios_delayed_writes_meet_faults() {
+    use kubeloop::testing::{Scenario, Simulation, World};
+
+    struct OneNode;
+    impl Scenario for OneNode {
+        fn new(world: &World) -> Self {
+            add_node(world, "a");
+            Self
+        }
+
+        fn manager(&mut self, manager: Manager) -> Manager {
+            labeler_after(manager, 100, false)
+        }
+
+        fn churn(&mut self, _: &World) {}
+
+        fn converged(&mut self, world: &World) -> Result<(), String> {
+            every_node_is_labelled(world)
+        }
+    }
+    let hunt = || Simulation::<OneNode>::new().pause(Duration::from_secs(120)).hunt();
+    let failure: Box<String> = catch_unwind(hunt).unwrap_err().downcast().unwrap();
+    assert!(failure.contains("a Node has no label"), "{failure}");
+}

@@ -51,6 +51,7 @@ async fn a_replay_takes_the_codes_own_values_and_notices_that_another_value_is_c
     let text = recording().await;
     replay(&text, "b3du", "a").assert_same();
     replay(&text, "b3du", "same").assert_same();
+    assert!(replay(&text, "b3du", "a").to_string().contains("Values in Secrets that could not be compared: 1."));
     let report = replay(&text, "b3du", "b");
     assert!(!report.is_same() && report.to_string().contains("mask"), "{report}");
 }

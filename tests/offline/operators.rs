@@ -190,7 +190,8 @@ fn a_watch_in_one_namespace_does_not_keep_a_right_in_another_from_being_widened(
         ("GET", "/apis/example.com/v1/websites?watch=true"),
         ("GET", "/api/v1/namespaces/own/configmaps?watch=true"),
         ("POST", "/api/v1/namespaces/shop/configmaps"),
-        ("DELETE", "/apis/coordination.k8s.io/v1/namespaces/shop/leases/a"),
+        ("DELETE", "/apis/coordination.k8s.io/v1/namespaces/own/leases/a"),
+        ("POST", "/apis/rbac.authorization.k8s.io/v1/namespaces/shop/rolebindings"),
     ];
     lines.extend(
         (1..)
@@ -201,5 +202,6 @@ fn a_watch_in_one_namespace_does_not_keep_a_right_in_another_from_being_widened(
     std::fs::write(&recording, Vec::from_iter(lines.iter().map(ToString::to_string)).join("\n")).unwrap();
     let roles = String::from_utf8(controller_manager(&["rbac", recording.path().to_str().unwrap()]).stdout).unwrap();
     assert!(roles.contains("#   configmaps: create\n") && roles.contains("#   leases: delete\n"), "{roles}");
+    assert!(roles.contains("`bind`"), "{roles}");
     assert!(roles.contains("namespace: own") && !roles.contains("namespace: shop"), "{roles}");
 }

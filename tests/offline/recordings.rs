@@ -360,3 +360,41 @@ async fn a_watch_fixture_invents_no_deletion_and_no_object() {
     assert_eq!(heard.try_iter().collect::<String>(), "a");
     assert!(api.get("a").await.is_err_and(|error| error.is_method_not_supported()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_queue_that_the_controller_drains_itself_replays_without_a_detour() {
+    let build = |client| {
+        Manager::new(client).controller("batch", |context| async move {
+            let queue = context.queue("batch", kubeloop::workqueue::default_controller_rate_limiter());
+            context.enqueue(&context.informer(&context.api::<Node>()), &queue, |event| [event.key()])?;
+            context.ready().await;
+            while let Some(item) = queue.get().await {
+                context
+                    .api::<Node>()
+                    .patch(item.key(), &Patch::merge(json!({"metadata": {"labels": {"a": "b"}}})))
+                    .await?;
+            }
+            Ok(())
+        })
+    };
+    let server = MemoryServer::new();
+    add_node(&server, "a");
+    let text = record(&server, async |client| Running::start(build(client)).await.stop().await.unwrap()).await;
+    for text in [text.replace("generated", "edited"), text] {
+        assert_eq!(replay(&text, build).to_string(), "2 writes, all as recorded.");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sync_that_is_fatal_while_the_process_stops_is_no_difference() {
+    let build = |client| {
+        toy(Manager::new(client), 1, |_| async {
+            tokio::time::sleep(Duration::from_secs(10)).await;
+            Err(kubeloop::prelude::SyncError::fatal("late"))
+        })
+    };
+    let server = MemoryServer::new();
+    add_node(&server, "a");
+    let text = record(&server, async |client| _ = Running::start(build(client)).await.stop().await.unwrap_err()).await;
+    replay(&text, build).assert_same();
+}

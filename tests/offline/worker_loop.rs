@@ -349,3 +349,28 @@ async fn a_short_resync_period_holds_for_an_informer_that_is_running_already() {
     pass(35).await;
     assert_eq!(*events.lock(), 4);
 }
+
+#[tokio::test]
+async fn a_backlog_of_syncs_that_never_wait_leaves_room_for_other_tasks() {
+    use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+    let (server, syncs) = (MemoryServer::new(), std::sync::Arc::new(AtomicU32::new(0)));
+    (0..100).for_each(|number| add_node(&server, &format!("n{number}")));
+    let count = syncs.clone();
+    let compute = move |_| {
+        let began = std::time::Instant::now();
+        while began.elapsed() < std::time::Duration::from_millis(2) {}
+        count.fetch_add(1, Relaxed);
+        std::future::ready(Ok(()))
+    };
+    // It stands for the renewal of the lease.
+    let neighbour = tokio::spawn(async move {
+        let (mut seen, mut most_in_a_row) = (0, 0);
+        while seen < 100 {
+            tokio::task::yield_now().await;
+            most_in_a_row = most_in_a_row.max(syncs.load(Relaxed) - std::mem::replace(&mut seen, syncs.load(Relaxed)));
+        }
+        assert!(most_in_a_row <= 2, "{most_in_a_row}");
+    });
+    toy(Manager::new(server.client()), 1, compute).run(async { neighbour.await.unwrap() }).await.unwrap();
+}

@@ -76,7 +76,12 @@ impl Merged {
         for path in &paths {
             match read_file(path) {
                 Ok(bytes) => merged.add(path, Kubeconfig::parse(path, &bytes)?)?,
-                Err(error) if explicit.is_none() && is_absent(&error) => {}
+                Err(error) if explicit.is_none() && error.kind() == io::ErrorKind::NotFound => {}
+                // It may be a piece of a file's content, such as a token, which the message must not show.
+                Err(error) if error.kind() == io::ErrorKind::InvalidFilename => {
+                    let problem = "its name is too long or malformed; give the file's path, not its content";
+                    return Err(ConfigError::invalid("kubeconfig", problem));
+                }
                 Err(error) => return Err(ConfigError::read("kubeconfig", path, error)),
             }
         }
@@ -106,10 +111,6 @@ impl Merged {
         };
         ConfigError::NotFound { reason }
     }
-}
-
-fn is_absent(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidFilename)
 }
 
 fn add_entries<T: Default>(

@@ -462,3 +462,11 @@ fn a_proxy_whose_template_was_not_filled_in_is_not_passed_over() {
     let proxy = config.and_then(|config| config.proxy().map_err(|error| error.to_string()));
     assert!(proxy.as_ref().is_err_and(|error| error.contains("proxy-url")), "{proxy:?}");
 }
+
+#[test]
+fn a_kubeconfigs_content_in_the_variable_does_not_send_a_pod_to_its_own_cluster() {
+    let mut pod = Machine::pod();
+    pod.set("KUBECONFIG", kubeconfig(SERVER, &format!("token: {}", "s3cret".repeat(100))));
+    let error = pod.load().unwrap_err();
+    assert!(error.contains("too long") && !error.contains("s3cret"), "{error}");
+}

@@ -67,6 +67,8 @@ impl Drive {
         // That of the test, if it is one.
         std::thread::current().name().unwrap_or("drive").clone_into(&mut simulation.name);
         let settings = &mut simulation.settings;
+        // What the drive's pause has beyond the usual one is time that the controllers need.
+        settings.settle += self.pause.saturating_sub(settings.pause);
         (settings.elected, settings.pause) = (is_all_elected, self.pause);
         self.script.namespace().clone_into(&mut settings.namespace);
         settings.waits = self.script.steps.iter().map(|(_, step)| step.time().min(LONGEST_WAIT)).collect();

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     client::{Body, Failure, Request, Response, Transport, TransportError},
+    runtime::tasks::catch_panic,
     server::Fault,
     shards::current_shard,
 };
@@ -115,7 +116,11 @@ impl<S: Scenario> Landing<S> {
     async fn land(&self, request: Request) -> Result<Response, TransportError> {
         let Link { run, process } = &self.link;
         let outcome = if !run.setting.is_old_server || request.is_write() || request.backend.is_some() {
-            run.world.send(request.clone()).await
+            // A back end is the scenario's code, whose panic must not pass for the failure of a sync.
+            catch_panic(async { run.world.send(request.clone()).await }).await.unwrap_or_else(|panic| {
+                run.fail(format_args!("a back end {panic}"));
+                Err(TransportError::new(Failure::Other, panic))
+            })
         } else if request.path.contains("sendInitialEvents=true") {
             Fault::Status(422).spoil(&*run.world, request.clone()).await
         } else if let Some(version) =

@@ -109,6 +109,13 @@ impl<S: Scenario> Simulation<S> {
         self
     }
 
+    /// For how long the controllers must write nothing, before a [hunt](Self::hunt) makes its next change. Only the
+    /// writes up to then have faults aimed at them, so make it longer than your `add_after`. The default is 1 s.
+    pub fn pause(mut self, time: Duration) -> Self {
+        self.settings.pause = time.max(Duration::from_millis(1));
+        self
+    }
+
     /// Runs one process at a time and no election, as for [unelected controllers](Manager::unelected_controller).
     /// Otherwise a third of the runs are like that, a third elect their one process, and a third have two.
     pub fn unelected(mut self) -> Self {
