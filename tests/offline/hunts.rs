@@ -212,7 +212,8 @@ fn labeler_after(manager: Manager, seconds: u64, retries: bool) -> Manager {
 
 #[test]
 fn a_hunt_gives_a_controller_as_long_as_the_pause_of_its_drive() {
-    drive(CREATE).pause(Duration::from_secs(400)).hunt(|manager| labeler_after(manager, 360, true));
+    let drive = drive(CREATE.trim_start_matches("create: ")).pause(Duration::from_secs(300));
+    drive.hunt(|manager| labeler_after(manager, 290, true));
 }
 
 #[test]
@@ -227,7 +228,7 @@ fn with_a_longer_pause_a_scenarios_delayed_writes_meet_faults() {
         }
 
         fn manager(&mut self, manager: Manager) -> Manager {
-            labeler_after(manager, 100, false)
+            labeler_after(manager, 8, false)
         }
 
         fn churn(&mut self, _: &World) {}
@@ -236,7 +237,9 @@ fn with_a_longer_pause_a_scenarios_delayed_writes_meet_faults() {
             every_node_is_labelled(world)
         }
     }
-    let hunt = || Simulation::<OneNode>::new().pause(Duration::from_secs(120)).hunt();
+    let hunt = || {
+        Simulation::<OneNode>::new().trouble(Duration::ZERO).quiet(Duration::ZERO).pause(Duration::from_secs(10)).hunt()
+    };
     let failure: Box<String> = catch_unwind(hunt).unwrap_err().downcast().unwrap();
     assert!(failure.contains("a Node has no label"), "{failure}");
 }
