@@ -115,8 +115,9 @@ impl Operator {
         // Read again: the caches already show what this sync wrote.
         let Some(site) = self.sites.get(key) else { return Ok(()) };
         let owned = self.deployments.get(key).filter(|deployment| is_controlled_by(&deployment.metadata, &*site));
-        let available = owned.and_then(|deployment| deployment.status.as_ref()?.available_replicas);
-        let is_ready = available.unwrap_or(0) >= site.spec.replicas;
+        let available = owned.as_ref().and_then(|deployment| deployment.status.as_ref()?.available_replicas);
+        let is_up_to_date = owned.is_some_and(|deployment| is_as_wanted(&deployment, &site.spec));
+        let is_ready = is_up_to_date && available.unwrap_or(0) >= site.spec.replicas;
 
         let (env, mut conditions) = (self.context.env(), site.status.conditions.clone());
         let unready = conditions.iter().find(|condition| condition.type_ == "Ready" && condition.status == "False");

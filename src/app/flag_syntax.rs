@@ -25,6 +25,7 @@ impl BoolFlag for Arg {
 
 /// For `#[arg(value_parser = …)]`: `1m30s`, `1.5s`, `200ms`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let text = if text == "0" { "0s" } else { text };
     let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
     parsed.ok_or_else(|| "write a duration with its unit, such as 15s, 1m30s or 500ms".into())
 }
@@ -45,7 +46,7 @@ mod tests {
     #[test]
     fn durations_are_written_as_in_go() {
         let millis = |text| parse_duration(text).ok().map(|duration| duration.as_millis());
-        assert_eq!(["1m30s", "1.5s", "200ms", "1h"].map(millis), [90_000, 1500, 200, 3_600_000].map(Some));
+        assert_eq!(["1m30s", "1.5s", "200ms", "1h", "0"].map(millis), [90_000, 1500, 200, 3_600_000, 0].map(Some));
         assert_eq!(["15", "-1s", "soon", ""].map(millis), [None; 4]);
     }
 }

@@ -148,6 +148,8 @@ impl<Flags: Args + Sync> App<Flags> {
 
     fn command(&self) -> clap::Command {
         let program = &self.0;
+        // A program's name may have what an object's may not. clap keeps a default for good.
+        let lease_name = program.lease_name.to_lowercase().replace('_', "-").leak();
         let command =
             RunFlags::augment_args(Flags::augment_args(clap::Command::new(program.name)).next_help_heading(None));
         let command =
@@ -157,7 +159,7 @@ impl<Flags: Args + Sync> App<Flags> {
             .about(program.about)
             .long_about(None)
             .version(program.version)
-            .mut_arg("leader_elect_resource_name", |flag| flag.default_value(program.lease_name))
+            .mut_arg("leader_elect_resource_name", |flag| flag.default_value(&*lease_name))
             .mut_arg("leader_elect_resource_namespace", |flag| match program.lease_namespace {
                 Some(namespace) => flag.default_value(namespace),
                 None => {

@@ -84,6 +84,11 @@ impl Fence {
         is_in_time && self.outer.lock().as_ref().is_none_or(Self::is_open)
     }
 
+    /// A new, closed fence that knows of this one's unanswered writes.
+    pub fn successor(&self) -> Self {
+        Self { deadline: Arc::default(), outer: Arc::default(), ..self.clone() }
+    }
+
     pub fn put_within(&self, outer: &Self) {
         *self.outer.lock() = Some(outer.clone());
     }

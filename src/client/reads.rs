@@ -81,7 +81,7 @@ impl<K: Object> Api<K> {
         let options =
             &ListOptions { version_match: if would_be_exact { "NotOlderThan" } else { "" }, ..options.clone() };
         match self.list_once(options).await {
-            Err(Error::Status { status, .. }) if *status == start_over() => self.list_once(options).await,
+            Err(error) if error.asks_to_start_over() => self.list_once(options).await,
             outcome => outcome,
         }
     }
@@ -224,6 +224,12 @@ impl<K: Object> Api<K> {
 fn start_over() -> Status {
     let message = "it cannot go on in protobuf; ask again".into();
     Status { status: "Failure".into(), message, reason: "Expired".into(), details: None, code: 410 }
+}
+
+impl Error {
+    pub(crate) fn asks_to_start_over(&self) -> bool {
+        self.status() == Some(&start_over())
+    }
 }
 
 /// An open watch whose objects are not decoded yet.

@@ -17,8 +17,8 @@ type Target = [String; 3];
 /// The writes that have had no answer, or a 5xx. They may have landed.
 #[derive(Default)]
 pub(super) struct Doubts {
-    /// The latest for each object, until a change fits it.
-    waiting: BTreeMap<Target, DoubtedWrite>,
+    /// Those for each object, oldest first, until a change fits one.
+    waiting: BTreeMap<Target, Vec<DoubtedWrite>>,
     /// By the number of the request: the place of the sighting that fits, and whether the write was a creation.
     echoes: BTreeMap<u64, (usize, bool)>,
 }
@@ -27,6 +27,7 @@ struct DoubtedWrite {
     id: u64,
     method: String,
     body: Value,
+    is_an_apply: bool,
 }
 
 impl Doubts {
@@ -34,24 +35,30 @@ impl Doubts {
         let body = call.body.as_ref().map(JsonText::parse).unwrap_or_default();
         let name = route.name.clone().unwrap_or_else(|| meta(&body, "name").to_owned());
         let target = [route.plural.clone(), route.namespace.clone().unwrap_or_default(), name];
-        self.waiting.insert(target, DoubtedWrite { id: call.id, method: call.method.clone(), body: writable(&body) });
+        let is_an_apply = call.content_type.as_ref().is_some_and(|kind| kind.contains("apply"));
+        let write = DoubtedWrite { id: call.id, method: call.method.clone(), body: writable(&body), is_an_apply };
+        self.waiting.entry(target).or_default().push(write);
     }
 
-    pub fn answered(&mut self, id: u64) {
-        self.waiting.retain(|_, write| write.id != id);
+    /// A write that succeeded also settles the earlier tries. One that was refused does not.
+    pub fn answered(&mut self, id: u64, is_a_success: bool) {
+        self.waiting.retain(|_, writes| {
+            let settles_earlier_ones = is_a_success && writes.iter().any(|write| write.id == id);
+            writes.retain(|write| write.id > id || (write.id < id && !settles_earlier_ones));
+            !writes.is_empty()
+        });
         self.echoes.remove(&id);
     }
 
-    /// `object` is in a version that is new, and is the sighting at `place`.
-    pub fn saw(&mut self, route: &ApiPath, object: &Value, how: Seen, place: usize) {
+    /// `object` is in a version that is new, and is the sighting at `place`. It `is_unknown` if a watch brings it first.
+    pub fn saw(&mut self, route: &ApiPath, object: &Value, how: Seen, place: usize, is_unknown: bool) {
         let target = [route.plural.as_str(), meta(object, "namespace"), meta(object, "name")].map(String::from);
-        let Some(write) = self.waiting.get(&target) else { return };
-        let fits = match &*write.method {
+        let fits = |write: &&DoubtedWrite| match &*write.method {
             "DELETE" => how == Seen::Deleted || is_deleting(object),
             _ => how != Seen::Deleted && holds(object, &write.body),
         };
-        if fits {
-            self.echoes.insert(write.id, (place, write.method == "POST"));
+        if let Some(write) = self.waiting.get(&target).and_then(|writes| writes.iter().find(fits)) {
+            self.echoes.insert(write.id, (place, write.method == "POST" || (write.is_an_apply && is_unknown)));
             self.waiting.remove(&target);
         }
     }

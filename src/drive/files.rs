@@ -35,7 +35,8 @@ pub(super) struct Reading {
     histories: BTreeMap<String, Chronicle>,
     /// By cluster too. What one recording showed and the next does not was deleted in between.
     collections: BTreeMap<String, recorded::Collections>,
-    /// How long the recordings are together.
+    recordings: Vec<Recording>,
+    /// How long those are together.
     recorded: Duration,
     watches: Vec<WatchFile>,
     by_hand: Vec<(String, Deed)>,
@@ -55,21 +56,7 @@ impl Reading {
         let text = file.as_str();
         let opening = text.trim_start().strip_prefix('{').map(str::trim_start).unwrap_or_default();
         if opening.lines().next().is_some_and(|first_line| first_line.contains("\"kubeloopRecording\"")) {
-            let recording = Recording::from_text(name, file)?;
-            self.script.header.get_or_insert_with(|| recording.header().clone());
-            for cluster in recorded::clusters_in(&recording) {
-                let opening = self.script.clusters.entry(cluster.clone()).or_default();
-                let collections = self.collections.entry(cluster.clone()).or_default();
-                recorded::read(
-                    &recording,
-                    self.recorded,
-                    &cluster,
-                    opening,
-                    collections,
-                    self.histories.entry(cluster.clone()).or_default(),
-                );
-            }
-            self.recorded = self.recorded.saturating_add(recording.lines.last().map_or(Duration::ZERO, |line| line.at));
+            self.recordings.push(Recording::from_text(name, file)?);
             return Ok(());
         }
         let is_json = opening.starts_with('"') && !text.lines().any(|line| line.trim_end() == "---");
@@ -93,8 +80,12 @@ impl Reading {
         match &Vec::from_iter(fields.iter().map(String::as_str))[..] {
             ["object", "type"] => watch.add_event(&mut document)?,
             [verb @ ("create" | "patch" | "delete" | "wait")] | ["cluster", verb @ ("create" | "patch" | "delete")] => {
-                let cluster = document["cluster"].as_str().unwrap_or_default().to_owned();
+                let cluster =
+                    document.get("cluster").map_or(Some(""), Value::as_str).ok_or("`cluster` must be text")?.to_owned();
                 self.by_hand.push((cluster, step(verb, document[verb].take())?));
+            }
+            fields if fields.contains(&"cluster") && is_built_in(&document) => {
+                return Err("`cluster` goes beside a step, such as `create`".into());
             }
             _ if is_a_list(&document) => self.add_list(&document)?,
             _ if document["kind"] == "CustomResourceDefinition" => self.add_to_the_start(named(document)?),
@@ -140,7 +131,20 @@ impl Reading {
         &mut self.script.clusters.entry(String::new()).or_default().start
     }
 
+    fn add_recording(&mut self, recording: &Recording) {
+        self.script.header.get_or_insert_with(|| recording.header().clone());
+        for cluster in recorded::clusters_in(recording) {
+            let opening = self.script.clusters.entry(cluster.clone()).or_default();
+            let collections = self.collections.entry(cluster.clone()).or_default();
+            let history = self.histories.entry(cluster.clone()).or_default();
+            recorded::read(recording, self.recorded, &cluster, opening, collections, history);
+        }
+        self.recorded = self.recorded.saturating_add(recording.lines.last().map_or(Duration::ZERO, |line| line.at));
+    }
+
     pub fn finish(mut self) -> Script {
+        self.recordings.sort_by_key(|recording| recording.header().started());
+        std::mem::take(&mut self.recordings).iter().for_each(|recording| self.add_recording(recording));
         let at_the_start = self.history().sightings.iter().filter(|sighting| sighting.how == Seen::AtTheStart);
         let listed_kinds = BTreeSet::from_iter(at_the_start.map(|it| it.object["kind"].to_string()));
         for watch in std::mem::take(&mut self.watches) {
@@ -274,6 +278,11 @@ fn identified(object: Value, name: &str) -> Result<Value, String> {
             missing[1..].replace('/', ".")
         )),
     }
+}
+
+fn is_built_in(object: &Value) -> bool {
+    let [api_version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
+    built_in_spelling(api_version, kind).is_some()
 }
 
 /// Any kind that is not built in is taken for a custom one, so a slip would leave the controllers with nothing to do.

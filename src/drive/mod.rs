@@ -93,7 +93,7 @@ impl Drive {
         Ok(Self { script, prepare: Vec::new(), invariants: Vec::new(), pause: USUAL_PAUSE })
     }
 
-    /// The header of the first file that is a recording.
+    /// The header of the earliest recording among the files.
     pub fn header(&self) -> Option<&Header> {
         self.script.header.as_ref()
     }

@@ -9,7 +9,9 @@ use serde_json::Value;
 
 use super::{
     doubts::Doubts,
-    history::{self, Chronicle, ObjectName, Seen, Sighting, VersionId, typed, version_id_of, version_of, writable},
+    history::{
+        self, Chronicle, ObjectName, Seen, Sighting, VersionId, grace_of, typed, version_id_of, version_of, writable,
+    },
     script::Opening,
 };
 use crate::{
@@ -32,6 +34,8 @@ struct RecordingReader<'a> {
     collections: &'a mut Collections,
     /// The line on which each version of each object was first seen.
     seen: BTreeMap<VersionId, usize>,
+    /// Those of all objects that have been seen.
+    uids: BTreeSet<String>,
     /// By namespace and name, the UID of each Pod that nobody has deleted yet.
     live_pods: BTreeMap<MemberName, String>,
     /// For each request to evict or delete one of those, its UID.
@@ -54,6 +58,10 @@ type MemberName = [String; 2];
 
 fn name_of(object: &Value) -> MemberName {
     ["namespace", "name"].map(|field| meta(object, field).to_owned())
+}
+
+fn is_held(namespace: &Value) -> bool {
+    !items(&namespace["spec"]["finalizers"]).is_empty()
 }
 
 fn has_a_selector(call: &Call) -> bool {
@@ -123,6 +131,7 @@ pub(super) fn read(
         shown_unselected: BTreeMap::new(),
         doubts,
         unversioned: BTreeMap::new(),
+        uids: BTreeSet::new(),
     };
     // The numbers of requests start again in each recording.
     reader.collections.values_mut().for_each(|watched| watched.snapshots.clear());
@@ -130,8 +139,8 @@ pub(super) fn read(
     for Line { at, entry, .. } in &recording.lines {
         reader.line += 1;
         reader.at = earlier.saturating_add(*at);
-        if let Entry::Reply { id, status: ..500, .. } = entry {
-            reader.doubts.answered(*id);
+        if let Entry::Reply { id, status: status @ ..500, .. } = entry {
+            reader.doubts.answered(*id, *status < 300);
         }
         match (entry, entry.answers().and_then(|id| calls.get(&id))) {
             (Entry::Request(call), _) if call.to.as_deref().unwrap_or_default() == cluster => {
@@ -191,7 +200,8 @@ impl RecordingReader<'_> {
 
     fn own_write(&mut self, call: &Call, route: &ApiPath, reply: Value) {
         let has_ended = if is_deleting(&reply) {
-            finalizers(&reply).is_empty() && reply["metadata"]["deletionGracePeriodSeconds"] == 0
+            // A Namespace or a definition has no grace period at all, and a Namespace has more finalizers in its spec.
+            finalizers(&reply).is_empty() && grace_of(&reply) == 0 && !(reply["kind"] == "Namespace" && is_held(&reply))
         } else {
             call.method == "DELETE"
         };
@@ -332,9 +342,10 @@ impl RecordingReader<'_> {
                 self.live_pods.insert(name, meta(&object, "uid").to_owned());
             }
         }
+        let is_unknown = self.uids.insert(meta(&object, "uid").to_owned()) && how == Seen::Later;
         let is_new = *self.seen.entry(version_id_of(&object)).or_insert(self.line) == self.line;
         if is_new && how != Seen::WrittenByUs {
-            self.doubts.saw(route, &object, how, self.history.sightings.len());
+            self.doubts.saw(route, &object, how, self.history.sightings.len(), is_unknown);
         }
         self.history.sightings.push(Sighting { object, version, how, is_partial, at: Some(self.at) });
     }

@@ -196,7 +196,11 @@ impl Driver<'_> {
                 (Some(400), Some(ApiPath { name: None, .. })) if request.method == "GET" => {
                     return Err(format!("the in-memory server cannot select as in {request}"));
                 }
-                (Some(404), Some(ApiPath { name: None, plural, api_version, .. })) if request.method == "GET" => {
+                // Unless its definition has been deleted.
+                (Some(404), Some(ApiPath { name: None, plural, api_version, .. }))
+                    if request.method == "GET"
+                        && !self.listed.contains_key(&(request.backend, [api_version.clone(), plural.clone()])) =>
+                {
                     return Err(format!(
                         "{plural} in {api_version} are not served; put one or their definition into a file"
                     ));

@@ -95,7 +95,9 @@ impl<K: Object> ListWatch<K> {
             // The server forgot that state while we paged through it. A list without pages cannot meet that fate.
             Err(error) if error.is_resource_expired() && listed.paginated => {
                 listed.snapshot = Snapshot::new();
-                self.list_pages(all_at_once, &mut listed).await?;
+                // That error also ends a list that cannot go on in protobuf, which is no fault of its pages.
+                let limit = if error.asks_to_start_over() { limit } else { 0 };
+                self.list_pages(all_at_once.limit(limit), &mut listed).await?;
             }
             outcome => outcome?,
         }

@@ -321,9 +321,9 @@ impl Context {
         let _stop_requeues = requeues.stopping().clone().drop_guard();
         let room = self.provided.mandate.holdings.clone().map(|holdings| {
             let needs = (self.all_needs.clone(), self.needs.clone());
-            let refresh = move || {
+            let refresh = move |tenure| {
                 let (all, own) = needs.clone();
-                async move { all.refresh(&own).await }.boxed()
+                async move { all.refresh(&own, tenure).await }.boxed()
             };
             let resync = self.needs.lock().longest_resync(self.resync());
             WaitingRoom::open(holdings, WorkQueue::clone(&queue), refresh, resync, &requeues)

@@ -50,8 +50,8 @@ impl Needs {
 pub struct AllNeeds {
     of_each: Mutex<Vec<Weak<Mutex<Needs>>>>,
     scopes_made: AtomicU64,
-    /// When the controller last asked for snapshots, for a new shard.
-    refreshed_at: Mutex<Option<Instant>>,
+    /// The latest tenure of a shard for which the controller has asked for snapshots, and when it did.
+    refreshed_at: Mutex<Option<(u64, Instant)>>,
 }
 
 impl AllNeeds {
@@ -96,25 +96,31 @@ impl AllNeeds {
 
     /// From when on a snapshot holds all that others wrote, in a process that has led since `leading_since`.
     pub fn new_enough(&self, leading_since: Instant) -> Instant {
-        self.refreshed_at.lock().map_or(leading_since, |refreshed_at| refreshed_at.max(leading_since))
+        self.refreshed_at.lock().map_or(leading_since, |(_, refreshed_at)| refreshed_at.max(leading_since))
     }
 
-    /// Has each synced informer take a new snapshot, for workers whose context has the needs `own`.
+    /// The workers of each scope ask, whenever they start. One snapshot serves them all.
+    fn first_asked_for(&self, tenure: u64) -> Instant {
+        let mut refreshed_at = self.refreshed_at.lock();
+        refreshed_at.take_if(|(latest, _)| *latest < tenure);
+        refreshed_at.get_or_insert((tenure, Instant::now())).1
+    }
+
+    /// Has each synced informer take a snapshot since `tenure` began, for workers whose context has the needs `own`.
     /// One that has stopped is passed over: its scope has ended.
-    pub async fn refresh(&self, own: &Mutex<Needs>) {
-        let now = Instant::now();
-        *self.refreshed_at.lock() = Some(now);
+    pub async fn refresh(&self, own: &Mutex<Needs>, tenure: u64) {
+        let asked = self.first_asked_for(tenure);
         let all = Vec::from_iter(self.living().into_iter().flat_map(|needs| needs.lock().synced_informers()));
-        all.iter().for_each(|informer| informer.make_current(now));
+        all.iter().for_each(|informer| informer.make_current(asked));
         let own = own.lock().clone();
         let of_other_scopes = self.informers_of(|place| !own.place.starts_with(place));
         let around = self.informers_of(|place| own.place.starts_with(place));
         let read_here = own.synced_informers().into_iter().chain(around.into_iter().filter(|it| it.has_synced()));
         for informer in read_here.filter(|informer| !is_among(&of_other_scopes, &**informer)) {
-            informer.wait_until_current(now).await;
+            informer.wait_until_current(asked).await;
         }
         for informer in all {
-            if timeout_at(now + OTHER_SCOPES_WAIT, informer.wait_until_current(now)).await.is_err() {
+            if timeout_at(asked + OTHER_SCOPES_WAIT, informer.wait_until_current(asked)).await.is_err() {
                 tracing::warn!(informer = informer.name(), "starting on a new shard without a new snapshot of this");
             }
         }

@@ -17,6 +17,9 @@ const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 /// Doc comments become descriptions, which `kubectl explain` shows. `#[serde(default)]` and schemars' attributes, such
 /// as `#[schemars(range(min = 1))]`, become defaults and checks.
 ///
+/// The variants of an enum become one schema that accepts the fields of all. So the server does not refuse two variants
+/// at once, unless you add a `oneOf` whose choices have only `required`.
+///
 /// An apply cannot send `null` for an enum, so give an `Option` of one `#[serde(skip_serializing_if = "Option::is_none")]`.
 ///
 /// ```
@@ -141,7 +144,8 @@ fn structural(schema: Value) -> Value {
     take_out_null(&mut schema);
     make_inner_schemas_structural(&mut schema);
     for keyword in ["allOf", "oneOf", "anyOf"] {
-        if let Some(Value::Array(choices)) = schema.remove(keyword) {
+        let is_a_rule = schema.get(keyword).and_then(Value::as_array).is_some_and(|it| it.iter().all(only_requires));
+        if !is_a_rule && let Some(Value::Array(choices)) = schema.remove(keyword) {
             absorb(&mut schema, choices);
         }
     }
@@ -161,6 +165,13 @@ fn structural(schema: Value) -> Value {
         schema.insert(PRESERVE.into(), true.into());
     }
     schema.into()
+}
+
+/// The server takes a choice that only says which fields must be there, or must not.
+fn only_requires(choice: &Value) -> bool {
+    let is_such =
+        |(keyword, value): (&String, &Value)| keyword == "required" || (keyword == "not" && only_requires(value));
+    choice.as_object().is_some_and(|keywords| !keywords.is_empty() && keywords.iter().all(is_such))
 }
 
 fn is_unit<T: JsonSchema>() -> bool {

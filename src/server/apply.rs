@@ -65,7 +65,10 @@ impl Storage {
                 let present = Leaves::from_iter(leaves_of(&object, &traits));
                 let is_mine = |path, value| mine.get(path) == Some(value) && !is_shared(path, value);
 
-                for (path, old) in present.iter().filter(|(path, old)| leaves.get(*path) != Some(old)) {
+                let mut outdated = Vec::from_iter(present.iter().filter(|(path, old)| leaves.get(*path) != Some(old)));
+                // An item that had lost another key would no longer be found.
+                outdated.sort_by_key(|(path, _)| !is_a_first_key(path));
+                for (path, old) in outdated {
                     if is_mine(path, old) {
                         remove(&mut object, path);
                     } else if leaves.contains_key(path) {
@@ -168,6 +171,7 @@ fn is_ownable(path: &[PathStep], part: Part, definition: Definition) -> bool {
         ("apiVersion" | "kind", _) | ("metadata", None | Some("name" | "namespace" | "uid" | "resourceVersion")) => {
             false
         }
+        ("metadata", _) if definition == Definition::BuiltInWithStatus => true,
         (top, _) => (top == "status" && definition.has_status()) == (part == Part::Status),
     }
 }
@@ -223,6 +227,10 @@ fn slot_at<'a>(object: &'a mut Value, path: &[PathStep]) -> &'a mut Value {
     })
 }
 
+fn is_a_first_key(path: &[PathStep]) -> bool {
+    matches!(path, [.., PathStep::Item { keys, .. }, PathStep::Field(name)] if keys.first() == Some(name))
+}
+
 /// A map goes with its last field.
 fn remove(target: &mut Value, path: &[PathStep]) {
     match (path, target) {
@@ -233,12 +241,12 @@ fn remove(target: &mut Value, path: &[PathStep]) {
                 fields.remove(name);
             }
         }
-        ([step @ PathStep::Item { keys, .. }, rest @ ..], Value::Array(list)) => match rest {
-            // An item goes with its key.
-            [] => list.retain(|item| !step.leads_to(item)),
-            [PathStep::Field(name)] if keys.first() == Some(name) => list.retain(|item| !step.leads_to(item)),
-            _ => list.iter_mut().filter(|item| step.leads_to(item)).for_each(|item| remove(item, rest)),
-        },
+        // An item goes with its key.
+        ([step], Value::Array(list)) => list.retain(|item| !step.leads_to(item)),
+        ([step, _], Value::Array(list)) if is_a_first_key(path) => list.retain(|item| !step.leads_to(item)),
+        ([step, rest @ ..], Value::Array(list)) => {
+            list.iter_mut().filter(|item| step.leads_to(item)).for_each(|item| remove(item, rest));
+        }
         _ => {}
     }
 }

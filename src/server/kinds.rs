@@ -14,8 +14,8 @@ use crate::client::Resource;
 #[derive(Clone, Default)]
 pub struct Traits {
     pub definition: Definition,
-    /// Where the wanted and the present number of replicas are, as JSON pointers, if it can be scaled.
-    pub scale: Option<[String; 2]>,
+    /// If it can be scaled: where the wanted and the present number of replicas and the selector are, as JSON pointers.
+    pub scale: Option<[String; 3]>,
     /// That of a custom resource, if its definition is known.
     pub schema: Option<Arc<Value>>,
     /// The fields that such a definition lets a selector use, such as `spec.size`.
@@ -47,7 +47,7 @@ pub static BUILT_IN: LazyLock<BTreeMap<Resource, Traits>> = LazyLock::new(|| {
         let [api_version, kind, plural, scope, status] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
         let definition = if status == "status" { Definition::BuiltInWithStatus } else { Definition::BuiltIn };
         let scales = ["Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"].contains(&kind);
-        let scale = scales.then(|| ["/spec/replicas", "/status/replicas"].map(String::from));
+        let scale = scales.then(|| ["/spec/replicas", "/status/replicas", "/spec/selector"].map(String::from));
         Some((
             resource(api_version, kind, plural, scope == "namespaced"),
             Traits { definition, scale, ..Traits::default() },
@@ -103,7 +103,8 @@ pub fn defined_by(definition: &Value) -> Vec<(Resource, Traits)> {
             resource(&api_version, &text(&names["kind"]), &text(&names["plural"]), spec["scope"] != "Cluster");
         let (status, scale) = (&version["subresources"]["status"], &version["subresources"]["scale"]);
         let definition = if status.is_null() { Definition::CustomWithoutStatus } else { Definition::Custom };
-        let pointers = ["specReplicasPath", "statusReplicasPath"].map(|path| text(&scale[path]).replace('.', "/"));
+        let pointers = ["specReplicasPath", "statusReplicasPath", "labelSelectorPath"]
+            .map(|path| text(&scale[path]).replace('.', "/"));
         let schema = version["schema"].get("openAPIV3Schema").cloned().map(Arc::new);
         let path_of = |field: &Value| text(&field["jsonPath"]).trim_start_matches('.').to_owned();
         let selectable = items(&version["selectableFields"]).iter().map(path_of).collect();

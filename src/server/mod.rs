@@ -133,7 +133,7 @@ impl MemoryServer {
 
     /// Deletes a resource's objects, ends its watches and stops serving it, as deleting its definition would.
     pub fn unserve(&self, resource: &Resource) {
-        self.store().unserve(resource);
+        self.change(|store| store.unserve(resource));
     }
 
     /// Passes the requests for the back end `name` on to `transport`, so that the log and the faults cover them too.
@@ -200,9 +200,18 @@ impl MemoryServer {
     }
 
     /// An object, if it exists. Here as in the other methods, a bare name is looked for in the namespace `default`.
+    ///
+    /// # Panics
+    /// If the resource is served only with another version, kind or scope, and so no object would ever be found.
+    #[track_caller]
     pub fn get(&self, resource: &Resource, key: impl Into<ObjectKey>) -> Option<Value> {
-        let key = in_default_namespace(resource, key.into());
-        self.store().get(resource, &key).ok().map(|object| object.value.clone())
+        let (store, key) = (self.store(), in_default_namespace(resource, key.into()));
+        let is_alike = |other: &Resource| (other.group(), other.plural()) == (resource.group(), resource.plural());
+        assert!(
+            store.tables.contains_key(resource) || !store.served().any(|(other, _)| is_alike(other)),
+            "{resource} is served, but with another version, kind or scope than {resource:?}"
+        );
+        store.get(resource, &key).ok().map(|object| object.value.clone())
     }
 
     /// All objects of a resource, in the order of their keys.
@@ -229,16 +238,19 @@ impl MemoryServer {
         }
     }
 
-    /// The path and query of each open watch, oldest first.
+    /// The path and query of each open watch, oldest first. Those of other clusters follow.
     pub fn open_watches(&self) -> Vec<String> {
-        self.store().watches.values().cloned().collect()
+        let stores = self.routes.inner().all_stores();
+        stores.iter().flat_map(|(_, store)| store.lock().watches.clone().into_values()).collect()
     }
 
     /// Makes every watch report each change this long after it happened. Zero ends the delay, for waiting changes too.
     pub fn delay_watches(&self, delay: Duration) {
-        let mut store = self.store();
-        store.watch_delay = delay;
-        store.wake_watches();
+        for (_, store) in self.routes.inner().all_stores() {
+            let mut store = store.lock();
+            store.watch_delay = delay;
+            store.wake_watches();
+        }
     }
 
     /// Asks `rule` before each request whether to spoil it. It replaces the previous rule; `|_| None` ends the faults.

@@ -107,6 +107,11 @@ fn merge_strategically(
             merged.extend(unnamed.map(|(_, old)| old.clone()));
             *target = merged.into();
         }
+        Value::Array(given) => {
+            // Only to find a directive.
+            given.iter().try_for_each(|item| merge_strategically(&mut Value::Null, item, [parent, name], traits))?;
+            target.clone_from(patch);
+        }
         _ => target.clone_from(patch),
     }
     Ok(())

@@ -99,7 +99,7 @@ impl Storage {
 
     /// The store of another cluster, with the same clock.
     pub fn sibling(&self) -> Self {
-        Self { epoch: self.epoch, ..Self::starting(self.started, self.serial.clone()) }
+        Self { epoch: self.epoch, watch_delay: self.watch_delay, ..Self::starting(self.started, self.serial.clone()) }
     }
 
     fn starting(started: Instant, serial: Arc<AtomicU64>) -> Self {

@@ -53,7 +53,7 @@ impl Storage {
         let budgets = Resource::namespaced("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets");
         let labels = Deserialize::deserialize(&pod.value["metadata"]["labels"]).ok();
         let covers = |budget: &Value| {
-            let selector = selector_in(budget);
+            let selector = selector_from(&budget["spec"]["selector"]);
             meta(budget, "namespace") == meta(&pod.value, "namespace")
                 && selector.is_some_and(|it| it.matches(labels.as_ref()))
         };
@@ -74,13 +74,20 @@ impl Storage {
     }
 }
 
-fn scale_of(object: &Value, [wanted, present]: &[String; 2]) -> Arc<Serialized> {
+fn scale_of(object: &Value, [wanted, present, selector]: &[String; 3]) -> Arc<Serialized> {
     let kept = ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"];
     let metadata = Value::from_iter(kept.map(|field| (field, object["metadata"][field].clone())));
     let count = |pointer: &str| object.pointer(pointer).cloned().unwrap_or(0.into());
     let mut status = json!({"replicas": count(present)});
-    if let Some(selector) = selector_in(object) {
-        status["selector"] = selector.to_string().into();
+    let selector = match object.pointer(selector).filter(|_| !selector.is_empty()) {
+        Some(Value::String(text)) => Some(text.clone()),
+        Some(labels) if object["kind"] == "ReplicationController" => {
+            selector_from(&json!({"matchLabels": labels})).map(|it| it.to_string())
+        }
+        other => other.and_then(selector_from).map(|it| it.to_string()),
+    };
+    if let Some(selector) = selector {
+        status["selector"] = selector.into();
     }
     let spec = json!({"replicas": count(wanted)});
     Serialized::new(
@@ -88,8 +95,7 @@ fn scale_of(object: &Value, [wanted, present]: &[String; 2]) -> Arc<Serialized> 
     )
 }
 
-fn selector_in(object: &Value) -> Option<LabelSelector> {
-    let selector =
-        k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector::deserialize(&object["spec"]["selector"]);
+fn selector_from(spec: &Value) -> Option<LabelSelector> {
+    let selector = k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector::deserialize(spec);
     LabelSelector::from_spec(Some(&selector.ok()?)).ok()
 }

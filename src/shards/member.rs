@@ -30,6 +30,8 @@ pub struct Member {
     holdings: Arc<Holdings>,
     survey: Arc<Signal<Survey>>,
     health: Arc<ShardHealth>,
+    /// For each shard, the fence that those of its tenures succeed. A write of one may still land during the next.
+    fences: Vec<Fence>,
     /// `None` if every controller is sharded or unelected.
     leader: Option<Leader>,
 }
@@ -46,7 +48,8 @@ impl Member {
         let survey = Arc::new(Signal::new(Survey::new(&candidate, holdings.count)));
         let health = Arc::new(ShardHealth::new(candidate.config.lease.name(), holdings.clone(), survey.clone()));
         candidate.env().probes.add(&health);
-        Self { candidate, holdings, survey, health, leader: None }
+        let fences = (0..holdings.count.get()).map(|_| Fence::default()).collect();
+        Self { candidate, holdings, survey, health, fences, leader: None }
     }
 
     /// Also contends to be the one leader, who has this `role` and writes behind this `fence`.
@@ -154,7 +157,7 @@ impl Member {
             (self.is_dealt(shard, survey) && self.may_claim(lock)).then(|| lock.clone())
         };
         while let Some(lock) = unless_cancelled(term.stopping(), self.in_a_later_survey(ours_to_take)).await {
-            let fence = Fence::default();
+            let fence = self.fences[usize::from(shard)].successor();
             fence.put_within(&group);
             self.contend(lock, Some(shard), fence, &term, self.ready_to_hand_over(shard)).await;
         }

@@ -35,11 +35,12 @@ struct Parked<K> {
 }
 
 impl<K: Key> WaitingRoom<K> {
-    /// Opens one for a controller whose caches `refresh` brings up to date, and that queues each object once in every `resync`.
+    /// Opens one for a controller whose caches `refresh` brings up to date for a tenure,
+    /// and that queues each object once in every `resync`.
     pub fn open(
         holdings: Arc<Holdings>,
         queue: WorkQueue<K>,
-        refresh: impl Fn() -> BoxFuture<'static, ()> + Send + Sync + 'static,
+        refresh: impl Fn(u64) -> BoxFuture<'static, ()> + Send + Sync + 'static,
         resync: Duration,
         tasks: &Tasks,
     ) -> Arc<Self> {
@@ -68,13 +69,13 @@ impl<K: Key> WaitingRoom<K> {
     }
 
     /// The watches may lag behind the last writes of a shard's previous holder.
-    async fn refresh_for_new_shards<Never>(&self, refresh: impl Fn() -> BoxFuture<'static, ()>) -> Never {
+    async fn refresh_for_new_shards<Never>(&self, refresh: impl Fn(u64) -> BoxFuture<'static, ()>) -> Never {
         loop {
             let fresh_up_to = self.state.lock().fresh_up_to;
             self.holdings.tenures.wait_until(|tenures| tenures.latest > fresh_up_to).await;
             sleep(GATHERING).await;
             let latest = self.holdings.tenures.read(|tenures| tenures.latest);
-            refresh().await;
+            refresh(latest).await;
             self.state.lock().fresh_up_to = latest;
             self.queue_the_keys_of_open_shards();
         }

@@ -49,7 +49,8 @@ type Labels = Vec<(&'static str, String)>;
 #[derive(Default)]
 struct Families {
     registry: Registry,
-    by_name: HashMap<&'static str, AnyFamily>,
+    /// Each with its labels in the order in which they were first given.
+    by_name: HashMap<&'static str, (AnyFamily, Vec<&'static str>)>,
 }
 
 /// The series of one name, which differ in their labels.
@@ -76,7 +77,7 @@ impl Metrics {
     pub fn counter(&self, name: &'static str, help: &str, labels: &[(&'static str, &str)]) -> Counter {
         let name = name.strip_suffix("_total").unwrap_or(name);
         Counter(match self.family(name, help, labels, || AnyFamily::Counters(Family::default())) {
-            Some(AnyFamily::Counters(family)) => family.get_or_create_owned(&owned(labels)),
+            Some((AnyFamily::Counters(family), labels)) => family.get_or_create_owned(&labels),
             _ => not_served(name, counter::Counter::default()),
         })
     }
@@ -84,7 +85,7 @@ impl Metrics {
     /// A gauge.
     pub fn gauge(&self, name: &'static str, help: &str, labels: &[(&'static str, &str)]) -> Gauge {
         Gauge(match self.family(name, help, labels, || AnyFamily::Gauges(Family::default())) {
-            Some(AnyFamily::Gauges(family)) => family.get_or_create_owned(&owned(labels)),
+            Some((AnyFamily::Gauges(family), labels)) => family.get_or_create_owned(&labels),
             _ => not_served(name, FloatGauge::default()),
         })
     }
@@ -99,7 +100,7 @@ impl Metrics {
     ) -> Histogram {
         let new = || AnyFamily::Histograms(Family::new_with_constructor(Bounds(bounds)));
         Histogram(match self.family(name, help, labels, new) {
-            Some(AnyFamily::Histograms(family)) => family.get_or_create_owned(&owned(labels)),
+            Some((AnyFamily::Histograms(family), labels)) => family.get_or_create_owned(&labels),
             _ => not_served(name, Bounds(bounds).new_metric()),
         })
     }
@@ -107,7 +108,7 @@ impl Metrics {
     /// Adds to a gauge that starts from nothing at each scrape, so that a part that is gone leaves no series behind.
     pub(crate) fn add_reading(&self, name: &'static str, help: &str, labels: &[(&'static str, &str)], value: f64) {
         match self.family(name, help, labels, || AnyFamily::Readings(Family::default())) {
-            Some(AnyFamily::Readings(family)) => _ = family.get_or_create(&owned(labels)).inc_by(value),
+            Some((AnyFamily::Readings(family), labels)) => _ = family.get_or_create(&labels).inc_by(value),
             _ => not_served(name, ()),
         }
     }
@@ -117,7 +118,7 @@ impl Metrics {
         // Two scrapes at once would each add their readings to the other's.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let _turn = ONE_AT_A_TIME.lock();
-        for family in self.0.lock().by_name.values() {
+        for (family, _) in self.0.lock().by_name.values() {
             if let AnyFamily::Readings(readings) = family {
                 readings.clear();
             }
@@ -128,19 +129,20 @@ impl Metrics {
         page
     }
 
-    /// The family of this name, which is registered if it is new. `None` if a name would break the page.
+    /// The family of this name, which is registered if it is new, and `labels` in its order.
+    /// `None` if a name would break the page.
     fn family(
         &self,
         name: &'static str,
         help: &str,
         labels: &[(&'static str, &str)],
         new: impl FnOnce() -> AnyFamily,
-    ) -> Option<AnyFamily> {
+    ) -> Option<(AnyFamily, Labels)> {
         if !is_name(name) || !labels.iter().all(|(label, _)| is_name(label)) {
             return None;
         }
         let Families { registry, by_name } = &mut *self.0.lock();
-        let family = by_name.entry(name).or_insert_with(|| {
+        let (family, order) = by_name.entry(name).or_insert_with(|| {
             let family = new();
             // prometheus-client escapes label values, but not this.
             let help = help.replace('\\', r"\\").replace('\n', " ");
@@ -149,9 +151,11 @@ impl Metrics {
                 AnyFamily::Gauges(gauges) | AnyFamily::Readings(gauges) => registry.register(name, help, gauges),
                 AnyFamily::Histograms(histograms) => registry.register(name, help, histograms),
             }
-            family
+            (family, labels.iter().map(|(label, _)| *label).collect())
         });
-        Some(family.clone())
+        let mut labels = Labels::from_iter(labels.iter().map(|&(label, value)| (label, value.to_owned())));
+        labels.sort_by_key(|(label, _)| (order.iter().position(|known| known == label), *label));
+        Some((family.clone(), labels))
     }
 }
 
@@ -191,10 +195,6 @@ fn not_served<T>(name: &str, stand_in: T) -> T {
     stand_in
 }
 
-fn owned(labels: &[(&'static str, &str)]) -> Labels {
-    labels.iter().map(|&(name, value)| (name, value.to_owned())).collect()
-}
-
 /// A count as a gauge's value.
 #[expect(clippy::cast_precision_loss, reason = "no count comes near 2^53")]
 pub(crate) fn float(count: usize) -> f64 {
@@ -227,6 +227,14 @@ mod tests {
         metrics.gauge("two words", "", &[]).set(7.0);
         metrics.gauge("size", "", &[("1st", "")]).set(7.0);
         assert_eq!(series(&metrics), ["calls_total 3"]);
+    }
+
+    #[test]
+    fn the_order_of_labels_makes_no_second_series() {
+        let metrics = Metrics::default();
+        metrics.counter("calls", "", &[("b", "2"), ("a", "1")]).inc();
+        metrics.counter("calls", "", &[("a", "1"), ("b", "2")]).inc();
+        assert_eq!(series(&metrics), [r#"calls_total{b="2",a="1"} 2"#]);
     }
 
     #[test]

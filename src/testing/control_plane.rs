@@ -210,7 +210,7 @@ impl ControlPlane {
             .arg(format!("--secure-port={}", self.port()))
             .args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"])
             .args(["--tls-cert-file=server.crt", "--tls-private-key-file=server.key", "--client-ca-file=ca.crt"])
-            .args(["--token-auth-file=tokens.csv", "--authorization-mode=RBAC"])
+            .args(["--token-auth-file=tokens.csv", "--authorization-mode=RBAC", "--allow-privileged"])
             .args(["--service-account-key-file=sa.pub", "--service-account-signing-key-file=sa.key"])
             .args([
                 "--service-account-issuer=https://kubernetes.default.svc",

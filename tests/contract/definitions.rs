@@ -153,3 +153,27 @@ pub async fn an_empty_list_is_applied_and_the_newest_version_is_preferred_while_
         assert_eq!(served, expected);
     }
 }
+
+pub async fn an_item_with_two_keys_goes_whole(scope: Scope) {
+    let mut item = object(json!({"namespace": {"type": "string"}, "name": {"type": "string"}}));
+    item["required"] = json!(["namespace", "name"]);
+    let list = json!({"type": "array", "items": item, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["namespace", "name"]});
+    let things = scope.define(json!({"targets": list}), &[]).await;
+    for names in [&["a", "b"][..], &["a"]] {
+        let targets = Value::from_iter(names.iter().map(|name| json!({"namespace": "x", "name": name})));
+        assert_eq!(apply(&things, "one", json!({"targets": targets})).await["targets"], targets);
+    }
+}
+
+pub async fn a_scale_has_the_selector_that_the_definition_points_to(scope: Scope) {
+    let part = object(json!({"replicas": {"type": "integer"}, "selector": {"type": "string"}}));
+    let things = scope.define(json!({"spec": part, "status": part}), &[]).await;
+    merge(&things, "a", json!({"spec": {"replicas": 1}, "status": {"selector": "app=web"}})).await.unwrap();
+    let scale = json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas", "labelSelectorPath": ".status.selector"});
+    let add = Patch::json(json!([{"op": "add", "path": "/spec/versions/0/subresources", "value": {"scale": scale}}]));
+    scope.api(definitions()).patch(&*format!("things.{}", scope.group()), &add).await.unwrap();
+    while things.scale("a").await.is_err() {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    assert_eq!(things.scale("a").await.unwrap().status.unwrap().selector.as_deref(), Some("app=web"));
+}

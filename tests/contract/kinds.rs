@@ -143,3 +143,20 @@ pub async fn some_names_are_labels_and_some_kinds_are_created_by_an_update(scope
     }
     assert_eq!(refusal(scope.maps().update(&named("b")).await), "404 NotFound");
 }
+
+pub async fn a_privileged_replication_controller_has_a_scale_with_its_selector(scope: Scope) {
+    let api = scope.api(Resource::namespaced("v1", "ReplicationController", "replicationcontrollers"));
+    let container = json!({"name": "c", "image": "i", "securityContext": {"privileged": true}});
+    let template = json!({"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [container]}});
+    api.create(&json!({"metadata": {"name": "a"}, "spec": {"selector": {"app": "web"}, "template": template}}))
+        .await
+        .unwrap();
+    assert_eq!(api.scale("a").await.unwrap().status.unwrap().selector.as_deref(), Some("app=web"));
+}
+
+pub async fn an_apply_to_a_nodes_status_may_annotate_it(scope: Scope) {
+    let (nodes, name) = (scope.api(Resource::of::<Node>()), &*scope.namespace);
+    nodes.create(&named(name)).await.unwrap();
+    let patch = Patch::apply("one", json!({"metadata": {"name": name, "annotations": {"a": "b"}}}));
+    assert_eq!(ok(nodes.patch_status(name, &patch).await)["metadata"]["annotations"]["a"], "b");
+}

@@ -48,6 +48,8 @@ macro_rules! for_each_rule {
         $each!(kinds::a_scheduled_pod_gets_a_grace_period);
         $each!(kinds::more_than_workloads_count_generations);
         $each!(kinds::some_names_are_labels_and_some_kinds_are_created_by_an_update);
+        $each!(kinds::a_privileged_replication_controller_has_a_scale_with_its_selector);
+        $each!(kinds::an_apply_to_a_nodes_status_may_annotate_it);
         $each!(kinds::a_lease_is_updated_only_with_a_version);
         $each!(workloads::a_second_manager_applies_to_keyed_lists);
         $each!(workloads::scale_reads_and_writes_the_replicas);
@@ -57,6 +59,8 @@ macro_rules! for_each_rule {
         $each!(workloads::a_definition_serves_its_kind_with_its_keyed_lists);
         $each!(definitions::each_list_merges_as_its_own_schema_says);
         $each!(definitions::an_empty_list_is_applied_and_the_newest_version_is_preferred_while_it_is_served);
+        $each!(definitions::an_item_with_two_keys_goes_whole);
+        $each!(definitions::a_scale_has_the_selector_that_the_definition_points_to);
         $each!(definitions::an_atomic_map_has_one_owner);
         $each!(definitions::a_map_that_is_no_longer_applied_goes_whole);
         $each!(definitions::without_its_subresource_a_status_is_a_field_like_any_other);

@@ -222,3 +222,20 @@ async fn an_object_without_a_status_can_be_applied() {
         "allow"
     );
 }
+
+#[tokio::test]
+async fn a_rule_that_asks_for_one_of_two_fields_is_kept() {
+    #[derive(JsonSchema)]
+    #[schemars(extend("oneOf" = [{"required": ["a"]}, {"required": ["b"]}]))]
+    #[expect(dead_code, reason = "only its schema is used")]
+    struct Either {
+        a: Option<String>,
+        b: Option<String>,
+    }
+    let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Either", "eithers"));
+    define(&cluster, &Crd::new::<Either, ()>(&resource), &resource).await;
+    let create =
+        async |spec| cluster.api(&resource).create(&json!({"metadata": {"generateName": "a"}, "spec": spec})).await;
+    assert_eq!(create(json!({"a": "1", "misspelt": "2"})).await.unwrap().fields["spec"], json!({"a": "1"}));
+    assert!(create(json!({"a": "1", "b": "2"})).await.is_err_and(|error| error.is_invalid()));
+}

@@ -103,14 +103,14 @@ async fn servers(judge: &mut Judge) {
     let port = judge.plane.port();
     let own = judge.self_signed.path().join("crt");
     judge.write("both.crt", judge.read(&own) + &judge.read("ca.crt"));
-    judge.write("torn.crt", judge.read("ca.crt") + &judge.read(&own)[..200]);
+    judge.write("torn.crt", format!("{0}\n{1}{0}", &judge.read(&own)[..200], judge.read("ca.crt")));
     let data = judge.base64("ca.crt");
     let wrapped = format!("{}\n{}\n", &data[..64], &data[64..]);
     let (_gateway, gateway) = judge.gateway("/k8s/clusters/c-1/").await;
     for (name, cluster, verdict) in [
         ("inline authority", json!({"certificate-authority": null, "certificate-authority-data": data}), ADMIN),
         ("wrapped base64", json!({"certificate-authority": "", "certificate-authority-data": wrapped}), ADMIN),
-        ("an authority and a torn one", json!({"certificate-authority": "torn.crt"}), ADMIN),
+        ("an authority between two torn ones", json!({"certificate-authority": "torn.crt"}), ADMIN),
         ("two authorities", json!({"certificate-authority": "both.crt"}), ADMIN),
         ("the server's certificate as authority", json!({"certificate-authority": "server.crt"}), ADMIN),
         ("wrong authority", json!({"certificate-authority": own}), Refused("invalid peer certificate")),

@@ -73,8 +73,11 @@ async fn slow_connecting(cluster: &Cluster) {
     let kubeconfig = cluster.plane.kubeconfig_for_port(port).unwrap();
     let impatient =
         Client::new(&Config::from_kubeconfig(&kubeconfig).unwrap()).unwrap().with_timeout(Duration::from_millis(400));
+    let gets_through =
+        || eventually("a call that is given less time than connecting takes", || impatient.api_versions());
+    gets_through().await;
     keeps_its_lease(cluster, "slow-connecting", &kubeconfig, || hang_up.send_replace(())).await;
-    eventually("a call that is given less time than connecting takes", async || impatient.api_versions().await).await;
+    gets_through().await;
 }
 
 /// Each run takes longer than a renewal may, and its token lasts ten seconds.

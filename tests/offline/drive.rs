@@ -986,3 +986,75 @@ fn a_second_cluster_is_checked_for_versions_and_one_that_is_never_used_is_told()
     assert!(run("remote").failure().is_some_and(|failure| failure.contains("autoscaling/v1")));
     assert!(run("remot").to_string().ends_with("in the end, the controllers have not used the cluster remot\n"));
 }
+
+/// The steps of a recording in which these lines follow a watch of ConfigMaps that began empty.
+fn story_after_an_empty_list(lines: &[Value]) -> String {
+    let start = recording_of(&[("GET /api/v1/configmaps", list("ConfigMap", &[]))]);
+    let watch = json!({"is": "request", "id": 2, "method": "GET", "path": "/api/v1/configmaps?watch=true"});
+    let text = [start, watch.to_string()].into_iter().chain(lines.iter().map(Value::to_string));
+    Drive::parse("f", Vec::from_iter(text).join("\n")).unwrap().run(Manager::new).to_string()
+}
+
+#[test]
+fn a_creation_whose_reply_was_lost_is_our_own_if_it_was_retried_or_an_apply() {
+    let write = |id, method, path: &str| json!({"is": "request", "id": id, "method": method, "path": path, "body": {"metadata": {"name": "a"}}});
+    let lost = json!({"is": "abandon", "id": 3});
+    let echo =
+        json!({"is": "frame", "id": 2, "event": {"type": "ADDED", "object": object("v1", "ConfigMap", "a", 10)}});
+    let refused = json!({"is": "reply", "id": 4, "status": 409});
+    let mut apply = write(3, "PATCH", &format!("{MAPS}/a"));
+    apply["contentType"] = "application/apply-patch+yaml".into();
+    for lines in [
+        vec![write(3, "POST", MAPS), lost.clone(), write(4, "POST", MAPS), refused, echo.clone()],
+        vec![apply, lost, echo],
+    ] {
+        assert_eq!(story_after_an_empty_list(&lines), "the controllers start, with 0 objects\n");
+    }
+}
+
+#[test]
+fn our_own_removal_of_a_namespaces_last_finalizer_is_no_step() {
+    let state = |version, finalizers: &[&str]| {
+        json!({"apiVersion": "v1", "kind": "Namespace", "spec": {}, "metadata": {"name": "a", "uid": "u",
+            "resourceVersion": version, "deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": finalizers}})
+    };
+    let story = story_of_exchanges(&[
+        ("GET /api/v1/namespaces", list("Namespace", &[state("1", &["a.io/ours"])])),
+        ("PATCH /api/v1/namespaces/a", state("1", &[])),
+        ("GET /api/v1/namespaces?watch=true", json!({"type": "DELETED", "object": state("2", &["a.io/ours"])})),
+    ]);
+    assert_eq!(story, "the controllers start, with 1 object\n");
+}
+
+#[test]
+fn recordings_are_played_in_the_order_in_which_they_were_made() {
+    let folder = tempfile::tempdir().unwrap();
+    let files =
+        [("2026-01-02", vec![]), ("2026-01-01", vec![object("v1", "ConfigMap", "a", 1)])].map(|(day, items)| {
+            let text = recording_of(&[("GET /api/v1/configmaps", list("ConfigMap", &items))]);
+            let started = format!(r#""started":"{day}T00:00:00Z","origin""#);
+            std::fs::write(folder.path().join(day), text.replacen(r#""origin""#, &started, 1)).unwrap();
+            folder.path().join(day)
+        });
+    assert!(Drive::open(files).unwrap().run(Manager::new).to_string().contains("others delete ConfigMap default/a"));
+}
+
+#[test]
+fn a_definition_may_be_deleted_while_its_kind_is_watched() {
+    let definition =
+        "apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: ws.example.com}";
+    let spec =
+        "{group: example.com, scope: Cluster, names: {kind: W, plural: ws}, versions: [{name: v1, served: true}]}";
+    let drive =
+        Drive::parse("f", format!("{{{definition}, spec: {spec}}}\n---\ndelete: {{{definition}}}\n---\nwait: 1m"));
+    let resource = kubeloop::client::Resource::cluster("example.com/v1", "W", "ws");
+    drive.unwrap().run(|client| watcher(client, resource, "")).assert_ok();
+}
+
+#[test]
+fn a_cluster_that_would_be_ignored_is_refused() {
+    let node = "apiVersion: v1, kind: Node, metadata: {name: a}";
+    for text in [format!("{{cluster: 2, create: {{{node}}}}}"), format!("{{cluster: remote, {node}}}")] {
+        assert!(Drive::parse("f", text).is_err_and(|error| error.to_string().contains("`cluster`")));
+    }
+}

@@ -238,8 +238,51 @@ fn with_a_longer_pause_a_scenarios_delayed_writes_meet_faults() {
         }
     }
     let hunt = || {
-        Simulation::<OneNode>::new().trouble(Duration::ZERO).quiet(Duration::ZERO).pause(Duration::from_secs(10)).hunt()
+        Simulation::<OneNode>::new()
+            .trouble(Duration::ZERO)
+            .quiet(Duration::ZERO)
+            .pause(Duration::from_secs(10))
+            .hunt();
     };
     let failure: Box<String> = catch_unwind(hunt).unwrap_err().downcast().unwrap();
     assert!(failure.contains("a Node has no label"), "{failure}");
+}
+
+#[test]
+fn a_second_cluster_meets_conflicts_too() {
+    let drive = Drive::parse("f", format!("{CREATE}---\ncluster: remote\n{CREATE}")).unwrap();
+    let conflicts = Arc::new(Mutex::new(0));
+    let count = conflicts.clone();
+    drive.hunt(move |manager| {
+        let count = count.clone();
+        manager.controller("c", |context| async move {
+            let remote = context.client().cluster("remote").api::<Node>();
+            for _ in 0..40 {
+                let outcome = remote.patch("a", &Patch::merge(json!({}))).await;
+                *count.lock() += u32::from(outcome.is_err_and(|error| error.is_conflict()));
+                sleep(Duration::from_millis(200)).await;
+            }
+            std::future::pending().await
+        })
+    });
+    assert!(*conflicts.lock() > 0);
+}
+
+#[test]
+fn a_dry_run_in_each_resync_is_no_write() {
+    let check = |turn: Turn| async move {
+        turn.context.api::<Node>().dry_run().patch(&turn.key, &Patch::merge(json!({}))).await?;
+        turn.label("us").await
+    };
+    drive(CREATE).hunt(move |manager| toy(manager, 1, check));
+}
+
+#[test]
+fn the_write_of_a_sync_that_takes_most_of_a_minute_meets_faults() {
+    let forgets_errors = |turn: Turn| async {
+        sleep(Duration::from_secs(45)).await;
+        _ = turn.label("us").await;
+        Ok(())
+    };
+    assert!(failure_of(&drive(CREATE), move |manager| toy(manager, 1, forgets_errors)).starts_with("seed 0 fails"));
 }

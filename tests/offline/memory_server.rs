@@ -57,6 +57,12 @@ async fn what_is_not_modelled_is_refused_by_name() {
         (raw(Method::GET, "/api/v1/services?fieldSelector=spec.clusterIP%21%3DNone").await, "spec.clusterIP"),
         (raw(Method::DELETE, "/api/v1/nodes").await, "DELETE /api/v1/nodes"),
         (raw(Method::GET, "/api/v1/nodes?pretty=true").await, "pretty"),
+        (
+            pods.patch("a", &Patch::strategic(json!({"spec": {"volumes": [{"name": "v", "$patch": "delete"}]}})))
+                .await
+                .unwrap_err(),
+            "$patch",
+        ),
         (pods.patch("a", &Patch::strategic(gates)).await.unwrap_err(), "readinessGates"),
         (pods.patch("a", &Patch::strategic(json!({"spec": {"$patch": "delete"}}))).await.unwrap_err(), "$patch"),
     ] {
@@ -140,5 +146,38 @@ async fn each_fault_lands_or_not_and_is_answered_as_it_says() {
         let seen = (server.get(&nodes(), "a").is_some(), write.status, error.and_then(|error| error.failure()));
         assert_eq!((seen, start.elapsed().as_secs()), ((lands, status, failure), seconds), "{fault:?}");
         assert_eq!((&write.body["metadata"]["name"], server.take_writes()), (&json!("a"), vec![]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+#[should_panic(expected = "is served, but with another version, kind or scope")]
+async fn an_object_is_not_called_absent_because_its_resource_was_described_wrongly() {
+    let server = MemoryServer::new();
+    server.serve(Resource::cluster("example.com/v1", "Widget", "widgets"));
+    server.get(&Resource::namespaced("example.com/v1", "Widget", "widgets"), "a");
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_the_objects_of_a_resource_own_goes_when_that_is_no_longer_served() {
+    let (server, widgets) = (MemoryServer::new(), Resource::namespaced("example.com/v1", "Widget", "widgets"));
+    server.serve(widgets.clone());
+    let owner = json!({"uid": server.create(&widgets, json!({"metadata": {"name": "a"}}))["metadata"]["uid"]});
+    server.create(&Resource::of::<Pod>(), json!({"metadata": {"name": "a", "ownerReferences": [owner]}}));
+    server.unserve(&widgets);
+    assert_eq!([server.get(&widgets, "a"), server.get(&Resource::of::<Pod>(), "a")], [None, None]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_watches_of_a_second_cluster_are_counted_and_delayed_too() {
+    let server = MemoryServer::new();
+    server.delay_watches(std::time::Duration::from_secs(5));
+    let factory = kubeloop::informer::InformerFactory::new(kubeloop::informer::InformerOptions::default());
+    let pods = factory.informer(&server.client().cluster("remote").api::<Pod>()).lister();
+    factory.start();
+    assert!(factory.wait_for_cache_sync().await);
+    server.cluster("remote").create(&Resource::of::<Pod>(), json!({"metadata": {"name": "a"}}));
+    for expected in [0, 1] {
+        crate::harness::pass(3).await;
+        assert_eq!([pods.keys().len(), server.open_watches().len()], [expected, 1]);
     }
 }

@@ -697,3 +697,49 @@ async fn a_scopes_new_shard_waits_for_a_slow_informer_around_it_that_synced_afte
     pass(120).await;
     assert!(has_begun());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_scope_that_starts_its_workers_later_does_not_have_the_others_list_again() {
+    let (server, syncs) = (Fleet::new().server, Syncs::default());
+    let election = LeaderElection::new("default", "lock").identity("a");
+    let manager = Manager::new(server.client()).sharded_election(election, NonZeroU8::MIN);
+    let _a = Running::start(manager.sharded_controller("signer", move |context| async move {
+        let informer = context.informer(&context.api());
+        context.ready().await;
+        for number in 0.. {
+            let (scope, api, syncs) = (context.scope(), context.api(), syncs.clone());
+            let queue = scope.queue(&format!("tenant-{number}"), default_controller_rate_limiter());
+            let signer = Signer { replica: "a", api, cache: informer.lister(), syncs };
+            context.spawn(async move { scope.run(signer, queue, 1).await });
+            sleep(Duration::from_secs(10)).await;
+        }
+        Ok(())
+    }))
+    .await;
+    let snapshots = || server.requests().iter().filter(|it| it.path.contains("sendInitialEvents")).count();
+    pass(9).await;
+    let before = snapshots();
+    pass(50).await;
+    assert_eq!(snapshots(), before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shard_that_is_lost_and_taken_again_still_waits_for_its_unanswered_write() {
+    let mut fleet = Fleet::new();
+    let a = fleet.start("a", 1).await;
+    pass(5).await;
+    let cut_off = Instant::now();
+    fleet.server.inject(|request| match request.bare_path() {
+        path if path.ends_with("lock-shard-0") => Some(Fault::RefuseConnection),
+        path => path.contains("/configmaps/").then_some(Fault::Hang),
+    });
+    fleet.hand_out_jobs(0);
+    pass(10).await;
+    fleet.server.inject(|_| None);
+    while fleet.signers() != "a" {
+        sleep(Duration::from_millis(100)).await;
+    }
+    a.stop().await.unwrap();
+    // The fence closed 8 to 10 s after the last renewal.
+    assert!(cut_off.elapsed() >= Duration::from_secs(13), "{:?}", cut_off.elapsed());
+}

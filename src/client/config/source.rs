@@ -51,7 +51,11 @@ impl Source {
     /// Reads one or more PEM certificates, ignoring whatever else stands between them.
     pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
         // Damaged blocks are skipped, as in Go. The parser's own errors quote the input, which may hold a key as well.
-        let blocks = Vec::from_iter(CertificateDer::pem_slice_iter(&self.read()?));
+        let bytes = self.read()?;
+        // Each is parsed alone, or one that lacks its end would swallow the next.
+        let lines = Vec::from_iter(bytes.split_inclusive(|byte| *byte == b'\n'));
+        let pieces = lines.chunk_by(|_, line| !line.starts_with(b"-----BEGIN ")).map(<[_]>::concat);
+        let blocks = Vec::from_iter(pieces.flat_map(|piece| Vec::from_iter(CertificateDer::pem_slice_iter(&piece))));
         let problem =
             if blocks.is_empty() { "holds no PEM certificate" } else { "holds a damaged or incomplete PEM block" };
         let found = Vec::from_iter(blocks.into_iter().flatten());

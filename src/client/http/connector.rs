@@ -11,6 +11,7 @@ use rustls::pki_types::ServerName;
 use url::Url;
 
 use super::{
+    headers,
     identity::TlsIdentity,
     tls::{self, Roots},
     tunnel::{SendError, SendFn, TunnelSettings},
@@ -52,6 +53,8 @@ pub(super) struct Connector {
     real_host: Option<String>,
     server_name: Option<ServerName<'static>>,
     proxy: Option<Url>,
+    /// Each request has it already, but not the one that asks a proxy for a tunnel.
+    user_agent: http::HeaderValue,
     http2: bool,
     /// Zero turns pings off.
     ping_after: Duration,
@@ -79,6 +82,7 @@ impl Connector {
             real_host,
             server_name,
             proxy,
+            user_agent: headers::user_agent(config)?,
             http2: config.environment.get("DISABLE_HTTP2").is_none(),
             ping_after: seconds("HTTP2_READ_IDLE_TIMEOUT_SECONDS").unwrap_or(PING_AFTER_SILENCE),
             ping_timeout: seconds("HTTP2_PING_TIMEOUT_SECONDS").filter(|time| !time.is_zero()).unwrap_or(PING_TIMEOUT),
@@ -117,6 +121,7 @@ impl Connector {
         if let (Some(proxy), Some(server_name)) = (&self.proxy, self.name_for_a_tunnel()) {
             let settings = TunnelSettings {
                 proxy,
+                user_agent: &self.user_agent,
                 tls,
                 server_name,
                 http2: self.http2,
@@ -149,7 +154,7 @@ impl Connector {
         if let Some(url) = &self.proxy {
             // reqwest's error would quote the URL, password and all.
             let proxy = Proxy::all(url.clone()).map_err(|_| ConfigError::invalid("the proxy's URL", "has no host"))?;
-            builder = builder.proxy(proxy);
+            builder = builder.proxy(proxy).user_agent(self.user_agent.clone());
         }
         if let Some(host) = &self.real_host {
             builder = builder.dns_resolver(ResolveTo(host.clone()));

@@ -26,6 +26,10 @@ impl Credential {
         self.refused.store(true, Ordering::Relaxed);
     }
 
+    pub fn give_another_chance(&self) {
+        self.refused.store(false, Ordering::Relaxed);
+    }
+
     pub fn was_refused(&self) -> bool {
         self.refused.load(Ordering::Relaxed)
     }

@@ -65,9 +65,12 @@ struct Issued {
 
 impl Issued {
     fn is_usable(&self) -> bool {
-        !self.credential.was_refused()
-            && self.expires.is_none_or(|expires| Instant::now() < expires)
-            && self.expires_at.is_none_or(|expires| Timestamp::now() < expires)
+        !self.credential.was_refused() && !self.has_expired()
+    }
+
+    fn has_expired(&self) -> bool {
+        self.expires.is_some_and(|expires| Instant::now() >= expires)
+            || self.expires_at.is_some_and(|expires| Timestamp::now() >= expires)
     }
 
     /// Plans the next run so that one which takes twice as long as the last still ends in time.
@@ -130,7 +133,7 @@ impl Plugin {
         }
         self.runs.wait_until(|runs| runs.finished > finished).await;
         self.runs.read(|runs| match (&runs.failure, &runs.issued) {
-            (None, Some(issued)) => Ok(issued.credential.clone()),
+            (failure, Some(issued)) if failure.is_none() || !issued.has_expired() => Ok(issued.credential.clone()),
             (failure, _) => {
                 // The arguments are left out: they may hold a secret.
                 let (command, problem) = (self.program.0.command.display(), failure.as_deref().unwrap_or_default());
@@ -165,7 +168,14 @@ impl Drop for RunInProgress {
             runs.failure = None;
             match std::mem::replace(&mut self.outcome, Err(String::new())) {
                 Ok(issued) => runs.issued = Some(issued),
-                Err(problem) => runs.failure = Some(problem),
+                Err(problem) => {
+                    // A 401 need not have been the credential's fault. If it was, the next one starts another run.
+                    if let Some(issued) = runs.issued.as_ref().filter(|issued| !issued.has_expired()) {
+                        tracing::warn!(problem, "the exec plugin failed; going on with its last credential");
+                        issued.credential.give_another_chance();
+                    }
+                    runs.failure = Some(problem);
+                }
             }
             if let Some(issued) = &mut runs.issued {
                 issued.plan_renewal(self.started.elapsed());

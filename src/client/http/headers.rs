@@ -13,10 +13,14 @@ use crate::client::{
 /// requires does no harm.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
+pub(super) fn user_agent(config: &Config) -> Result<HeaderValue, ConfigError> {
+    value("the user agent", config.user_agent.as_bytes())
+}
+
 /// `User-Agent` and the impersonation headers.
 pub(super) fn fixed(config: &Config) -> Result<HeaderMap, ConfigError> {
     let mut headers = HeaderMap::new();
-    headers.insert(USER_AGENT, value("the user agent", config.user_agent.as_bytes())?);
+    headers.insert(USER_AGENT, user_agent(config)?);
     let Some(Impersonation { user, uid, groups, extra }) = &config.impersonation else { return Ok(headers) };
 
     headers.insert("impersonate-user", value("kubeconfig field `as`", user.as_bytes())?);

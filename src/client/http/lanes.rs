@@ -9,7 +9,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -23,7 +23,7 @@ use crate::client::{ConfigError, Request};
 
 /// What kube-apiserver allows at the least, unless it is told otherwise.
 const USUAL_STREAMS: usize = 100;
-/// A request that was given up sooner than this says nothing about a connection that has answered before.
+/// Requests that were given up say nothing about their connection, until they have waited this long together.
 const SUSPICIOUS_WAIT: Duration = Duration::from_millis(500);
 /// More than connecting may take.
 const SPARE_WAIT: Duration = Duration::from_secs(45);
@@ -60,7 +60,8 @@ struct Lane {
     /// The HTTP/2 requests that have been answered, and whose bodies are still open.
     open_streams: AtomicUsize,
     last_answer: Mutex<Option<Instant>>,
-    is_suspect: AtomicBool,
+    /// How long requests have waited in vain since then.
+    waited: Mutex<Duration>,
 }
 
 /// One request's place on a lane, until its body ends.
@@ -69,8 +70,6 @@ pub(super) struct Seat {
     /// Since when it has been waiting for an answer.
     waiting_since: Option<Instant>,
     is_open_stream: bool,
-    /// Whether its connection failed. Otherwise it is the caller who ends the wait.
-    pub has_failed: bool,
     /// Whether to [connect a spare](Lanes::connect_a_spare) if its answer is slow to come.
     pub wants_a_spare: bool,
 }
@@ -98,7 +97,7 @@ impl Lanes {
         purpose: Purpose,
         new_client: impl FnOnce() -> Result<HttpClient, ConfigError>,
     ) -> Result<Seat, ConfigError> {
-        for given_up in self.all.extract_if(.., |lane| lane.is_suspect.load(Relaxed)) {
+        for given_up in self.all.extract_if(.., |lane| *lane.waited.lock() >= SUSPICIOUS_WAIT) {
             self.has_impatient_callers |= given_up.purpose == Purpose::Other;
         }
         let most = if purpose == Purpose::Watch { self.most_watches } else { USUAL_STREAMS };
@@ -113,7 +112,7 @@ impl Lanes {
                 purpose,
                 open_streams: AtomicUsize::new(0),
                 last_answer: Mutex::default(),
-                is_suspect: AtomicBool::new(false),
+                waited: Mutex::default(),
             });
             self.all.push(lane.clone());
             lane
@@ -126,7 +125,7 @@ impl Lanes {
             Purpose::Other => self.has_impatient_callers && last_answer.is_none(),
             Purpose::Watch => false,
         };
-        Ok(Seat { lane, waiting_since: Some(Instant::now()), is_open_stream: false, has_failed: false, wants_a_spare })
+        Ok(Seat { lane, waiting_since: Some(Instant::now()), is_open_stream: false, wants_a_spare })
     }
 
     /// One that is still connecting goes on with that. A request on its client takes the connection once it is made.
@@ -176,6 +175,7 @@ impl Seat {
     pub fn answered(&mut self, version: http::Version) {
         self.waiting_since = None;
         *self.lane.last_answer.lock() = Some(Instant::now());
+        *self.lane.waited.lock() = Duration::ZERO;
         if version == http::Version::HTTP_2 {
             self.is_open_stream = true;
             self.lane.open_streams.fetch_add(1, Relaxed);
@@ -189,13 +189,10 @@ impl Drop for Seat {
             self.lane.open_streams.fetch_sub(1, Relaxed);
         }
         // It ended without an answer, and nothing else was answered on its lane meanwhile. The next try dials anew.
-        let last_answer = *self.lane.last_answer.lock();
-        let left_while_connecting = self.lane.purpose == Purpose::Other && last_answer.is_none() && !self.has_failed;
         if let Some(since) = self.waiting_since
-            && (since.elapsed() >= SUSPICIOUS_WAIT || left_while_connecting)
-            && last_answer <= Some(since)
+            && *self.lane.last_answer.lock() <= Some(since)
         {
-            self.lane.is_suspect.store(true, Relaxed);
+            *self.lane.waited.lock() += since.elapsed();
         }
     }
 }

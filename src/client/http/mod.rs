@@ -117,7 +117,6 @@ impl HttpTransport {
                 }
             }
         };
-        seat.has_failed = reply.is_err();
         let mut reply = reply.map_err(|error| failure::convert(host, &*error))?;
         seat.answered(reply.version());
         let (status, headers) = (reply.status(), std::mem::take(reply.headers_mut()));

@@ -6,7 +6,7 @@
 use std::{error::Error, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use http::Uri;
+use http::{HeaderMap, HeaderValue, Uri, header::USER_AGENT};
 use hyper::rt::{Read, Write};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
@@ -33,6 +33,7 @@ pub(super) type SendFn =
 
 pub(super) struct TunnelSettings<'a> {
     pub proxy: &'a Url,
+    pub user_agent: &'a HeaderValue,
     pub tls: ClientConfig,
     pub server_name: ServerName<'static>,
     pub http2: bool,
@@ -78,7 +79,8 @@ impl TunnelSettings<'_> {
             });
         }
         let to_proxy = HttpsConnectorBuilder::new().with_tls_config(self.tls.clone()).https_or_http().enable_http1();
-        let mut tunnel = Tunnel::new(address, to_proxy.wrap_connector(tcp));
+        let introduction = HeaderMap::from_iter([(USER_AGENT, self.user_agent.clone())]);
+        let mut tunnel = Tunnel::new(address, to_proxy.wrap_connector(tcp)).with_headers(introduction);
         if let Some((user, password)) = login {
             tunnel = tunnel.with_auth(headers::basic(&user, &password)?);
         }

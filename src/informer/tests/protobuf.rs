@@ -91,6 +91,18 @@ async fn an_unknown_field_anywhere_in_a_list_sends_it_back_to_json() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_list_that_goes_back_to_json_on_a_later_page_keeps_its_pages() {
+    let (script, api) = connect::<Newer>();
+    script.reply(200, &[], list("5", "more", &[object("a", "1")]));
+    script
+        .reply(200, &[], list("5", "", &[object("b", "1"), of_tomorrow("c", "2")]))
+        .list(6, &[of_tomorrow_in_json("c", 2)]);
+    let informer = start(api, plain().page_size(2));
+    sleep(FIRST_BACKOFF).await;
+    assert_eq!((contents(&informer), script.requests()[2].query("limit")), (vec!["c@2 new".into()], Some("2".into())));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_unknown_field_in_a_watch_has_that_event_sent_again_as_json() {
     for known_ones in [0, 1] {
         let (script, api) = connect::<Newer>();

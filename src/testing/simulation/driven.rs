@@ -70,6 +70,8 @@ impl Drive {
         // What the drive's pause has beyond the usual one is time that the controllers need.
         settings.settle += self.pause.saturating_sub(settings.pause);
         (settings.elected, settings.pause) = (is_all_elected, self.pause);
+        // A storm makes about one change a second.
+        settings.trouble = settings.trouble.max(Duration::from_secs(2 * self.script.steps.len() as u64));
         self.script.namespace().clone_into(&mut settings.namespace);
         settings.waits = self.script.steps.iter().map(|(_, step)| step.time().min(LONGEST_WAIT)).collect();
         simulation.hunt_in(1, self.script.steps.len(), usize::MAX);

@@ -28,6 +28,7 @@ pub struct Tale {
     changes: Vec<Dice>,
     /// The time that passes after each of the first changes.
     waits: Vec<Duration>,
+    pause: Duration,
     may_elect: bool,
 }
 
@@ -36,7 +37,7 @@ impl Tale {
         let mut random = Rng::with_seed(seed ^ 0x7a1e);
         let first = Dice::roll(&mut random);
         let changes = std::iter::successors(Some(first), |dice| Some(dice.next(&mut random))).take(length).collect();
-        Self { seed, changes, waits: settings.waits.clone(), may_elect: settings.elected }
+        Self { seed, changes, waits: settings.waits.clone(), pause: settings.pause, may_elect: settings.elected }
     }
 
     pub fn len(&self) -> usize {
@@ -76,17 +77,23 @@ impl Tale {
             let strike =
                 |mishap| Plan { strikes: Strikes::Listed([(write.clone(), mishap)].into()), ..self.peaceful(length) };
             plans.extend(mishaps.into_iter().map(strike));
-            if self.may_elect {
-                // The leader wakes with a write in its hand, after a standby has taken over.
-                let freeze = strike(Mishap::Freeze { lands: false, time: LONGER_THAN_A_LEASE });
-                plans.push(Plan { setting: Setting { candidates: 2, ..Setting::SIMPLEST }, ..freeze });
-            }
         }
         if let Some(last) = last {
             let sequels = [None, Some(sequel()), Some(sequel())];
             plans.extend(sequels.into_iter().flat_map(|sequel| self.unseen(length - 1, last, sequel, watches)));
         }
         plans
+    }
+
+    /// Like [`peaceful`](Self::peaceful), beside a standby. Generated names differ then, and so do the writes' spots.
+    pub fn with_a_standby(&self, length: usize) -> Plan {
+        Plan { setting: Setting { candidates: 2, ..Setting::SIMPLEST }, ..self.peaceful(length) }
+    }
+
+    /// The leader wakes with this write in its hand, after the standby has taken over.
+    pub fn frozen(&self, length: usize, write: Spot) -> Plan {
+        let freeze = Mishap::Freeze { lands: false, time: LONGER_THAN_A_LEASE };
+        Plan { strikes: Strikes::Listed([(write, freeze)].into()), ..self.with_a_standby(length) }
     }
 
     /// After `length` changes in peace, `change` and its `sequel` happen while the controllers cannot see them.
@@ -108,7 +115,7 @@ impl Tale {
         }
         if self.may_elect {
             // A standby has not seen the change, nor the leader's answer, when it takes over.
-            let mut cues = vec![upset(Upset::BlindStandby(4 * BLIND)), Cue::Churn(change), Cue::Rest];
+            let mut cues = vec![upset(Upset::BlindStandby(4 * BLIND + 2 * self.pause)), Cue::Churn(change), Cue::Rest];
             cues.extend(sequel.map(Cue::Churn));
             cues.insert(3, upset(Upset::TerminateLeader));
             patterns.push((Setting { candidates: 2, ..Setting::SIMPLEST }, cues));

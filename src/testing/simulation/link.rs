@@ -115,7 +115,7 @@ impl<S: Scenario> Link<S> {
 impl<S: Scenario> Landing<S> {
     async fn land(&self, request: Request) -> Result<Response, TransportError> {
         let Link { run, process } = &self.link;
-        let outcome = if !run.setting.is_old_server || request.is_write() || request.backend.is_some() {
+        let outcome = if !run.setting.is_old_server || request.is_write() || !request.goes_to_a_cluster() {
             // A back end is the scenario's code, whose panic must not pass for the failure of a sync.
             catch_panic(async { run.world.send(request.clone()).await }).await.unwrap_or_else(|panic| {
                 run.fail(format_args!("a back end {panic}"));
@@ -123,8 +123,9 @@ impl<S: Scenario> Landing<S> {
             })
         } else if request.path.contains("sendInitialEvents=true") {
             Fault::Status(422).spoil(&*run.world, request.clone()).await
-        } else if let Some(version) =
-            run.stale_version().filter(|_| request.query("resourceVersion").as_deref() == Some("0"))
+        } else if let Some(version) = run
+            .stale_version()
+            .filter(|_| request.backend.is_none() && request.query("resourceVersion").as_deref() == Some("0"))
         {
             let path = request.path.replace("resourceVersion=0", &format!("resourceVersion={version}"));
             run.world.send(Request { path, ..request.clone() }).await

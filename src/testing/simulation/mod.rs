@@ -55,7 +55,7 @@ const SHARDED_REPLICAS: usize = 3;
 ///
 /// A run has a time of trouble and then a calm. Beside the scenario's own checks, it fails unless the cluster
 /// converges in the calm, the controllers then write nothing, and every write came from the holder of the lease.
-/// Events and the lease itself do not count as writes.
+/// Events, dry runs and the lease itself do not count as writes.
 #[must_use = "a simulation does nothing until it is run"]
 pub struct Simulation<S> {
     settings: Settings,
@@ -189,6 +189,10 @@ impl<S: Scenario> Simulation<S> {
             for length in 0..=length {
                 let answer = writes.iter().filter(|(changes, _)| *changes == length).map(|(_, spot)| spot.clone());
                 spoilt.extend(tale.spoilt(length, &Vec::from_iter(answer), watches));
+            }
+            if self.settings.elected {
+                let writes = on_threads(1, || self.run_one(&tale.with_a_standby(length), None).writes).concat();
+                spoilt.extend(writes.into_iter().map(|(length, write)| tale.frozen(length, write)));
             }
         }
         // If there are too many, those that are run are spread over all tales and all ways to fail.

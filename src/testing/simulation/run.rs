@@ -43,7 +43,7 @@ const MOST_REQUESTS: u32 = 100_000;
 const RESTART_TIME: Duration = Duration::from_secs(25);
 const SECOND: Duration = Duration::from_secs(1);
 /// For how many pauses a [`Cue::Rest`] waits for controllers that keep working.
-const LONGEST_REST: u32 = 30;
+const LONGEST_REST: u32 = 60;
 /// For how long the controllers must write nothing in a lull.
 const LULL_QUIET: Duration = Duration::from_secs(5);
 
@@ -395,7 +395,7 @@ impl<S: Scenario> Run<S> {
         }
         let unreachable = now < *process.cut_off_until.lock() || (request.is_watch() && now < state.gap_until);
         let mishap = match state.weather {
-            _ if unreachable && request.backend.is_none() => Some(Mishap::Fault(Fault::RefuseConnection)),
+            _ if unreachable && request.goes_to_a_cluster() => Some(Mishap::Fault(Fault::RefuseConnection)),
             Weather::Trouble => state.strike(request),
             _ => None,
         };
@@ -534,7 +534,7 @@ impl RunState {
     }
 }
 
-/// Events report on a controller's work, and are no part of it. Nor is the election.
+/// Events report on a controller's work, and are no part of it. Nor is the election, or a dry run.
 fn is_work(request: &Request) -> bool {
-    request.is_write() && !request.unrecorded && !is_about_events(request)
+    request.is_write() && !request.unrecorded && !is_about_events(request) && request.query("dryRun").is_none()
 }

@@ -108,7 +108,7 @@ impl Mix {
         if self.random.f64() >= if request.unrecorded { self.rate / 4.0 } else { self.rate * 1.5 } {
             return None;
         }
-        let (lands, is_write, to_api_server) = (self.random.bool(), request.is_write(), request.backend.is_none());
+        let (lands, is_write, to_api_server) = (self.random.bool(), request.is_write(), request.goes_to_a_cluster());
         Some(Mishap::Fault(match self.kind(0, 16)? {
             0 => Fault::Status([500, 503, 504][usize::from(self.random.u8(..3))]),
             // To a POST, 409 says that the object exists, and the real server does not lie about that.

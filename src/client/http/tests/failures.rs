@@ -121,6 +121,22 @@ async fn a_tunnel_for_a_tls_server_name_sends_a_login_without_a_password_and_has
 }
 
 #[tokio::test]
+async fn a_proxy_is_told_the_user_agent() {
+    for server_name in ["", "kubernetes"] {
+        let (home, proxy) = (Home::new(), Peer::new("http").await);
+        let address = proxy.listener.local_addr().unwrap();
+        let cluster = json!({
+            "server": format!("https://{address}"), "proxy-url": format!("http://{address}"),
+            "tls-server-name": server_name, "certificate-authority": "ca.crt",
+        });
+        let transport = HttpTransport::new(&home.config_of(&cluster, &json!({}))).unwrap();
+        let take_request = async { read_head(&mut BufReader::new(proxy.listener.accept().await.unwrap().0)).await };
+        let head = tokio::join!(take_request, get(&transport, "/")).0.unwrap();
+        assert!(head.to_lowercase().contains("\r\nuser-agent: "), "{head}");
+    }
+}
+
+#[tokio::test]
 async fn connection_closed_or_reset_during_the_handshake_is_lost() {
     // Closing a socket with unread data resets the connection.
     for read in [1, 4096] {

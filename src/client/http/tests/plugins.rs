@@ -220,3 +220,17 @@ async fn a_request_that_waits_in_vain_for_a_plugin_names_it() {
     assert_eq!(error.failure(), Failure::Lost);
     assert_eq!(error.to_string(), "the exec plugin is still running after a minute");
 }
+
+#[tokio::test]
+async fn a_refused_token_is_tried_again_while_the_plugin_cannot_run() {
+    let home = Home::new();
+    home.write("output", &output(&json!({"token": "t"})));
+    let credentials = Credentials::new(&home.config("https://a", &user(&home))).unwrap();
+    let first = credentials.current().await.unwrap();
+    fs::remove_file(home.path("output")).unwrap();
+    first.mark_refused();
+    for _ in 0..2 {
+        assert!(Arc::ptr_eq(&first, &credentials.current().await.unwrap()));
+    }
+    assert_eq!(runs(&home).len(), 2);
+}
