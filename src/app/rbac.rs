@@ -83,7 +83,7 @@ impl Rights {
             match &line.entry {
                 Entry::Request(call) if call.to.as_deref() == cluster => {
                     self.allow(call, verbs_for(call));
-                    if call.method == "PUT" || call.content_type.as_ref().is_some_and(|kind| kind.contains("apply")) {
+                    if call.method == "PUT" || call.is_an_apply() {
                         may_create.insert(call.id, call);
                     }
                 }

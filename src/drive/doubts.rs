@@ -35,7 +35,7 @@ impl Doubts {
         let body = call.body.as_ref().map(JsonText::parse).unwrap_or_default();
         let name = route.name.clone().unwrap_or_else(|| meta(&body, "name").to_owned());
         let target = [route.plural.clone(), route.namespace.clone().unwrap_or_default(), name];
-        let is_an_apply = call.content_type.as_ref().is_some_and(|kind| kind.contains("apply"));
+        let is_an_apply = call.is_an_apply();
         let write = DoubtedWrite { id: call.id, method: call.method.clone(), body: writable(&body), is_an_apply };
         self.waiting.entry(target).or_default().push(write);
     }

@@ -45,8 +45,13 @@ pub(super) struct Chronicle {
     pub evicted_by_us: BTreeSet<String>,
     /// What its writes left behind.
     pub written_by_us: BTreeSet<VersionId>,
-    /// The bodies of the patches that were answered with those.
-    pub patches: BTreeMap<VersionId, Value>,
+    /// The patches that were answered with those.
+    pub patches: BTreeMap<VersionId, OwnPatch>,
+}
+
+pub(super) struct OwnPatch {
+    pub body: Value,
+    pub is_an_apply: bool,
 }
 
 /// The group, the kind, the namespace and the name.
@@ -191,10 +196,13 @@ fn is_the_same_one(before: &Value, after: &Value) -> bool {
 }
 
 /// A patch that changes nothing is answered with the latest version, which the watch may not have brought yet.
-fn is_news_from_others(before: &Value, reply: &Value, patches: &BTreeMap<VersionId, Value>) -> bool {
+fn is_news_from_others(before: &Value, reply: &Value, patches: &BTreeMap<VersionId, OwnPatch>) -> bool {
+    let Some(patch) = patches.get(&version_id_of(reply)).filter(|patch| holds(before, &patch.body)) else {
+        return false;
+    };
     // An apply also removes what it leaves out, so the reply must have something that is new.
-    patches.get(&version_id_of(reply)).is_some_and(|patch| holds(before, patch))
-        && (adds_to(before, &writable(reply)) || is_deleting(reply) != is_deleting(before))
+    let differs = if patch.is_an_apply { adds_to(before, &writable(reply)) } else { !holds(before, &writable(reply)) };
+    differs || is_deleting(reply) != is_deleting(before)
 }
 
 /// Whether `after` has a value, or an item of a list, that `before` lacks.

@@ -10,7 +10,8 @@ use serde_json::Value;
 use super::{
     doubts::Doubts,
     history::{
-        self, Chronicle, ObjectName, Seen, Sighting, VersionId, grace_of, typed, version_id_of, version_of, writable,
+        self, Chronicle, ObjectName, OwnPatch, Seen, Sighting, VersionId, grace_of, typed, version_id_of, version_of,
+        writable,
     },
     script::Opening,
 };
@@ -216,7 +217,8 @@ impl RecordingReader<'_> {
             // The reply to a write of `scale` is not the object, but it has the object's new version.
             self.history.written_by_us.insert(version_id_of(&reply));
             if let Some(patch) = call.body.as_ref().filter(|_| call.method == "PATCH") {
-                self.history.patches.insert(version_id_of(&reply), writable(&patch.parse()));
+                let patch = OwnPatch { body: writable(&patch.parse()), is_an_apply: call.is_an_apply() };
+                self.history.patches.insert(version_id_of(&reply), patch);
             }
             self.sighting(route, reply, Seen::WrittenByUs);
         }
@@ -232,9 +234,11 @@ impl RecordingReader<'_> {
         let kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default();
         self.learn(route, kind, None);
         let objects = items(&list["items"]).iter().map(|item| typed(item.clone(), &list["apiVersion"], kind));
-        // That one asks for the server's version, or whether there is any object. It is no snapshot.
+        // That one is no snapshot. It asks whether there is any object, or, with metadata alone, for the server's version.
         if call.parameter("limit").is_some_and(|limit| limit == "1") {
-            return objects.for_each(|object| self.sighting(route, object, Seen::AtTheStart));
+            return objects
+                .filter(|_| kind != PARTIAL)
+                .for_each(|object| self.sighting(route, object, Seen::AtTheStart));
         }
         match call.parameter("continue") {
             Some(token) => self.watched(call).redirect(&Sequel::Page(token), &Sequel::Call(call.id)),
@@ -328,7 +332,9 @@ impl RecordingReader<'_> {
         }
         self.learn(route, kind, Some(!meta(&object, "namespace").is_empty()));
         let Some(version) = version else {
-            self.unversioned.entry(history::name_of(&object)).or_insert(object);
+            let first = self.unversioned.entry(history::name_of(&object)).or_insert(object);
+            // Without any, it would pass for one that was written by hand.
+            first["metadata"]["resourceVersion"] = "0".into();
             return;
         };
         if is_partial {

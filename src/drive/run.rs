@@ -146,6 +146,7 @@ impl Driver<'_> {
     async fn come_to_rest(&mut self) -> Result<(), String> {
         let (mut touched, mut last_progress, first_serial) = (BTreeSet::new(), Instant::now(), self.server.serial());
         let (most_changes, patience) = (self.most_changes(), self.pause.saturating_mul(MOST_PAUSES));
+        let mut has_paused = false;
         loop {
             let (serial, keys_before) = (self.server.serial(), self.syncs.count_keys());
             sleep(self.pause).await;
@@ -157,6 +158,7 @@ impl Driver<'_> {
                     last_progress = Instant::now();
                 }
                 if self.probes.is_any_busy() && last_progress.elapsed() < patience {
+                    has_paused = true;
                     continue;
                 }
                 break;
@@ -166,7 +168,10 @@ impl Driver<'_> {
                     last_progress = Instant::now();
                 }
             }
-            if last_progress.elapsed() >= patience || last.serial - first_serial > most_changes {
+            if last_progress.elapsed() >= patience && has_paused {
+                // It is a slow sync, and no loop.
+                break;
+            } else if last_progress.elapsed() >= patience || last.serial - first_serial > most_changes {
                 return Err(restless(last));
             }
         }

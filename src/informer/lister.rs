@@ -106,7 +106,8 @@ impl<K: Object> Lister<K> {
         }
     }
 
-    /// The resourceVersion up to which the cache has applied the server's changes.
+    /// The resourceVersion up to which the cache has applied the server's changes. With
+    /// [several namespaces](super::InformerOptions::namespaces), it is that of the latest event in any one of them.
     pub fn resource_version(&self) -> String {
         self.store.read().contents().resource_version.clone()
     }

@@ -157,6 +157,7 @@ impl<K: Object> StoredObject<K> for Packed<K> {
 impl<K: Object + Serialize> SharedInformer<K> {
     /// Adds an index of the strings, numbers or booleans at `path` in each object's JSON, such as `["spec", "nodeName"]`.
     /// A path through a list leads to each of its items. An object that lacks the field is not filed.
+    /// `K` must hold the field, and serialize it as the server sent it.
     ///
     /// It is meant for a [packed](crate::informer::InformerOptions::packed) informer, which can then store an object
     /// without decoding it. For any other, [`add_index`](Self::add_index) is quicker.

@@ -1,6 +1,7 @@
 //! What a controller sets itself up with, and the order in which it may start.
 
 use std::{
+    collections::BTreeSet,
     fmt,
     sync::{Arc, Weak},
     time::Duration,
@@ -61,6 +62,8 @@ pub struct Context {
     health: Arc<ControllerHealth>,
     needs: Arc<Mutex<Needs>>,
     all_needs: Arc<AllNeeds>,
+    /// The names of the queues that it or its scopes have run. One that its owner shut down first is still worked off.
+    queues_run: Arc<Mutex<BTreeSet<String>>>,
     /// Whether another process may have led, and written, since this controller was set up.
     pub(super) began_as_standby: bool,
     /// The informers of its scopes, and its own if it is one. They stop after the syncs that read them.
@@ -86,6 +89,7 @@ impl Context {
             needs: all_needs.add(Needs::default()),
             all_needs,
             began_as_standby: false,
+            queues_run: Arc::default(),
             ending_with_it: Arc::default(),
         }
     }
@@ -284,6 +288,7 @@ impl Context {
 
     /// Waits until [`ready`](Self::ready), then processes `queue` with this many workers (at least one) until the
     /// manager stops or the queue is shut down. If the future is dropped, the workers finish their syncs and stop.
+    /// The queue ends with them, so another `run` needs a new one.
     pub async fn run<C: Controller>(
         &self,
         controller: C,
@@ -307,6 +312,10 @@ impl Context {
     ) -> Result<(), SyncError> {
         let tasks = self.provided.tasks.child();
         let name = if queue.name().is_empty() { self.health.name.clone() } else { queue.name().to_owned() };
+        let is_new = self.queues_run.lock().insert(name.clone());
+        if !is_new && queue.is_shutting_down() && !tasks.stopping().is_cancelled() {
+            return Err(SyncError::fatal(format!("the queue {name} has ended with an earlier `run`; make a new one")));
+        }
         let _stop_workers = tasks.stopping().clone().drop_guard();
         let _stop_queue = ShutDownOnDrop(WorkQueue::clone(&queue));
         self.ready().await;
@@ -346,10 +355,13 @@ impl Context {
     }
 
     /// Runs `task` beside the controller until it is stopped. An error or a panic in it stops the manager.
+    ///
+    /// In a sync that an [undecodable](crate::informer::Lister::undecodable) object has misled, the task is dropped, as
+    /// are checks, routes and periodic keys. That sync runs again, so note a task as started from within the task.
     pub fn spawn(&self, task: impl Future<Output = Result<(), SyncError>> + Send + 'static) {
         // This sync was misled. It ends at its next `.await`, and runs again when its cache knows better.
         if Veto::is_final_here() && Veto::current().is_some() {
-            return;
+            return tracing::warn!("not starting a task of a sync that an undecodable object has misled");
         }
         let factory = self.provided.factory.clone();
         self.provided.tasks.spawn(&self.health.name, async {

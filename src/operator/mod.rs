@@ -34,8 +34,8 @@ pub struct CustomObject<Spec, Status> {
 }
 
 /// With `()` for the status, the definition has none, and an apply may not name it.
-fn holds_nothing<Status>(_: &Status) -> bool {
-    size_of::<Status>() == 0
+fn holds_nothing<Status: Serialize>(status: &Status) -> bool {
+    size_of::<Status>() == 0 && serde_json::to_value(status).is_ok_and(|it| it.is_null())
 }
 
 impl<Spec, Status> Object for CustomObject<Spec, Status>

@@ -3,6 +3,10 @@
 use crate::recording::{Call, JsonText};
 
 impl Call {
+    pub(crate) fn is_an_apply(&self) -> bool {
+        self.content_type.as_ref().is_some_and(|kind| kind.contains("apply"))
+    }
+
     pub(crate) fn is_write(&self) -> bool {
         self.method != "GET"
     }

@@ -45,7 +45,7 @@ impl Traits {
     }
 
     pub fn is_an_atomic_map(&self, path: &[PathStep]) -> bool {
-        self.schema_at(path).is_some_and(|schema| schema["x-kubernetes-map-type"] == "atomic")
+        !path.is_empty() && self.schema_at(path).is_some_and(|schema| schema["x-kubernetes-map-type"] == "atomic")
     }
 
     /// `None` without a definition, and for the metadata, which is the same in every kind.

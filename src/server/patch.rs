@@ -92,17 +92,25 @@ fn merge_strategically(
             let keys = traits.keys_of_list(parent, name).ok_or_else(unknown)?;
             // Unlike an apply, it goes by one field alone.
             let identity = |item: &Value| identity_of(keys.get(..1).unwrap_or_default(), item);
-            let is_named = |old: &Value| given.iter().any(|item| identity(old) == identity(item));
             let (present, mut merged) = (items(target), Vec::new());
-            let mut unnamed = present.iter().enumerate().filter(|(_, old)| !is_named(old)).peekable();
+            // Of two with one key, such as a port for TCP and for UDP, a patch names the first.
+            let place_of = |item: &Value| present.iter().position(|old| identity(old) == identity(item));
+            let named = Vec::from_iter(given.iter().filter_map(place_of));
+            let mut unnamed = present.iter().enumerate().filter(|(place, _)| !named.contains(place)).peekable();
             // The patch keeps its order. An item that it does not name goes before the first that used to follow it.
-            for item in given {
-                let place = present.iter().position(|old| identity(old) == identity(item));
+            for (number, item) in given.iter().enumerate() {
+                let is_the_same = |other: &Value| identity(other) == identity(item);
+                if given[..number].iter().any(is_the_same) {
+                    continue;
+                }
+                let place = place_of(item);
                 while let Some((_, old)) = unnamed.next_if(|(earlier, _)| Some(*earlier) < place) {
                     merged.push(old.clone());
                 }
                 let slot = merged.push_mut(place.map(|place| present[place].clone()).unwrap_or_default());
-                merge_strategically(slot, item, [parent, name], traits)?;
+                for change in given.iter().filter(|other| is_the_same(other)) {
+                    merge_strategically(slot, change, [parent, name], traits)?;
+                }
             }
             merged.extend(unnamed.map(|(_, old)| old.clone()));
             *target = merged.into();

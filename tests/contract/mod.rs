@@ -34,6 +34,7 @@ macro_rules! for_each_rule {
         $each!(patches::apply_merges_conditions_by_type);
         $each!(patches::apply_adds_an_empty_map_and_drops_an_emptied_one);
         $each!(patches::a_patch_and_an_apply_keep_the_order_of_their_items);
+        $each!(patches::a_strategic_patch_keeps_the_second_of_two_ports_with_one_number);
         $each!(patches::the_pull_secrets_of_a_service_account_are_replaced_whole);
         $each!(patches::an_apply_that_holds_an_empty_list_can_be_repeated);
         $each!(reads::pages_come_from_one_snapshot);

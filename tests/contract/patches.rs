@@ -80,6 +80,15 @@ pub async fn a_patch_and_an_apply_keep_the_order_of_their_items(scope: Scope) {
     }
 }
 
+pub async fn a_strategic_patch_keeps_the_second_of_two_ports_with_one_number(scope: Scope) {
+    let services = scope.api(Resource::namespaced("v1", "Service", "services"));
+    let ports = json!([{"name": "udp", "port": 53, "protocol": "UDP"}, {"name": "tcp", "port": 53, "protocol": "TCP"}]);
+    services.create(&json!({"metadata": {"name": "a"}, "spec": {"ports": ports}})).await.unwrap();
+    let patch = Patch::strategic(json!({"spec": {"ports": [{"port": 53, "targetPort": 5353}]}}));
+    let ports = ok(services.patch("a", &patch).await)["spec"]["ports"].take();
+    assert_eq!(json!([ports[0]["name"], ports[0]["targetPort"], ports[1]["name"]]), json!(["udp", 5353, "tcp"]));
+}
+
 pub async fn the_pull_secrets_of_a_service_account_are_replaced_whole(scope: Scope) {
     let accounts = scope.api(Resource::namespaced("v1", "ServiceAccount", "serviceaccounts"));
     let with = |name| json!({"metadata": {"name": "a"}, "imagePullSecrets": [{"name": name}]});

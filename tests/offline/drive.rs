@@ -873,12 +873,14 @@ fn a_slow_sync_is_waited_for_and_one_that_never_ends_is_told() {
 
 #[test]
 fn a_recorded_object_without_a_version_is_there_from_the_start() {
+    let odd = json!({"metadata": {"name": "b", "labels": {"provider": "two words"}}});
     let usage = json!({"metadata": {"name": "a"}, "usage": {"cpu": "1"}});
-    let answer = json!({"apiVersion": "metrics.k8s.io/v1beta1", "kind": "NodeMetricsList", "items": [usage]});
+    let answer = json!({"apiVersion": "metrics.k8s.io/v1beta1", "kind": "NodeMetricsList", "items": [usage, odd]});
     let recording = recording_of(&[("GET /apis/metrics.k8s.io/v1beta1/nodes", answer)]);
     let outcome = Drive::parse("f", recording).unwrap().run(Manager::new);
     let metrics = kubeloop::client::Resource::cluster("metrics.k8s.io/v1beta1", "NodeMetrics", "nodes");
     assert_eq!(outcome.server().get(&metrics, "a").unwrap()["usage"], usage["usage"]);
+    outcome.assert_ok();
 }
 
 #[test]
@@ -925,6 +927,8 @@ fn a_busy_recording_keeps_its_length() {
 fn what_a_list_of_one_item_shows_is_there() {
     let answer = list("Pod", &[object("v1", "Pod", "a", 1)]);
     assert_eq!(story_of_exchanges(&[("GET /api/v1/pods?limit=1", answer)]), "the controllers start, with 1 object\n");
+    let probe = list("PartialObjectMetadata", &[object("meta.k8s.io/v1", "PartialObjectMetadata", "a", 1)]);
+    assert_eq!(story_of_exchanges(&[("GET /api/v1/pods?limit=1", probe)]), "the controllers start, with 0 objects\n");
 }
 
 #[test]
@@ -934,8 +938,12 @@ fn an_own_apply_that_takes_an_item_off_a_list_is_no_step() {
     let mut reply = object("v1", "ConfigMap", "a", 2);
     (reply["metadata"]["finalizers"], reply["metadata"]["uid"]) = (json!(["a.io/theirs"]), json!("u"));
     let answer = json!({"is": "reply", "id": 2, "status": 200, "body": reply});
-    let steps = steps_with_a_write("PATCH", &json!({"metadata": {"name": "a"}}), &states, answer);
-    assert_eq!(steps, "create ConfigMap default/a");
+    for (kind, is_of_others) in [("application/apply-patch+yaml", false), ("application/merge-patch+json", true)] {
+        let request = json!({"is": "request", "id": 2, "method": "PATCH", "path": format!("{MAPS}/a"),
+            "contentType": kind, "body": {"metadata": {"name": "a"}}});
+        let steps = steps_around(MAPS, "ConfigMap", &states, 1, [request, answer.clone()]);
+        assert_eq!(steps.contains("change"), is_of_others, "{steps}");
+    }
 }
 
 #[test]
@@ -1057,4 +1065,18 @@ fn a_cluster_that_would_be_ignored_is_refused() {
     for text in [format!("{{cluster: 2, create: {{{node}}}}}"), format!("{{cluster: remote, {node}}}")] {
         assert!(Drive::parse("f", text).is_err_and(|error| error.to_string().contains("`cluster`")));
     }
+}
+
+#[test]
+fn a_sync_that_writes_again_after_a_minute_is_no_loop() {
+    let provision = |turn: Turn| async move {
+        if turn.nodes.get(&turn.key).is_some_and(|node| node.metadata.labels.is_none()) {
+            turn.overwrite("provisioning").await?;
+            tokio::time::sleep(std::time::Duration::from_secs(60)).await;
+            turn.overwrite("failed").await?;
+        }
+        Ok(())
+    };
+    let drive = Drive::parse("f", "{apiVersion: v1, kind: Node, metadata: {name: a}}").unwrap();
+    drive.run(|client| toy(Manager::new(client), 1, provision)).assert_ok();
 }

@@ -286,3 +286,31 @@ fn the_write_of_a_sync_that_takes_most_of_a_minute_meets_faults() {
     };
     assert!(failure_of(&drive(CREATE), move |manager| toy(manager, 1, forgets_errors)).starts_with("seed 0 fails"));
 }
+
+#[test]
+fn a_hunt_does_not_wait_for_the_queue_of_a_standby() {
+    use kubeloop::testing::{Scenario, Simulation, World};
+
+    struct Brief(kubeloop::jiff::Timestamp);
+    impl Scenario for Brief {
+        fn new(world: &World) -> Self {
+            add_node(world, "a");
+            Self(world.now())
+        }
+
+        fn manager(&mut self, manager: Manager) -> Manager {
+            toy(manager, 1, |_| async { Ok(()) })
+        }
+
+        fn churn(&mut self, _: &World) {}
+
+        fn calm(&mut self, world: &World) {
+            assert!(world.now().duration_since(self.0).as_secs() < 60, "a blind standby would have caught up by now");
+        }
+
+        fn converged(&mut self, _: &World) -> Result<(), String> {
+            Ok(())
+        }
+    }
+    Simulation::<Brief>::new().trouble(Duration::ZERO).quiet(Duration::ZERO).hunt();
+}

@@ -374,3 +374,22 @@ async fn a_backlog_of_syncs_that_never_wait_leaves_room_for_other_tasks() {
     });
     toy(Manager::new(server.client()), 1, compute).run(async { neighbour.await.unwrap() }).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_queue_that_an_earlier_run_has_ended_is_refused() {
+    struct Idle;
+    impl kubeloop::controllers::Controller for Idle {
+        type Key = kubeloop::ObjectKey;
+
+        async fn sync(&self, _: &Self::Key) -> Result<(), kubeloop::controllers::SyncError> {
+            Ok(())
+        }
+    }
+    let manager = Manager::new(MemoryServer::new().client()).controller("c", |context| async move {
+        let queue = context.queue("q", kubeloop::workqueue::default_controller_rate_limiter());
+        _ = tokio::time::timeout(std::time::Duration::from_secs(1), context.run(Idle, queue.clone(), 1)).await;
+        context.run(Idle, queue, 1).await
+    });
+    let outcome = manager.run(pass(60)).await;
+    assert!(outcome.is_err_and(|failure| failure.to_string().contains("an earlier `run`")));
+}

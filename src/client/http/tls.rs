@@ -106,10 +106,16 @@ impl ServerCertVerifier for Verifier {
             Roots::System(system) => system.verify_server_cert(leaf, intermediates, name, ocsp, now),
             Roots::Listed { certificates, store } => {
                 let parsed = ParsedCertificate::try_from(leaf)?;
-                match verify_server_cert_signed_by_trust_anchor(&parsed, store, intermediates, now, self.algorithms.all)
-                {
-                    Err(error) if certificates.contains(leaf) && is_only_about_the_chain(&error) => {}
-                    outcome => outcome?,
+                let verify = |store, chain| {
+                    verify_server_cert_signed_by_trust_anchor(&parsed, store, chain, now, self.algorithms.all)
+                };
+                let no_issuers = RootCertStore::empty();
+                if certificates.contains(leaf) {
+                    // With no issuer to try, any objection is to the certificate itself.
+                    verify(&no_issuers, &[])
+                        .or_else(|error| is_only_about_the_chain(&error).then_some(()).ok_or(error))?;
+                } else {
+                    verify(store, intermediates)?;
                 }
                 verify_server_name(&parsed, name)?;
                 Ok(ServerCertVerified::assertion())

@@ -192,8 +192,11 @@ impl<S: Scenario> Run<S> {
                 for _ in 0..LONGEST_REST {
                     let since = Instant::now();
                     sleep_until(since.max(self.troubled_until_now()) + self.settings.pause).await;
-                    let state = self.state.lock();
-                    let is_busy = state.processes.values().any(|process| process.probes.is_any_busy());
+                    let (leader, state) = (self.holder(None), self.state.lock());
+                    // The queue of a standby is never worked off.
+                    let mut acting =
+                        state.processes.values().filter(|it| self.setting.candidates == 0 || leader == it.name);
+                    let is_busy = acting.any(|process| process.probes.is_any_busy());
                     if !is_busy && state.last_write.as_ref().is_none_or(|(at, _)| *at < since) {
                         break;
                     }

@@ -83,3 +83,14 @@ async fn an_address_as_the_tls_server_name_leaves_the_handshake_without_a_name()
     connect(&home, &server, json!({"certificate-authority": "ca.crt", "tls-server-name": "10.96.0.1"})).await.unwrap();
     assert_eq!(server.last().server_name, None);
 }
+
+#[tokio::test]
+async fn a_pinned_certificate_may_have_the_subject_of_its_issuer() {
+    let (home, key) = (Home::new(), KeyPair::generate().unwrap());
+    let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+    params.distinguished_name.push(DnType::CommonName, "authority");
+    let leaf = Pair { certificate: params.signed_by(&key, &home.authority.0).unwrap().pem(), key: key.serialize_pem() };
+    home.write("pinned", &leaf.certificate);
+    let server = Server::start(Some(home.authority.acceptor(&leaf))).await;
+    connect(&home, &server, json!({"certificate-authority": "pinned"})).await.unwrap();
+}
