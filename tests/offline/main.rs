@@ -6,6 +6,7 @@ mod compute;
 mod contract;
 mod demo;
 mod drive;
+mod drive_recordings;
 mod election;
 mod events;
 mod harness;

@@ -1,0 +1,480 @@
+//! What a drive takes from a recording: which changes in it were those of others, and when they came.
+
+use kubeloop::{drive::Drive, manager::Manager};
+use serde_json::{Value, json};
+
+use crate::drive::{list, object, story};
+
+#[test]
+fn the_echo_of_an_own_write_is_no_step_even_if_it_comes_before_the_reply() {
+    let node = |version: u8, labels: &str| {
+        format!(
+            r#"{{"apiVersion":"v1","kind":"Node","metadata":{{"name":"a","resourceVersion":"{version}","labels":{labels}}}}}"#
+        )
+    };
+    let (bare, labelled) = (node(1, "{}"), node(2, r#"{"by":"then"}"#));
+    let recording = format!(
+        r#"{{"kubeloopRecording":1,"origin":"edited"}}
+        {{"is":"request","id":1,"method":"GET","path":"/api/v1/nodes?watch=true"}}
+        {{"is":"frame","id":1,"event":{{"type":"ADDED","object":{bare}}}}}
+        {{"is":"request","id":2,"method":"PATCH","path":"/api/v1/nodes/a"}}
+        {{"is":"frame","id":1,"event":{{"type":"MODIFIED","object":{labelled}}}}}
+        {{"is":"reply","id":2,"status":200,"body":{labelled}}}"#
+    );
+    assert!(story(recording).ends_with("others create Node a\n  ~ Node a: metadata.labels.by = \"us\"\n"));
+}
+
+/// The steps in a recording with a watch on `collection`, whose objects are given as `(type, fields)`. After the first
+/// `seen_before` of them, the process sends `write`.
+fn steps_around(
+    collection: &str,
+    kind: &str,
+    states: &[(&str, Value)],
+    seen_before: usize,
+    write: [Value; 2],
+) -> String {
+    let api_version =
+        collection.split('/').skip(2).take_while(|part| *part != "namespaces").collect::<Vec<_>>().join("/");
+    let frames = states.iter().zip(1..).map(|((what, fields), version)| {
+        let mut object = fields.clone();
+        (object["apiVersion"], object["kind"]) = (json!(api_version), json!(kind));
+        for (field, value) in [("namespace", "default"), ("name", "a"), ("uid", "u")] {
+            object["metadata"][field] = json!(value);
+        }
+        object["metadata"]["resourceVersion"] = json!(format!("{version}"));
+        json!({"is": "frame", "id": 1, "event": {"type": what, "object": object}})
+    });
+    let mut lines = vec![
+        json!({"kubeloopRecording": 1, "origin": "edited"}),
+        json!({"is": "request", "id": 1, "method": "GET", "path": format!("{collection}?watch=true")}),
+    ];
+    lines.extend(frames);
+    let [request, reply] = write;
+    lines.insert(2 + seen_before, request);
+    lines.push(reply);
+    let recording = Vec::from_iter(lines.iter().map(Value::to_string)).join("\n");
+    let story = Drive::parse("f", recording).unwrap().run(Manager::new).to_string();
+    Vec::from_iter(story.lines().filter_map(|line| line.strip_prefix("others "))).join("; ")
+}
+
+#[test]
+fn an_own_write_of_the_scale_is_no_step() {
+    let deployments = "/apis/apps/v1/namespaces/default/deployments";
+    let states = [("ADDED", 3), ("MODIFIED", 0), ("MODIFIED", 5)];
+    let states = states.map(|(what, replicas)| (what, json!({"spec": {"replicas": replicas}})));
+    let scale = json!({"kind": "Scale", "metadata": {"namespace": "default", "name": "a", "resourceVersion": "2"}});
+    let write = [
+        json!({"is": "request", "id": 2, "method": "PATCH", "path": format!("{deployments}/a/scale")}),
+        json!({"is": "reply", "id": 2, "status": 200, "body": scale}),
+    ];
+    assert_eq!(
+        steps_around(deployments, "Deployment", &states, 1, write.clone()),
+        "create Deployment default/a; change Deployment default/a: spec.replicas = 5"
+    );
+    // Others had set it already, so the write changed nothing.
+    assert!(steps_around(deployments, "Deployment", &states, 2, write).contains("spec.replicas = 0"));
+}
+
+#[test]
+fn an_own_eviction_is_no_step_but_the_kubelets_part_in_it_is() {
+    let pods = "/api/v1/namespaces/default/pods";
+    let marked = json!({"conditions": [{"type": "DisruptionTarget", "reason": "EvictionByEvictionAPI"}]});
+    let steps = |grace: u8, seen_before| {
+        let metadata = json!({"deletionTimestamp": "2030-01-01T00:00:00Z", "deletionGracePeriodSeconds": grace});
+        let ending = json!({"metadata": metadata, "status": marked});
+        let states = [
+            ("ADDED", json!({})),
+            ("MODIFIED", json!({"status": marked})),
+            ("MODIFIED", ending.clone()),
+            ("DELETED", ending),
+        ];
+        let write = [
+            json!({"is": "request", "id": 2, "method": "POST", "path": format!("{pods}/a/eviction")}),
+            json!({"is": "reply", "id": 2, "status": 201, "body": {"kind": "Status", "status": "Success"}}),
+        ];
+        steps_around(pods, "Pod", &states, seen_before, write)
+    };
+    assert_eq!(steps(0, 1), "create Pod default/a");
+    assert_eq!(steps(30, 1), "create Pod default/a; finish deleting Pod default/a");
+    // Others had evicted it already.
+    assert!(steps(30, 3).contains("; delete Pod default/a"));
+}
+
+/// With no controller.
+fn story_of_exchanges(exchanges: &[(&str, Value)]) -> String {
+    Drive::parse("f", recording_of(exchanges)).unwrap().run(Manager::new).to_string()
+}
+
+/// An answer that has a `type` is a watch's frame.
+fn recording_of(exchanges: &[(&str, Value)]) -> String {
+    let mut lines = vec![json!({"kubeloopRecording": 1, "origin": "edited"})];
+    for ((request, answer), id) in exchanges.iter().zip(1..) {
+        let (method, path) = request.split_once(' ').unwrap();
+        lines.push(json!({"is": "request", "id": id, "method": method, "path": path}));
+        lines.push(match answer.get("type") {
+            Some(_) => json!({"is": "frame", "id": id, "event": answer}),
+            None => json!({"is": "reply", "id": id, "status": 200, "body": answer}),
+        });
+    }
+    Vec::from_iter(lines.iter().map(Value::to_string)).join("\n")
+}
+
+#[test]
+fn one_kind_and_name_in_two_groups_are_two_objects() {
+    let story = story_of_exchanges(&[
+        ("GET /api/v1/services", list("Service", &[object("v1", "Service", "a", 1)])),
+        ("GET /apis/example.com/v1/services", list("Service", &[object("example.com/v1", "Service", "a", 2)])),
+    ]);
+    assert_eq!(story, "the controllers start, with 2 objects\n");
+}
+
+#[test]
+fn an_object_that_we_took_out_of_a_selection_is_not_deleted() {
+    let [before, after] = [1, 10].map(|version| object("v1", "ConfigMap", "a", version));
+    let story = story_of_exchanges(&[
+        ("GET /api/v1/configmaps?labelSelector=new", list("ConfigMap", &[before])),
+        ("PATCH /api/v1/namespaces/default/configmaps/a", after.clone()),
+        ("GET /api/v1/configmaps?labelSelector=new&watch=true", json!({"type": "DELETED", "object": after})),
+    ]);
+    assert_eq!(story, "the controllers start, with 1 object\n");
+}
+
+#[test]
+fn a_list_of_metadata_and_a_full_one_show_the_same_objects() {
+    let partial = "PartialObjectMetadata";
+    let story = story_of_exchanges(&[
+        ("GET /api/v1/configmaps", list(partial, &[object("meta.k8s.io/v1", partial, "a", 1)])),
+        ("GET /api/v1/configmaps", list("ConfigMap", &[object("v1", "ConfigMap", "a", 1)])),
+    ]);
+    assert_eq!(story, "the controllers start, with 1 object\n");
+}
+
+#[test]
+fn an_old_object_that_a_sync_reads_was_there_at_the_start() {
+    let story = story_of_exchanges(&[
+        ("GET /api/v1/configmaps", list("ConfigMap", &[object("v1", "ConfigMap", "a", 5)])),
+        ("GET /api/v1/namespaces/default/secrets/old", object("v1", "Secret", "old", 1)),
+    ]);
+    assert_eq!(story, "the controllers start, with 2 objects\n");
+}
+
+#[test]
+fn an_object_that_was_only_ever_patched_was_there_at_the_start() {
+    let patch = ("PATCH /api/v1/namespaces/default/configmaps/a", object("v1", "ConfigMap", "a", 5));
+    let create = ("POST /api/v1/namespaces/default/configmaps", object("v1", "ConfigMap", "b", 6));
+    assert_eq!(story_of_exchanges(&[patch, create]), "the controllers start, with 1 object\n");
+}
+
+#[test]
+fn the_whole_of_an_object_is_there_at_the_start_though_its_metadata_was_seen_first() {
+    let (partial, mut whole) = ("PartialObjectMetadata", object("v1", "ConfigMap", "a", 1));
+    whole["data"] = json!({"k": "v"});
+    let story = story_of_exchanges(&[
+        ("GET /api/v1/configmaps", list(partial, &[object("meta.k8s.io/v1", partial, "a", 1)])),
+        ("GET /api/v1/namespaces/default/configmaps/a", whole),
+    ]);
+    assert_eq!(story, "the controllers start, with 1 object\n");
+}
+
+#[test]
+fn a_deletion_between_two_recordings_is_played() {
+    let folder = tempfile::tempdir().unwrap();
+    let files = [("first", &[object("v1", "ConfigMap", "a", 1)][..]), ("second", &[])].map(|(name, maps)| {
+        let text = recording_of(&[("GET /api/v1/configmaps", list("ConfigMap", maps))]);
+        std::fs::write(folder.path().join(name), text).unwrap();
+        folder.path().join(name)
+    });
+    assert!(Drive::open(files).unwrap().run(Manager::new).to_string().ends_with("others delete ConfigMap default/a\n"));
+}
+
+/// What is left of a running Pod with a finalizer, in a drive of a recording with these frames and writes of it.
+fn pod_after(exchanges: &[(&str, Option<u8>)]) -> Option<Value> {
+    let pods = "/api/v1/namespaces/default/pods";
+    let (watch, delete) = (format!("GET {pods}?watch=true"), format!("DELETE {pods}/a"));
+    let exchanges = exchanges.iter().zip(1..).map(|(&(what, grace), version)| {
+        let mut pod = object("v1", "Pod", "a", version);
+        (pod["spec"], pod["metadata"]["finalizers"]) = (json!({"nodeName": "n"}), json!(["example.com/ours"]));
+        pod["metadata"]["deletionTimestamp"] = json!(grace.map(|_| "2026-01-01T00:00:00Z"));
+        pod["metadata"]["deletionGracePeriodSeconds"] = json!(grace);
+        if what == "we delete" { (&*delete, pod) } else { (&*watch, json!({"type": what, "object": pod})) }
+    });
+    let outcome = Drive::parse("f", recording_of(&Vec::from_iter(exchanges))).unwrap().run(Manager::new);
+    outcome.server().get(&kubeloop::client::Resource::namespaced("v1", "Pod", "pods"), "a")
+}
+
+#[test]
+fn others_do_not_finish_a_deletion_that_todays_controller_did_not_begin() {
+    assert!(pod_after(&[("ADDED", None), ("we delete", Some(30)), ("DELETED", Some(0))]).is_some());
+}
+
+#[test]
+fn the_kubelets_part_in_a_deletion_is_played_while_a_finalizer_holds_the_pod() {
+    let pod = pod_after(&[("ADDED", None), ("MODIFIED", Some(30)), ("MODIFIED", Some(0))]).unwrap();
+    assert_eq!(pod["metadata"]["deletionGracePeriodSeconds"], 0);
+}
+
+#[test]
+fn paged_lists_that_overlap_delete_nothing() {
+    let page = |name, version, next: &str| {
+        let mut page = list("ConfigMap", &[object("v1", "ConfigMap", name, version)]);
+        page["metadata"]["continue"] = json!(next);
+        page
+    };
+    let first = ("GET /api/v1/configmaps?limit=500", page("a", 1, "b"));
+    let second = ("GET /api/v1/configmaps?limit=500&continue=b", page("b", 2, "c"));
+    let third = ("GET /api/v1/configmaps?limit=500&continue=c", page("c", 3, ""));
+    let twice = [first.clone(), second.clone(), first, third.clone(), second, third];
+    assert_eq!(story_of_exchanges(&twice), "the controllers start, with 3 objects\n");
+
+    let without_b = [("GET /api/v1/configmaps?limit=500", page("a", 1, "c")), twice[3].clone()];
+    assert!(
+        story_of_exchanges(&[&twice[..], &without_b].concat())
+            .ends_with("objects\nothers delete ConfigMap default/b\n")
+    );
+}
+
+#[test]
+fn the_clock_starts_when_the_files_were_captured() {
+    let mut map = object("v1", "ConfigMap", "a", 1);
+    map["metadata"]["creationTimestamp"] = json!("2031-05-01T00:00:00Z");
+    let maps = list("ConfigMap", &[map]);
+    let recording = recording_of(&[("GET /api/v1/configmaps", maps.clone())]);
+    let dated = recording.replacen('{', r#"{"started": "2032-06-01T00:00:00Z", "#, 1);
+    for (text, day) in [(maps.to_string(), "2031-05-01"), (dated, "2032-06-01"), ("wait: 1s".into(), "2026-01-01")] {
+        let outcome = Drive::parse("f", text).unwrap().run(|client| {
+            assert!(client.env().now().to_string().starts_with(day), "{}", client.env().now());
+            Manager::new(client)
+        });
+        assert!(outcome.server().cluster("other").now().to_string().starts_with(day));
+    }
+}
+
+const MAPS: &str = "/api/v1/namespaces/default/configmaps";
+
+/// The steps if the process sends a write between these two states of a ConfigMap, and gets `answer`.
+fn steps_with_a_write(method: &str, body: &Value, states: &[(&str, Value)], answer: Value) -> String {
+    let path = if method == "POST" { MAPS.to_owned() } else { format!("{MAPS}/a") };
+    let request = json!({"is": "request", "id": 2, "method": method, "path": path, "body": body});
+    steps_around(MAPS, "ConfigMap", states, states.len() - 1, [request, answer])
+}
+
+#[test]
+fn a_change_of_others_is_played_though_it_first_showed_in_the_reply_to_a_write_that_changed_nothing() {
+    let states =
+        [("ADDED", json!({"data": {"ours": "1"}})), ("MODIFIED", json!({"data": {"ours": "1", "theirs": "1"}}))];
+    let mut reply = object("v1", "ConfigMap", "a", 2);
+    (reply["data"], reply["metadata"]["uid"]) = (states[1].1["data"].clone(), json!("u"));
+    let answer = json!({"is": "reply", "id": 2, "status": 200, "body": reply});
+    let steps = steps_with_a_write("PATCH", &json!({"data": {"ours": "1"}}), &states, answer);
+    assert!(steps.ends_with(r#"change ConfigMap default/a: data.theirs = "1""#), "{steps}");
+}
+
+#[test]
+fn an_own_write_that_got_no_answer_is_no_step_if_its_echo_fits() {
+    let (before, after) = (("ADDED", json!({})), json!({"metadata": {"name": "a"}, "data": {"ours": "1"}}));
+    let created = "create ConfigMap default/a";
+    for answer in [json!({"is": "abandon", "id": 2}), json!({"is": "reply", "id": 2, "status": 504})] {
+        let steps = |method, body: &Value, states: &[_]| steps_with_a_write(method, body, states, answer.clone());
+        let changed = [before.clone(), ("MODIFIED", after.clone())];
+        assert_eq!(steps("POST", &after, &[("ADDED", after.clone())]), "");
+        assert_eq!(steps("PATCH", &after, &changed), created);
+        assert_eq!(steps("DELETE", &json!({}), &[before.clone(), ("DELETED", json!({}))]), created);
+        assert!(steps("PATCH", &json!({"data": {"ours": "2"}}), &changed).contains("change"));
+    }
+    let refused = json!({"is": "reply", "id": 2, "status": 409});
+    assert_eq!(steps_with_a_write("POST", &after, &[("ADDED", after.clone())], refused), created);
+}
+
+#[test]
+fn a_late_read_takes_no_gap_away_and_the_time_after_the_last_step_passes_too() {
+    let added = |at, name, version| {
+        let event = json!({"type": "ADDED", "object": object("v1", "ConfigMap", name, version)});
+        json!({"at": at, "is": "frame", "id": 1, "event": event})
+    };
+    let lines = [
+        json!({"kubeloopRecording": 1, "origin": "edited"}),
+        json!({"is": "request", "id": 1, "method": "GET", "path": "/api/v1/configmaps?watch=true"}),
+        added(10, "a", 1),
+        added(200, "b", 3),
+        added(900, "c", 4),
+        json!({"at": 3000, "is": "request", "id": 2, "method": "GET", "path": "/api/v1/namespaces/default/pods/p"}),
+        json!({"at": 3000, "is": "reply", "id": 2, "status": 200, "body": object("v1", "Pod", "p", 2)}),
+    ];
+    let story = Drive::parse("f", lines.map(|line| line.to_string()).join("\n")).unwrap().run(Manager::new).to_string();
+    let waits = Vec::from_iter(story.lines().filter_map(|line| line.strip_suffix(" pass")));
+    assert_eq!(waits, ["10s", "190s", "700s", "2100s"], "{story}");
+}
+
+#[test]
+fn the_gaps_in_a_second_recording_are_kept() {
+    let folder = tempfile::tempdir().unwrap();
+    let files = [("first", 3600, 1), ("second", 600, 2)].map(|(name, at, version)| {
+        let event = json!({"type": "ADDED", "object": object("v1", "ConfigMap", name, version)});
+        let text = recording_of(&[("GET /api/v1/configmaps?watch=true", event)]);
+        std::fs::write(
+            folder.path().join(name),
+            text.replace(r#""is":"frame""#, &format!(r#""at":{at},"is":"frame""#)),
+        )
+        .unwrap();
+        folder.path().join(name)
+    });
+    let story = Drive::open(files).unwrap().run(Manager::new).to_string();
+    assert!(story.ends_with("\n600s pass\nothers create ConfigMap default/second\n"), "{story}");
+}
+
+#[test]
+fn an_object_that_drops_out_of_a_selected_list_is_not_deleted_if_a_wider_watch_shows_why() {
+    let (before, mut after) = (object("v1", "Pod", "p", 1), object("v1", "Pod", "p", 2));
+    after["metadata"]["labels"] = json!({"done": "yes"});
+    let (pending, all) = ("GET /api/v1/pods?labelSelector=%21done", "GET /api/v1/pods?watch=true");
+    let story = story_of_exchanges(&[
+        (pending, list("Pod", &[before])),
+        (all, json!({"type": "MODIFIED", "object": after})),
+        (pending, list("Pod", &[])),
+    ]);
+    assert!(story.contains("others change") && !story.contains("delete"), "{story}");
+}
+
+#[test]
+fn a_secret_that_two_recordings_mask_differently_has_not_changed() {
+    let folder = tempfile::tempdir().unwrap();
+    let files = ["b25l", "dHdv"].map(|mask| {
+        let mut secret = object("v1", "Secret", "s", 1);
+        secret["data"] = json!({"k": mask});
+        std::fs::write(folder.path().join(mask), recording_of(&[("GET /api/v1/secrets", list("Secret", &[secret]))]))
+            .unwrap();
+        folder.path().join(mask)
+    });
+    assert_eq!(Drive::open(files).unwrap().run(Manager::new).to_string(), "the controllers start, with 1 object\n");
+}
+
+#[test]
+fn an_own_deletion_of_a_pod_that_ends_at_once_is_no_step() {
+    let pods = "/api/v1/namespaces/default/pods";
+    let ending =
+        json!({"metadata": {"uid": "u", "deletionTimestamp": "2030-01-01T00:00:00Z", "deletionGracePeriodSeconds": 0}});
+    let states = [("ADDED", json!({})), ("MODIFIED", ending.clone()), ("DELETED", ending.clone())];
+    let write = [
+        json!({"is": "request", "id": 2, "method": "DELETE", "path": format!("{pods}/a")}),
+        json!({"is": "reply", "id": 2, "status": 200, "body": ending}),
+    ];
+    assert_eq!(steps_around(pods, "Pod", &states, 1, write), "create Pod default/a");
+}
+
+#[test]
+fn the_kubelet_finishes_an_evicted_pod_though_it_first_takes_its_grace_away() {
+    let pods = "/api/v1/namespaces/default/pods";
+    let ending =
+        |grace| json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z", "deletionGracePeriodSeconds": grace}});
+    let states = [("ADDED", json!({})), ("MODIFIED", ending(30)), ("MODIFIED", ending(0)), ("DELETED", ending(0))];
+    let write = [
+        json!({"is": "request", "id": 2, "method": "POST", "path": format!("{pods}/a/eviction")}),
+        json!({"is": "reply", "id": 2, "status": 201, "body": {"kind": "Status", "status": "Success"}}),
+    ];
+    assert_eq!(steps_around(pods, "Pod", &states, 1, write), "create Pod default/a; finish deleting Pod default/a");
+}
+
+#[test]
+fn a_recorded_object_without_a_version_is_there_from_the_start() {
+    let odd = json!({"metadata": {"name": "b", "labels": {"provider": "two words"}}});
+    let usage = json!({"metadata": {"name": "a"}, "usage": {"cpu": "1"}});
+    let answer = json!({"apiVersion": "metrics.k8s.io/v1beta1", "kind": "NodeMetricsList", "items": [usage, odd]});
+    let recording = recording_of(&[("GET /apis/metrics.k8s.io/v1beta1/nodes", answer)]);
+    let outcome = Drive::parse("f", recording).unwrap().run(Manager::new);
+    let metrics = kubeloop::client::Resource::cluster("metrics.k8s.io/v1beta1", "NodeMetrics", "nodes");
+    assert_eq!(outcome.server().get(&metrics, "a").unwrap()["usage"], usage["usage"]);
+    outcome.assert_ok();
+}
+
+#[test]
+fn a_busy_recording_keeps_its_length() {
+    let mut lines = vec![
+        json!({"kubeloopRecording": 1, "origin": "edited"}),
+        json!({"is": "request", "id": 1, "method": "GET", "path": "/api/v1/configmaps?watch=true"}),
+    ];
+    lines.extend((1..=100).map(|number| {
+        let event = json!({"type": "ADDED", "object": object("v1", "ConfigMap", &format!("m{number}"), number)});
+        json!({"at": 4 * u32::from(number), "is": "frame", "id": 1, "event": event})
+    }));
+    let text = Vec::from_iter(lines.iter().map(Value::to_string)).join("\n");
+    let outcome = Drive::parse("f", text).unwrap().run(Manager::new);
+    let maps = outcome.server().list(&kubeloop::client::Resource::namespaced("v1", "ConfigMap", "configmaps"));
+    let times = Vec::from_iter(maps.iter().map(|map| map["metadata"]["creationTimestamp"].as_str().unwrap()));
+    let latest = *times.iter().max().unwrap();
+    assert!(("2026-01-01T00:06:35Z".."2026-01-01T00:10:00Z").contains(&latest), "{latest}");
+}
+
+#[test]
+fn what_a_list_of_one_item_shows_is_there() {
+    let answer = list("Pod", &[object("v1", "Pod", "a", 1)]);
+    assert_eq!(story_of_exchanges(&[("GET /api/v1/pods?limit=1", answer)]), "the controllers start, with 1 object\n");
+    let probe = list("PartialObjectMetadata", &[object("meta.k8s.io/v1", "PartialObjectMetadata", "a", 1)]);
+    assert_eq!(story_of_exchanges(&[("GET /api/v1/pods?limit=1", probe)]), "the controllers start, with 0 objects\n");
+}
+
+#[test]
+fn an_own_apply_that_takes_an_item_off_a_list_is_no_step() {
+    let with = |finalizers: &[&str]| json!({"metadata": {"name": "a", "finalizers": finalizers}});
+    let states = [("ADDED", with(&["a.io/ours", "a.io/theirs"])), ("MODIFIED", with(&["a.io/theirs"]))];
+    let mut reply = object("v1", "ConfigMap", "a", 2);
+    (reply["metadata"]["finalizers"], reply["metadata"]["uid"]) = (json!(["a.io/theirs"]), json!("u"));
+    let answer = json!({"is": "reply", "id": 2, "status": 200, "body": reply});
+    for (kind, is_of_others) in [("application/apply-patch+yaml", false), ("application/merge-patch+json", true)] {
+        let request = json!({"is": "request", "id": 2, "method": "PATCH", "path": format!("{MAPS}/a"),
+            "contentType": kind, "body": {"metadata": {"name": "a"}}});
+        let steps = steps_around(MAPS, "ConfigMap", &states, 1, [request, answer.clone()]);
+        assert_eq!(steps.contains("change"), is_of_others, "{steps}");
+    }
+}
+
+/// The steps of a recording in which these lines follow a watch of ConfigMaps that began empty.
+fn story_after_an_empty_list(lines: &[Value]) -> String {
+    let start = recording_of(&[("GET /api/v1/configmaps", list("ConfigMap", &[]))]);
+    let watch = json!({"is": "request", "id": 2, "method": "GET", "path": "/api/v1/configmaps?watch=true"});
+    let text = [start, watch.to_string()].into_iter().chain(lines.iter().map(Value::to_string));
+    Drive::parse("f", Vec::from_iter(text).join("\n")).unwrap().run(Manager::new).to_string()
+}
+
+#[test]
+fn a_creation_whose_reply_was_lost_is_our_own_if_it_was_retried_or_an_apply() {
+    let write = |id, method, path: &str| json!({"is": "request", "id": id, "method": method, "path": path, "body": {"metadata": {"name": "a"}}});
+    let lost = json!({"is": "abandon", "id": 3});
+    let echo =
+        json!({"is": "frame", "id": 2, "event": {"type": "ADDED", "object": object("v1", "ConfigMap", "a", 10)}});
+    let refused = json!({"is": "reply", "id": 4, "status": 409});
+    let mut apply = write(3, "PATCH", &format!("{MAPS}/a"));
+    apply["contentType"] = "application/apply-patch+yaml".into();
+    for lines in [
+        vec![write(3, "POST", MAPS), lost.clone(), write(4, "POST", MAPS), refused, echo.clone()],
+        vec![apply, lost, echo],
+    ] {
+        assert_eq!(story_after_an_empty_list(&lines), "the controllers start, with 0 objects\n");
+    }
+}
+
+#[test]
+fn our_own_removal_of_a_namespaces_last_finalizer_is_no_step() {
+    let state = |version, finalizers: &[&str]| {
+        json!({"apiVersion": "v1", "kind": "Namespace", "spec": {}, "metadata": {"name": "a", "uid": "u",
+            "resourceVersion": version, "deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": finalizers}})
+    };
+    let story = story_of_exchanges(&[
+        ("GET /api/v1/namespaces", list("Namespace", &[state("1", &["a.io/ours"])])),
+        ("PATCH /api/v1/namespaces/a", state("1", &[])),
+        ("GET /api/v1/namespaces?watch=true", json!({"type": "DELETED", "object": state("2", &["a.io/ours"])})),
+    ]);
+    assert_eq!(story, "the controllers start, with 1 object\n");
+}
+
+#[test]
+fn recordings_are_played_in_the_order_in_which_they_were_made() {
+    let folder = tempfile::tempdir().unwrap();
+    let files =
+        [("2026-01-02", vec![]), ("2026-01-01", vec![object("v1", "ConfigMap", "a", 1)])].map(|(day, items)| {
+            let text = recording_of(&[("GET /api/v1/configmaps", list("ConfigMap", &items))]);
+            let started = format!(r#""started":"{day}T00:00:00Z","origin""#);
+            std::fs::write(folder.path().join(day), text.replacen(r#""origin""#, &started, 1)).unwrap();
+            folder.path().join(day)
+        });
+    assert!(Drive::open(files).unwrap().run(Manager::new).to_string().contains("others delete ConfigMap default/a"));
+}
