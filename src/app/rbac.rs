@@ -45,7 +45,7 @@ pub fn manifests(program: &str, flags: &RbacFlags) -> Result<String, Exit> {
     for file in &flags.files {
         rights.allow_run(&Recording::open(file).map_err(Exit::usage)?, flags.cluster.as_deref(), &mut election);
     }
-    if rights.0.is_empty() && election.0.is_empty() {
+    if rights.0.is_empty() {
         return Err(Exit::usage("the recordings hold no request to that cluster"));
     }
     let (mut documents, mut widened) = (Vec::new(), rights.widened());

@@ -61,8 +61,8 @@ fn name_of(object: &Value) -> MemberName {
     ["namespace", "name"].map(|field| meta(object, field).to_owned())
 }
 
-fn is_held(namespace: &Value) -> bool {
-    !items(&namespace["spec"]["finalizers"]).is_empty()
+fn is_a_held_namespace(object: &Value) -> bool {
+    object["kind"] == "Namespace" && !items(&object["spec"]["finalizers"]).is_empty()
 }
 
 fn has_a_selector(call: &Call) -> bool {
@@ -202,7 +202,7 @@ impl RecordingReader<'_> {
     fn own_write(&mut self, call: &Call, route: &ApiPath, reply: Value) {
         let has_ended = if is_deleting(&reply) {
             // A Namespace or a definition has no grace period at all, and a Namespace has more finalizers in its spec.
-            finalizers(&reply).is_empty() && grace_of(&reply) == 0 && !(reply["kind"] == "Namespace" && is_held(&reply))
+            finalizers(&reply).is_empty() && grace_of(&reply) == 0 && !is_a_held_namespace(&reply)
         } else {
             call.method == "DELETE"
         };

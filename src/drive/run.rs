@@ -91,9 +91,9 @@ pub(super) async fn run(
         };
         let is_busy = verdict.is_ok() && driver.probes.is_any_busy();
         driver.story.end(driver.probes.all().iter().filter_map(|probe| probe.readiness()), is_busy);
-        let used = BTreeSet::from_iter(server.requests().into_iter().filter_map(|request| request.backend));
         let with_steps = BTreeSet::from_iter(script.steps.iter().map(|(cluster, _)| cluster.as_str()));
-        with_steps.difference(&used).filter(|name| !name.is_empty()).for_each(|name| driver.story.unused(name));
+        let unused = with_steps.into_iter().filter(|name| !name.is_empty() && !server.was_asked_for(name));
+        unused.for_each(|name| driver.story.unused(name));
     };
     let stopped = manager.run(play).await;
     _ = driver.tell_the_answer();

@@ -35,11 +35,7 @@ pub(crate) struct Script {
 impl Script {
     /// The default namespace of the controllers' client.
     pub fn namespace(&self) -> &str {
-        self.header
-            .as_ref()
-            .map(|header| header.namespace.as_str())
-            .filter(|name| !name.is_empty())
-            .unwrap_or("default")
+        self.header.as_ref().map_or("default", Header::default_namespace)
     }
 
     /// When the files were captured, as nearly as they tell.

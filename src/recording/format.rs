@@ -66,6 +66,11 @@ pub enum Origin {
 }
 
 impl Header {
+    #[cfg(feature = "replay")]
+    pub(crate) fn default_namespace(&self) -> &str {
+        if self.namespace.is_empty() { "default" } else { &self.namespace }
+    }
+
     /// A header with no note and no flags.
     pub fn new(origin: Origin) -> Self {
         let (note, flags, namespace, started) = Default::default();

@@ -110,7 +110,7 @@ impl Replay {
         let mut env = Env::simulated(header.started(), header.exact_seed().unwrap_or_default());
         env.clock = theatre.clock.clone();
         env.tracer = Tracer::to(theatre.journal.clone());
-        let namespace = if header.namespace.is_empty() { "default" } else { &header.namespace };
+        let namespace = header.default_namespace();
         let client = Client::from_transport(theatre.player.clone()).with_env(env).with_default_namespace(namespace);
 
         let turns = header.exact_seed().map(|_| Turns::new(OnAlarm::Withhold));

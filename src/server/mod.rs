@@ -329,6 +329,10 @@ impl MemoryServer {
         self.log.lock().requests[first..].to_vec()
     }
 
+    pub(crate) fn was_asked_for(&self, cluster: &str) -> bool {
+        self.log.lock().requests.iter().any(|request| request.backend == Some(cluster))
+    }
+
     pub(crate) fn serve_unless_served(&self, resource: &Resource) {
         if self.store().table(resource).is_err() {
             self.serve(resource.clone());

@@ -1,8 +1,9 @@
 //! Deterministic fault simulation: real managers on the in-memory server and paused time, with every choice drawn
 //! from one seed.
 //!
-//! A run (`run.rs`) has up to three processes (`process.rs`, `supervisor.rs`). Each talks to the cluster over a link (`link.rs`)
-//! on which things go wrong (`trouble.rs`), while the user's scenario (`scenario.rs`) changes the cluster and judges it.
+//! A run (`run/`) has up to three processes (`process.rs`, `supervisor.rs`). Each talks to the cluster over a link
+//! (`link.rs`) on which things go wrong (`trouble.rs`), while the user's scenario (`scenario.rs`) changes the cluster
+//! and judges it.
 //! What is done to a run is its plan (`plan.rs`). That is drawn at random or made by design (`hunt.rs`), and one that
 //! fails is shrunk (`shrink.rs`).
 

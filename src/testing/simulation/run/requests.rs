@@ -1,0 +1,95 @@
+//! What a run does with each request: it decides its fate on the way, and checks it once it has landed.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use tokio::time::Instant;
+
+use super::{Run, RunState, Weather};
+use crate::{
+    client::Request,
+    server::Fault,
+    testing::simulation::{
+        Scenario,
+        evidence::Actor,
+        plan::{Strikes, is_about_events, subject_of},
+        process::Process,
+        trouble::Mishap,
+    },
+};
+
+/// A run that makes this many requests after one change is in a loop. An ordinary one makes a few hundred in all.
+const MOST_REQUESTS: u32 = 100_000;
+
+impl<S: Scenario> Run<S> {
+    /// What will happen to a request, and how long it and its reply are on the wire.
+    pub fn fate(&self, process: &Process, request: &Request) -> (Option<Mishap>, [Duration; 2]) {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        state.requests += 1;
+        if state.requests == MOST_REQUESTS {
+            self.fail(format_args!("a hot loop: {MOST_REQUESTS} requests, the last being {request:?}"));
+        }
+        let unreachable = now < *process.cut_off_until.lock() || (request.is_watch() && now < state.gap_until);
+        let mishap = match state.weather {
+            _ if unreachable && request.goes_to_a_cluster() => Some(Mishap::Fault(Fault::RefuseConnection)),
+            Weather::Trouble => state.strike(request),
+            _ => None,
+        };
+        let wire = match state.weather {
+            Weather::Trouble => [(); 2].map(|()| Duration::from_millis(state.random.u64(1..=self.setting.latency))),
+            // Renewals are most of a calm run, so they are spared the timer.
+            _ if request.unrecorded => [Duration::ZERO; 2],
+            // Even a loop of requests must let the clock move.
+            _ => [Duration::from_millis(1), Duration::ZERO],
+        };
+        (mishap, wire)
+    }
+
+    /// Checks a request that has reached the cluster. `shard` is that of the sync which made it.
+    pub fn landed(&self, process: &Process, shard: Option<u8>, request: &Request, status: Option<StatusCode>) {
+        let (code, body) = (status.map_or(0, |status| status.as_u16()), String::from_utf8_lossy(&request.body));
+        let is_to_a_cluster = request.goes_to_a_cluster();
+        self.note(format_args!("{process} {request:?} {body} -> {code}"));
+        if status == Some(StatusCode::NOT_IMPLEMENTED) && is_to_a_cluster {
+            self.fail(format_args!("MemoryServer does not model {request:?} {body}"));
+        }
+        if !is_work(request) {
+            return;
+        }
+        self.note_changes(Actor::Process(process));
+        if let Some(evidence) = self.evidence_for_the_story().filter(|_| !is_to_a_cluster || code >= 400) {
+            let line = format_args!("{process} gets {code} for {}", subject_of(request));
+            evidence.lock().tell_of_write(self.started.elapsed(), line);
+        }
+        self.state.lock().last_write = Some((Instant::now(), request.clone()));
+        if self.setting.candidates > 0 {
+            let holder = self.holder(shard);
+            if holder != process.name {
+                self.fail(format_args!("an unfenced write: {process} sent {request:?} while {holder} held the lease"));
+            }
+        }
+        self.check_invariant();
+    }
+}
+
+impl RunState {
+    fn strike(&mut self, request: &Request) -> Option<Mishap> {
+        let subject = subject_of(request);
+        let made = self.made.entry(subject.clone()).or_default();
+        let spot = (subject, std::mem::replace(made, *made + 1));
+        if is_work(request) {
+            self.finding.writes.push((self.changes, spot.clone()));
+        }
+        let mishap = match &mut self.strikes {
+            Strikes::Random(mix) => mix.mishap(request),
+            Strikes::Listed(list) => list.get(&spot).copied(),
+        };
+        self.finding.struck.extend(mishap.map(|mishap| (spot, mishap)));
+        mishap
+    }
+}
+
+/// Events report on a controller's work, and are no part of it. Nor is the election, or a dry run.
+fn is_work(request: &Request) -> bool {
+    request.is_write() && !request.unrecorded && !is_about_events(request) && request.query("dryRun").is_none()
+}
