@@ -116,7 +116,7 @@ impl Operator {
         let Some(site) = self.sites.get(key) else { return Ok(()) };
         let owned = self.deployments.get(key).filter(|deployment| is_controlled_by(&deployment.metadata, &*site));
         let available = owned.as_ref().and_then(|deployment| deployment.status.as_ref()?.available_replicas);
-        let is_up_to_date = owned.is_some_and(|deployment| is_as_wanted(&deployment, &site.spec));
+        let is_up_to_date = owned.is_some_and(|it| is_as_wanted(&it, &site.spec) && is_rolled_out(&it));
         let is_ready = is_up_to_date && available.unwrap_or(0) >= site.spec.replicas;
 
         let (env, mut conditions) = (self.context.env(), site.status.conditions.clone());
@@ -147,6 +147,13 @@ fn is_as_wanted(deployment: &Deployment, wanted: &Spec) -> bool {
     let mut containers = spec.template.spec.iter().flat_map(|pod| &pod.containers);
     spec.replicas == Some(wanted.replicas)
         && containers.any(|container| container.image.as_ref() == Some(&wanted.image))
+}
+
+/// During an update, the Pods of the old image still count as available.
+fn is_rolled_out(deployment: &Deployment) -> bool {
+    deployment.status.as_ref().is_some_and(|status| {
+        status.observed_generation >= deployment.metadata.generation && status.updated_replicas == status.replicas
+    })
 }
 
 #[tokio::main(flavor = "current_thread")]

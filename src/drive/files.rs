@@ -14,7 +14,7 @@ use super::{
     script::{Deed, Script, USUAL_PAUSE},
 };
 use crate::{
-    recording::{FileText, Recording, RecordingError, json_values, parse_within},
+    recording::{FileText, Header, Recording, RecordingError, json_values, parse_within},
     server::{built_in_spelling, is_a_slip, items, meta},
 };
 
@@ -39,6 +39,8 @@ pub(super) struct Reading {
     /// How long those are together.
     recorded: Duration,
     watches: Vec<WatchFile>,
+    /// kubectl does not say of which kind such a list is.
+    has_an_empty_list: bool,
     by_hand: Vec<(String, Deed)>,
 }
 
@@ -84,7 +86,7 @@ impl Reading {
                     document.get("cluster").map_or(Some(""), Value::as_str).ok_or("`cluster` must be text")?.to_owned();
                 self.by_hand.push((cluster, step(verb, document[verb].take())?));
             }
-            fields if fields.contains(&"cluster") && is_built_in(&document) => {
+            fields if fields.contains(&"cluster") && (is_built_in(&document) || is_a_list(&document)) => {
                 return Err("`cluster` goes beside a step, such as `create`".into());
             }
             _ if is_a_list(&document) => self.add_list(&document)?,
@@ -98,6 +100,7 @@ impl Reading {
 
     fn add_list(&mut self, list: &Value) -> Result<(), String> {
         let kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default();
+        self.has_an_empty_list |= items(&list["items"]).is_empty();
         for item in items(&list["items"]) {
             if kind.is_empty() && is_a_list(item) && meta(item, "name").is_empty() {
                 self.add_list(item)?;
@@ -149,7 +152,8 @@ impl Reading {
         let listed_kinds = BTreeSet::from_iter(at_the_start.map(|it| it.object["kind"].to_string()));
         for watch in std::mem::take(&mut self.watches) {
             let has_a_list = watch.sightings.iter().all(|it| listed_kinds.contains(&it.object["kind"].to_string()));
-            self.history().sightings.extend(watch.finish(has_a_list));
+            let sightings = watch.finish(has_a_list || self.has_an_empty_list);
+            self.history().sightings.extend(sightings);
         }
         // What a manifest is laid over must be there at the start.
         let mut manifests = BTreeSet::from_iter(self.start().iter().map(usual_name_of));
@@ -161,9 +165,9 @@ impl Reading {
                 sighting.how = Seen::AtTheStart;
             }
         }
-        let mut timed = Vec::new();
+        let (began, mut timed) = (self.script.header.as_ref().map(Header::started).unwrap_or_default(), Vec::new());
         for (cluster, history) in self.histories {
-            let steps = history.into_steps(self.script.clusters.entry(cluster.clone()).or_default());
+            let steps = history.into_steps(self.script.clusters.entry(cluster.clone()).or_default(), began);
             timed.extend(steps.into_iter().map(|(time, step)| (time, cluster.clone(), step)));
         }
         timed.sort_by_key(|(time, ..)| *time);

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::script::{Deed, Opening};
@@ -105,8 +106,8 @@ pub(super) fn writable(object: &Value) -> Value {
 }
 
 impl Chronicle {
-    /// Each step, and its time if that is known.
-    pub fn into_steps(mut self, opening: &mut Opening) -> Vec<(Duration, Deed)> {
+    /// Each step, and its time if that is known. The first recording `began` at that time.
+    pub fn into_steps(mut self, opening: &mut Opening, began: Timestamp) -> Vec<(Duration, Deed)> {
         self.complete_partial_sightings();
         self.sightings.sort_by_key(|sighting| {
             // Other files keep their own order.
@@ -144,9 +145,9 @@ impl Chronicle {
                 }
                 (Seen::WrittenByUs, _) | (Seen::Deleted, None) => Vec::new(),
                 (Seen::Deleted, _) if self.ended_by_us.contains(meta(&object, "uid")) => Vec::new(),
-                (Seen::Deleted, Some(before)) => vec![end_of(before)],
+                (Seen::Deleted, Some(before)) => end_of(before),
                 // In a recording, an informer that starts late or a read in a sync also shows what was made since the start.
-                (Seen::AtTheStart, None) if at.is_none() || all_steps.is_empty() => {
+                (Seen::AtTheStart, None) if at.is_none() || all_steps.is_empty() || was_made_before(&object, began) => {
                     opening.start.push(object.clone());
                     Vec::new()
                 }
@@ -201,7 +202,7 @@ fn is_news_from_others(before: &Value, reply: &Value, patches: &BTreeMap<Version
         return false;
     };
     // An apply also removes what it leaves out, so the reply must have something that is new.
-    let differs = if patch.is_an_apply { adds_to(before, &writable(reply)) } else { !holds(before, &writable(reply)) };
+    let differs = if patch.is_an_apply { adds_to(before, &writable(reply)) } else { differ(before, reply) };
     differs || is_deleting(reply) != is_deleting(before)
 }
 
@@ -227,13 +228,20 @@ fn is_part_of_an_eviction(step: &Deed, evicted: &BTreeSet<String>) -> bool {
         }
 }
 
-fn end_of(object: &Value) -> Deed {
-    if is_deleting(object) { Deed::Finish(object.clone()) } else { Deed::Delete { object: object.clone(), grace: 0 } }
+/// The files may have missed the time in which it waited for its finalizers.
+fn end_of(object: &Value) -> Vec<Deed> {
+    let deletion = (!is_deleting(object)).then(|| Deed::Delete { object: object.clone(), grace: 0 });
+    let finish = (is_deleting(object) || !finalizers(object).is_empty()).then(|| Deed::Finish(object.clone()));
+    deletion.into_iter().chain(finish).collect()
+}
+
+fn was_made_before(object: &Value, time: Timestamp) -> bool {
+    meta(object, "creationTimestamp").parse().is_ok_and(|made: Timestamp| made.as_second() < time.as_second())
 }
 
 fn steps_between(before: &Value, after: &Value) -> Vec<Deed> {
     if !is_the_same_one(before, after) {
-        return vec![end_of(before), Deed::Create(after.clone())];
+        return end_of(before).into_iter().chain([Deed::Create(after.clone())]).collect();
     }
     let mut steps = Vec::new();
     if differ(before, after) {

@@ -114,7 +114,7 @@ impl Drive {
     }
 
     /// For how long the controllers must change nothing to count as at rest. The default is 1 s.
-    /// The drive fails if they change the same objects for 60 pauses on end.
+    /// The drive fails if they do not rest for 60 pauses, and change the same objects again in more than 10 of those.
     pub fn pause(self, pause: Duration) -> Self {
         Self { pause: pause.max(Duration::from_millis(1)), ..self }
     }

@@ -234,11 +234,13 @@ impl RecordingReader<'_> {
         let kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default();
         self.learn(route, kind, None);
         let objects = items(&list["items"]).iter().map(|item| typed(item.clone(), &list["apiVersion"], kind));
-        // That one is no snapshot. It asks whether there is any object, or, with metadata alone, for the server's version.
+        // That one is no snapshot. It asks whether there is any object, or, for an informer, for the server's version.
         if call.parameter("limit").is_some_and(|limit| limit == "1") {
-            return objects
-                .filter(|_| kind != PARTIAL)
-                .for_each(|object| self.sighting(route, object, Seen::AtTheStart));
+            let is_listed = self.collections.keys().any(|listed| listed.contains(&format!("/{} ", route.plural)));
+            if !(kind == PARTIAL && is_listed && call.parameter("labelSelector").is_none()) {
+                objects.for_each(|object| self.sighting(route, object, Seen::AtTheStart));
+            }
+            return;
         }
         match call.parameter("continue") {
             Some(token) => self.watched(call).redirect(&Sequel::Page(token), &Sequel::Call(call.id)),

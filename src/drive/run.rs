@@ -18,6 +18,7 @@ use super::{
 use crate::{
     Env,
     client::{ApiPath, Client},
+    election::ELECTION_TASK,
     manager::Manager,
     runtime::{clock::instant_after, signal::Signal},
     server::{Alteration, Fault, Faulty, MemoryServer},
@@ -26,8 +27,11 @@ use crate::{
 
 /// Even a loop of requests must let the clock move.
 const LATENCY: Duration = Duration::from_millis(1);
-/// Controllers that change the same objects for this many pauses, or make this many changes for each object, never rest.
+/// For how many pauses a step waits for controllers that get on to nothing new.
 const MOST_PAUSES: u32 = 60;
+/// If they change the same objects in more of those, it is a loop and not a slow sync.
+const MOST_REPEATS: u32 = 10;
+/// So are this many changes for each object.
 const MOST_CHANGES: u64 = 100;
 const LOOK_FOR_HOT_LOOPS: Duration = Duration::from_secs(60);
 
@@ -89,6 +93,7 @@ pub(super) async fn run(
             cause = spin.wait_for(Clone::clone) => Err(cause),
             verdict = driver.play(script, &mut others) => verdict,
         };
+        verdict = verdict.clone().and_then(|()| driver.check_the_election());
         let is_busy = verdict.is_ok() && driver.probes.is_any_busy();
         driver.story.end(driver.probes.all().iter().filter_map(|probe| probe.readiness()), is_busy);
         let with_steps = BTreeSet::from_iter(script.steps.iter().map(|(cluster, _)| cluster.as_str()));
@@ -144,36 +149,32 @@ impl Driver<'_> {
     }
 
     async fn come_to_rest(&mut self) -> Result<(), String> {
-        let (mut touched, mut last_progress, first_serial) = (BTreeSet::new(), Instant::now(), self.server.serial());
-        let (most_changes, patience) = (self.most_changes(), self.pause.saturating_mul(MOST_PAUSES));
-        let mut has_paused = false;
-        loop {
-            let (serial, keys_before) = (self.server.serial(), self.syncs.count_keys());
+        let (first_serial, most_changes) = (self.server.serial(), self.most_changes());
+        let (mut touched, mut last_change) = (BTreeSet::new(), None);
+        // The pauses since they last got on to something new, and how many of those had changes.
+        let (mut pauses, mut repeats) = (0, 0);
+        while pauses < MOST_PAUSES {
+            let (serial, keys_before, touched_before) = (self.server.serial(), self.syncs.count_keys(), touched.len());
             sleep(self.pause).await;
             let mut changes = self.server.alterations_after(serial);
             changes.retain(|change| !change.is_of_an_event_or_lease());
-            let Some(last) = changes.last() else {
+            touched.extend(changes.iter().map(|it| (it.cluster.clone(), it.resource.clone(), it.key.clone())));
+            if let Some(last) = changes.pop() {
+                if last.serial - first_serial > most_changes {
+                    return Err(restless(&last));
+                }
+                last_change = Some(last);
+                (pauses, repeats) = if touched.len() > touched_before { (0, 0) } else { (pauses + 1, repeats + 1) };
+            } else if self.probes.is_any_busy() {
                 // They may be in a slow sync, or working off a long queue with reads or with calls to a back end.
-                if (keys_before + 1..=most_changes).contains(&self.syncs.count_keys()) {
-                    last_progress = Instant::now();
-                }
-                if self.probes.is_any_busy() && last_progress.elapsed() < patience {
-                    has_paused = true;
-                    continue;
-                }
+                let has_new_keys = (keys_before + 1..=most_changes).contains(&self.syncs.count_keys());
+                (pauses, repeats) = if has_new_keys { (0, 0) } else { (pauses + 1, repeats) };
+            } else {
                 break;
-            };
-            for change in &changes {
-                if touched.insert((change.cluster.clone(), change.resource.clone(), change.key.clone())) {
-                    last_progress = Instant::now();
-                }
             }
-            if last_progress.elapsed() >= patience && has_paused {
-                // It is a slow sync, and no loop.
-                break;
-            } else if last_progress.elapsed() >= patience || last.serial - first_serial > most_changes {
-                return Err(restless(last));
-            }
+        }
+        if let Some(last) = last_change.filter(|_| pauses == MOST_PAUSES && repeats > MOST_REPEATS) {
+            return Err(restless(&last));
         }
         self.tell_the_answer()?;
         self.invariants
@@ -217,6 +218,13 @@ impl Driver<'_> {
             }
         }
         self.check_versions()
+    }
+
+    /// A manager that cannot take its Lease runs no sync, and every step would pass for one that needed none.
+    fn check_the_election(&self) -> Result<(), String> {
+        let checks = self.probes.all().into_iter().filter_map(|probe| probe.readiness());
+        let mut elections = checks.filter(|check| check.name == ELECTION_TASK);
+        elections.try_for_each(|check| check.verdict.map_err(|cause| format!("the {ELECTION_TASK} fails: {cause}")))
     }
 
     /// The real server would convert them. This one would show the controllers nothing.

@@ -109,7 +109,8 @@ impl<K: Object> SharedInformer<K> {
 
     /// Lists and watches until `stop` completes, then waits for handlers that are in the middle of an event.
     ///
-    /// An informer runs only once. Dropping this future stops it too, and drops those handlers where they stand.
+    /// An informer runs only once. A panic, or dropping this future, stops it too, and drops those handlers where they
+    /// stand.
     pub async fn run(&self, stop: impl Future<Output = ()>) -> Result<(), InformerError> {
         let state = &*self.0;
         let mut watch_error_handler = None;
@@ -138,7 +139,8 @@ impl<K: Object> SharedInformer<K> {
         };
         let outcome = catch_panic(work).await.flatten();
         drop(stop_on_drop);
-        while handlers.next().await.is_some() {}
+        // After a panic, the caller must hear at once that the cache stands still.
+        while outcome.is_ok() && handlers.next().await.is_some() {}
         outcome.map_err(InformerError::Panicked)
     }
 

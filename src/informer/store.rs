@@ -2,7 +2,10 @@
 //!
 //! Nothing here locks. The store's users share it behind one lock, so no reader sees an object without its indexes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use tokio_util::sync::CancellationToken;
 
@@ -120,7 +123,10 @@ impl<K: Object> Store<K> for IndexedMap<K> {
                 }
             }
             for (key, object) in &self.objects {
-                index.update(key, old.get(key), Some(object));
+                // A relist keeps the objects that have not changed.
+                if !old.get(key).is_some_and(|before| Arc::ptr_eq(before, object)) {
+                    index.update(key, old.get(key), Some(object));
+                }
             }
         }
         self.set_resource_version(resource_version);

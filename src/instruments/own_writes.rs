@@ -32,8 +32,6 @@ pub struct OwnWrites<K> {
     /// The informer whose store this is. It decides which writes belong here, and decodes them.
     pub informer: Weak<InformerState<K>>,
     watched: IndexedMap<K>,
-    /// As those of some extension APIs do. An empty version then does not mean that the first is still to come.
-    lists_lack_versions: bool,
     /// The versions of our writes that `watched` has not reached.
     versions: BTreeMap<ObjectKey, u64>,
     /// The same, in the order in which `watched` will catch up with them.
@@ -66,7 +64,6 @@ impl<K: Object> OwnWrites<K> {
         Self {
             informer: Weak::new(),
             watched,
-            lists_lack_versions: false,
             versions: BTreeMap::new(),
             by_version: BTreeSet::new(),
             written: IndexedMap::new(),
@@ -145,7 +142,7 @@ impl<K: Object> OwnWrites<K> {
     }
 
     fn awaits_first_snapshot(&self) -> bool {
-        !self.lists_lack_versions && self.watched.resource_version.is_empty()
+        self.watched.resource_version.is_empty()
     }
 
     /// The version that the watch has reached, if it is a number.
@@ -273,7 +270,10 @@ impl<K: Object> Store<K> for OwnWrites<K> {
     fn replace(&mut self, objects: Objects<K>, resource_version: &str) -> Objects<K> {
         self.latest_namespace.clear();
         let shown = self.written.objects.clone();
-        self.lists_lack_versions |= resource_version.is_empty();
+        // The lists of some extension APIs have no version. Nothing else would ever catch up with our writes.
+        if resource_version.is_empty() {
+            self.forget_everything();
+        }
         let mut old = self.advance(|watched| watched.replace(objects, resource_version));
         // Readers have seen these, and the watch never did: we made them, and they were deleted while none was open.
         // Counting them into the old content makes the informer tell its handlers that they are gone.

@@ -1,7 +1,7 @@
 //! What a controller sets itself up with, and the order in which it may start.
 
 use std::{
-    collections::BTreeSet,
+    any::Any,
     fmt,
     sync::{Arc, Weak},
     time::Duration,
@@ -62,8 +62,8 @@ pub struct Context {
     health: Arc<ControllerHealth>,
     needs: Arc<Mutex<Needs>>,
     all_needs: Arc<AllNeeds>,
-    /// The names of the queues that it or its scopes have run. One that its owner shut down first is still worked off.
-    queues_run: Arc<Mutex<BTreeSet<String>>>,
+    /// The queues that it or its scopes have run. One that its owner shut down before its first run is still worked off.
+    queues_run: Arc<Mutex<Vec<Weak<dyn Any + Send + Sync>>>>,
     /// Whether another process may have led, and written, since this controller was set up.
     pub(super) began_as_standby: bool,
     /// The informers of its scopes, and its own if it is one. They stop after the syncs that read them.
@@ -312,8 +312,7 @@ impl Context {
     ) -> Result<(), SyncError> {
         let tasks = self.provided.tasks.child();
         let name = if queue.name().is_empty() { self.health.name.clone() } else { queue.name().to_owned() };
-        let is_new = self.queues_run.lock().insert(name.clone());
-        if !is_new && queue.is_shutting_down() && !tasks.stopping().is_cancelled() {
+        if !self.note_first_run(&queue) && queue.is_shutting_down() && !tasks.stopping().is_cancelled() {
             return Err(SyncError::fatal(format!("the queue {name} has ended with an earlier `run`; make a new one")));
         }
         let _stop_workers = tasks.stopping().clone().drop_guard();
@@ -347,6 +346,15 @@ impl Context {
         let worker = Arc::new(Workers { controller, queue, tasks: tasks.clone(), observer: diagnosis });
         self.provided.run_workers.run(&name, worker, workers.max(1), &tasks).await;
         Ok(())
+    }
+
+    /// False if it has been run before.
+    fn note_first_run<K: Key>(&self, queue: &WorkQueue<K>) -> bool {
+        let (this, mut run): (Weak<dyn Any + Send + Sync>, _) = (Arc::downgrade(&queue.0) as _, self.queues_run.lock());
+        run.retain(|other| other.strong_count() > 0);
+        let is_first = !run.iter().any(|other| other.ptr_eq(&this));
+        run.extend(is_first.then_some(this));
+        is_first
     }
 
     /// Whether other replicas may be working on other keys of this controller at the same time.

@@ -314,8 +314,8 @@ impl Recording {
             let before = lines.last().map(|line| line.at).unwrap_or_default();
             let (seconds, entry) = parse_entry(file, value, &mut ids).map_err(|cause| fail(number, &cause))?;
             let at = rounded(seconds, steps_per_second);
-            // A live process renews its watches every few minutes. Replaying a mistyped time would seem to hang.
-            if at.saturating_sub(before) > LONGEST_GAP {
+            // Replaying a mistyped time would seem to hang. But a process that watches nothing can be quiet for weeks.
+            if at.saturating_sub(before) > LONGEST_GAP && header.origin == Origin::Edited {
                 return Err(fail(number, &"`at` is more than a day after the line before"));
             }
             // A line that was moved or added by hand happens right after the one above it.

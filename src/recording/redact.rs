@@ -119,6 +119,7 @@ impl Secrecy {
             (text("path") == "/metadata/resourceVersion", text("path").starts_with("/data"));
         for (name, field) in fields {
             match name.as_str() {
+                LAST_APPLIED if field.as_str().is_some_and(holds_a_secret) => each(field, Spelling::Plain),
                 _ if self == Self::Ordinary => self.visit(field, each),
                 "value" if is_for_version => {}
                 "value" if is_for_data => visit_leaves(field, Spelling::Base64, each),
@@ -131,6 +132,13 @@ impl Secrecy {
             }
         }
     }
+}
+
+/// Where kubectl keeps a copy of the whole object, as JSON without spaces.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+fn holds_a_secret(copy: &str) -> bool {
+    copy.contains(r#""kind":"Secret""#) && [r#""data":"#, r#""stringData":"#].iter().any(|field| copy.contains(field))
 }
 
 fn visit_leaves(value: &mut Value, spelling: Spelling, each: &mut dyn FnMut(&mut Value, Spelling)) {

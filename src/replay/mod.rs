@@ -116,7 +116,7 @@ impl Replay {
         let turns = header.exact_seed().map(|_| Turns::new(OnAlarm::Withhold));
         let mut manager = build(client);
         let (role, holdings, curtain) = (theatre.role.clone(), theatre.holdings.clone(), theatre.curtain.clone());
-        manager.leadership = Box::new(RecordedLeadership { role, holdings, curtain });
+        manager.leadership = Box::new(RecordedLeadership { role, fence: theatre.fence.clone(), holdings, curtain });
         (manager.run_workers, manager.turns) = (theatre.clone(), turns.clone());
         let direct = async {
             match &turns {

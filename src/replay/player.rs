@@ -69,7 +69,8 @@ impl Player {
                 }
                 let Entry::Request(call) = &line.entry else { continue };
                 let (answer, unclaimed) = oneshot::channel();
-                let (is_watch, secrecy) = (call.parameter("watch").is_some(), Secrecy::of(&call.path));
+                let (is_watch, secrecy) =
+                    (call.parameter("watch").is_some_and(|it| it == "true"), Secrecy::of(&call.path));
                 state.slots.insert(
                     call.id,
                     Slot {

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    client::Client,
+    client::{Client, Fence},
     election::{ELECTION_TASK, Role},
     events::EventSink,
     manager::{Duty, Leadership, Mandate, Mandates},
@@ -55,6 +55,7 @@ impl Clock for ReplayClock {
 /// The process has whichever role and shards the director gives it.
 pub(super) struct RecordedLeadership {
     pub role: Arc<Signal<Role>>,
+    pub fence: Fence,
     pub holdings: Option<Arc<Holdings>>,
     pub curtain: CancellationToken,
 }
@@ -64,7 +65,7 @@ impl Leadership for RecordedLeadership {
         // Releasing the Lease took time, in which the recorded process went on sending Events.
         tasks.spawn_graceful(ELECTION_TASK, self.curtain.cancelled_owned().map(Ok));
         Mandates {
-            elected: Mandate { role: self.role, ..Mandate::unlimited(client) },
+            elected: Mandate { client: client.clone().fenced(self.fence), role: self.role, holdings: None },
             sharded: self.holdings.map(|holdings| Mandate::by_shard(client, holdings)),
         }
     }

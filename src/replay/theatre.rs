@@ -31,6 +31,8 @@ pub(super) struct Theatre {
     pub journal: Arc<Journal>,
     pub clock: Arc<ReplayClock>,
     pub role: Arc<Signal<Role>>,
+    /// Closed until the process leads, so that what a standby could not write is not written now.
+    pub fence: Fence,
     /// Set if the recorded process had shards.
     pub holdings: Option<Arc<Holdings>>,
     pub stop: CancellationToken,
@@ -53,9 +55,14 @@ impl Theatre {
                 last_syncs.insert((queue.clone(), key.clone()), *number);
             }
         }
-        let role = Arc::new(Signal::default());
+        let (role, fence) = (Arc::new(Signal::default()), Fence::default());
         if !recording.lines.iter().any(|line| matches!(line.entry, Entry::Standby { .. } | Entry::Leading { .. })) {
             role.set(Role::Leader { since: Instant::now() });
+        }
+        // Only a file that a process wrote in today's format is sure to have its writes after the line `leading`.
+        let is_faithful = recording.header().version() > 1 && recording.header().origin != Origin::Edited;
+        if matches!(role.get(), Role::Leader { .. }) || !is_faithful {
+            fence.open_until(instant_after(Duration::MAX));
         }
         let holdings = recording.lines.iter().find_map(|line| match line.entry {
             Entry::Sharded { shards, .. } => Some(Holdings::new(shards, Tracer::to(journal.clone()))),
@@ -63,7 +70,20 @@ impl Theatre {
         });
         let clock = Arc::new(ReplayClock::new(recording.header()));
         let (stop, curtain, workers) = Default::default();
-        Arc::new(Self { recording, player, journal, clock, role, holdings, stop, curtain, idle, workers, last_syncs })
+        Arc::new(Self {
+            recording,
+            player,
+            journal,
+            clock,
+            role,
+            fence,
+            holdings,
+            stop,
+            curtain,
+            idle,
+            workers,
+            last_syncs,
+        })
     }
 
     /// Waits until the controllers have nothing left to do.
@@ -75,7 +95,10 @@ impl Theatre {
     pub fn play(&self, entry: &Entry) {
         match entry {
             Entry::Standby { .. } => self.role.set(Role::Standby),
-            Entry::Leading { .. } => self.role.set(Role::Leader { since: Instant::now() }),
+            Entry::Leading { .. } => {
+                self.fence.open_until(instant_after(Duration::MAX));
+                self.role.set(Role::Leader { since: Instant::now() });
+            }
             Entry::Shard { number, hold } => self.holdings.iter().for_each(|it| play_shard(it, *number, *hold)),
             Entry::Clock { now } => now.parse().into_iter().for_each(|now| self.clock.set(now)),
             Entry::Stop { .. } => self.stop.cancel(),

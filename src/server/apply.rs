@@ -99,6 +99,18 @@ impl Storage {
         Ok(outcome)
     }
 
+    /// A manager that lost a field does not get it back when the value returns.
+    pub fn drop_lost_claims(&mut self, resource: &Resource, key: &ObjectKey, object: &Value) {
+        let Some(table) = self.tables.get_mut(resource) else { return };
+        let Some(owners) = table.owners.get_mut(key) else { return };
+        let present = Leaves::from_iter(leaves_of(object, &table.traits));
+        // An empty map or list is no leaf while others have something in it.
+        let is_empty = |value: &Value| *value == json!({}) || *value == json!([]);
+        for claims in owners.values_mut() {
+            claims.retain(|path, value| present.get(path).map_or_else(|| is_empty(value), |now| now == value));
+        }
+    }
+
     pub fn take_owners_from(&mut self, resource: &Resource, key: &ObjectKey, managed_fields: &Value) {
         let Some(table) = self.tables.get_mut(resource) else { return };
         let Some(object) = table.objects.get(key).filter(|_| managed_fields.is_array()) else { return };

@@ -93,10 +93,10 @@ fn merge_strategically(
             // Unlike an apply, it goes by one field alone.
             let identity = |item: &Value| identity_of(keys.get(..1).unwrap_or_default(), item);
             let (present, mut merged) = (items(target), Vec::new());
-            // Of two with one key, such as a port for TCP and for UDP, a patch names the first.
+            // Of two with one key, such as a port for TCP and for UDP, a patch changes the first and moves both.
             let place_of = |item: &Value| present.iter().position(|old| identity(old) == identity(item));
-            let named = Vec::from_iter(given.iter().filter_map(place_of));
-            let mut unnamed = present.iter().enumerate().filter(|(place, _)| !named.contains(place)).peekable();
+            let is_named = |old: &Value| given.iter().any(|item| identity(old) == identity(item));
+            let mut unnamed = present.iter().enumerate().filter(|(_, old)| !is_named(old)).peekable();
             // The patch keeps its order. An item that it does not name goes before the first that used to follow it.
             for (number, item) in given.iter().enumerate() {
                 let is_the_same = |other: &Value| identity(other) == identity(item);
@@ -111,6 +111,7 @@ fn merge_strategically(
                 for change in given.iter().filter(|other| is_the_same(other)) {
                     merge_strategically(slot, change, [parent, name], traits)?;
                 }
+                merged.extend(present.iter().filter(|old| is_the_same(old)).skip(1).cloned());
             }
             merged.extend(unnamed.map(|(_, old)| old.clone()));
             *target = merged.into();

@@ -4,6 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{HeaderValue, Method, StatusCode, header::CONTENT_TYPE};
+use k8s_openapi::api::core::v1::Pod;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -80,8 +81,10 @@ impl Router {
     }
 
     pub fn cluster(&self, name: &str) -> Faulty<Self> {
-        let new = || Faulty::new(Self::new(self.store.lock().sibling()));
-        self.clusters.lock().entry(name.to_owned()).or_insert_with(new).clone()
+        let mut clusters = self.clusters.lock();
+        let number = clusters.len() + 1;
+        let new = || Faulty::new(Self::new(self.store.lock().sibling(number)));
+        clusters.entry(name.to_owned()).or_insert_with(new).clone()
     }
 
     /// This cluster's store, with no name, and those of the others.
@@ -109,6 +112,9 @@ impl Router {
             } else {
                 Response::whole(StatusCode::OK, store.list(&selection, request)?)
             });
+        }
+        if matches!(route.subresource.as_deref(), Some("log" | "eviction")) && resource != Resource::of::<Pod>() {
+            return Err(Refusal::new(StatusCode::NOT_FOUND, "NotFound", "only a Pod has this subresource"));
         }
         if let (Some(name), Some("log")) = (&route.name, route.subresource.as_deref()) {
             // No container runs here, so each has printed nothing.

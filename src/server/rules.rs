@@ -55,7 +55,13 @@ pub fn changes_intent(resource: &Resource, definition: Definition, old: &Value, 
 }
 
 pub fn needs_version(resource: &Resource, definition: Definition) -> bool {
-    definition.is_custom() || resource.kind() == "Lease"
+    definition.is_custom()
+        || matches!(
+            resource.group(),
+            "admissionregistration.k8s.io" | "apiextensions.k8s.io" | "apiregistration.k8s.io"
+        )
+        || matches!(resource.kind(), "Lease" | "PodDisruptionBudget" | "RuntimeClass")
+        || (resource.group() == "storage.k8s.io" && !resource.kind().ends_with("Class"))
 }
 
 pub fn is_created_by_update(resource: &Resource, definition: Definition) -> bool {

@@ -29,6 +29,8 @@ const EPOCH: Timestamp = Timestamp::constant(1_767_225_600, 0);
 pub type Place = (Resource, ObjectKey);
 
 pub struct Storage {
+    /// Of this cluster among its siblings. It keeps their UIDs apart.
+    pub number: usize,
     pub tables: BTreeMap<Resource, ResourceTable>,
     /// The version of the latest change to any object.
     pub version: u64,
@@ -94,16 +96,21 @@ impl Serialized {
 
 impl Storage {
     pub fn new() -> Self {
-        Self::starting(Instant::now(), Arc::default())
+        Self::starting(0, Instant::now(), Arc::default())
     }
 
     /// The store of another cluster, with the same clock.
-    pub fn sibling(&self) -> Self {
-        Self { epoch: self.epoch, watch_delay: self.watch_delay, ..Self::starting(self.started, self.serial.clone()) }
+    pub fn sibling(&self, number: usize) -> Self {
+        Self {
+            epoch: self.epoch,
+            watch_delay: self.watch_delay,
+            ..Self::starting(number, self.started, self.serial.clone())
+        }
     }
 
-    fn starting(started: Instant, serial: Arc<AtomicU64>) -> Self {
+    fn starting(number: usize, started: Instant, serial: Arc<AtomicU64>) -> Self {
         let mut store = Self {
+            number,
             tables: BTreeMap::new(),
             version: 0,
             compacted: 0,
@@ -175,6 +182,7 @@ impl Storage {
         }
         let stored = Serialized::at_version(object, self.version + 1);
         self.commit(resource, key, Some(stored.clone()));
+        self.drop_lost_claims(resource, key, &stored.value);
         stored
     }
 

@@ -15,7 +15,8 @@ use super::{
 };
 use crate::{ObjectKey, client::Resource};
 
-const UID_START: &str = "00000000-0000-4000-8000-";
+/// Between the number of the cluster and that of the change.
+const UID_MIDDLE: &str = "-0000-4000-8000-";
 /// The metadata that only the server writes.
 const SERVER_OWNED: [&str; 6] =
     ["uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"];
@@ -77,7 +78,7 @@ impl Storage {
         for field in SERVER_OWNED {
             object["metadata"][field] = Value::Null;
         }
-        object["metadata"]["uid"] = format!("{UID_START}{serial:012x}").into();
+        object["metadata"]["uid"] = format!("{:08x}{UID_MIDDLE}{serial:012x}", self.number).into();
         object["metadata"]["creationTimestamp"] = format!("{:.0}", self.now()).into();
         if rules::counts_generations(resource, definition) {
             object["metadata"]["generation"] = 1.into();
@@ -193,7 +194,9 @@ impl Storage {
             return self.begin_to_delete_namespace(resource, key, stored.clone());
         }
         let mut new = old.clone();
-        set_propagation(&mut new, options["propagationPolicy"].as_str().or(rules::default_propagation(resource)));
+        let has_a_policy = finalizers(old).iter().any(|name| name == ORPHAN || name == FOREGROUND);
+        let default = rules::default_propagation(resource).filter(|_| !has_a_policy);
+        set_propagation(&mut new, options["propagationPolicy"].as_str().or(default));
         if resource.group() == "apiextensions.k8s.io"
             && !is_deleting(old)
             && !finalizers(old).contains(&CLEAN_UP.into())
@@ -210,7 +213,8 @@ impl Storage {
             ));
         }
         if earlier.is_some_and(|earlier| earlier <= grace) {
-            return Ok(stored);
+            let has_a_new_policy = earlier == Some(0) && finalizers(&new) != finalizers(old);
+            return Ok(if has_a_new_policy { self.put(resource, key, new) } else { stored });
         }
         let due = self.now().checked_add(Duration::from_secs(grace)).map_err(Refusal::bad_request)?;
         new["metadata"]["deletionTimestamp"] = format!("{due:.0}").into();
@@ -245,7 +249,8 @@ impl Storage {
 
 /// Whether this server made the object's name up. It then ends as the UID does.
 pub fn has_a_generated_name(object: &Value) -> bool {
-    let serial = meta(object, "uid").strip_prefix(UID_START).and_then(|digits| u64::from_str_radix(digits, 16).ok());
+    let serial =
+        meta(object, "uid").split_once(UID_MIDDLE).and_then(|(_, digits)| u64::from_str_radix(digits, 16).ok());
     serial.is_some_and(|serial| meta(object, "name") == generated_name(object, serial))
 }
 

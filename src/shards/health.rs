@@ -138,4 +138,35 @@ mod tests {
         };
         manager.run(story).await.unwrap();
     }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_replica_that_waits_is_not_ready_while_it_may_not_read_a_lease_that_it_will_need() {
+        for forbidden in ["/leases?", "/lock-seat-1", "/lock-shard-1", "/lock-leader"] {
+            let (server, until) = (MemoryServer::new(), Instant::now() + Duration::from_secs(10));
+            let lock =
+                json!({"metadata": {"name": "lock"}, "spec": {"holderIdentity": "b", "leaseDurationSeconds": 99}});
+            server.create(&Resource::namespaced("coordination.k8s.io/v1", "Lease", "leases"), lock);
+            server.inject(move |it| {
+                (it.path.contains(forbidden) && Instant::now() < until).then_some(Fault::Status(403))
+            });
+            let client = server.client();
+            let is_ready =
+                || client.env().probes.all().iter().filter_map(|it| it.readiness()).all(|it| it.verdict.is_ok());
+            let idle = |context: Context| async move {
+                context.ready().await;
+                pending().await
+            };
+            let manager = Manager::new(client.clone())
+                .sharded_election(LeaderElection::new("default", "lock"), NonZeroU8::new(2).unwrap())
+                .sharded_controller("sharded", idle)
+                .controller("elected", idle);
+            let story = async {
+                sleep(Duration::from_secs(9)).await;
+                assert!(!is_ready(), "{forbidden}");
+                sleep(Duration::from_secs(9)).await;
+                assert!(is_ready(), "{forbidden}");
+            };
+            manager.run(story).await.unwrap();
+        }
+    }
 }

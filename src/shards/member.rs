@@ -1,6 +1,6 @@
 //! One replica among several: it joins the group, takes a seat, and contends for the shards that are dealt to it.
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc};
 
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::{task::yield_now, time::sleep};
@@ -76,7 +76,11 @@ impl Member {
         loop {
             let (term, fence) = (tasks.child(), Fence::default());
             let be_in_the_group = async {
-                let deadline = group.join().await;
+                let deadline = tokio::select! {
+                    biased;
+                    deadline = group.join() => deadline,
+                    never = self.check_the_rights() => match never {},
+                };
                 fence.open_until(deadline);
                 self.start_term(&term, &fence);
                 group.stay(&fence, deadline).await
@@ -99,6 +103,29 @@ impl Member {
             self.leader.iter().for_each(|leader| leader.health.attempt_answered());
             tracing::warn!(because = why_lost, "gave up all shards");
         }
+    }
+
+    /// While it waits to join. If it were ready without them, a rolling update would end the replicas that do work.
+    async fn check_the_rights(&self) -> Infallible {
+        while let Err(error) = self.read_the_leases().await {
+            self.health.note_outcome(SURVEY, Some(&error));
+            sleep(self.candidate.config.retry_period).await;
+        }
+        self.health.note_outcome(SURVEY, None);
+        std::future::pending().await
+    }
+
+    /// A role that was written for fewer shards lacks the last ones.
+    async fn read_the_leases(&self) -> Result<(), Error> {
+        let Survey { seats, shards, .. } = self.survey.get().next().await?;
+        let leader = self.leader.as_ref().map(|_| self.candidate.lock(self.names().leader()));
+        for lock in [seats.last(), shards.last(), leader.as_ref()].into_iter().flatten() {
+            match lock.api.get(&lock.key).await {
+                Err(error) if !error.is_not_found() => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// Starts all that this member does while it is in the group. `group` is open for as long as that is sure.

@@ -124,3 +124,16 @@ pub async fn a_deleted_namespace_is_emptied_takes_nothing_new_and_then_goes(scop
     }
     assert_eq!(refusal(namespaces.delete("default", &DeleteOptions::default()).await), "403 Forbidden");
 }
+
+pub async fn a_second_deletion_can_change_the_policy(scope: Scope) {
+    let owner = scope.create_owned("owner", &[], &[HOLD]).await;
+    scope.create_owned("child", &[&owner], &[]).await;
+    // Once this one has gone, the collector knows of the child too.
+    let other = scope.create_owned("other", &[], &[]).await;
+    scope.create_owned("sign", &[&other], &[]).await;
+    scope.delete_map("other", Propagation::Background).await;
+    scope.delete_map("owner", Propagation::Background).await;
+    scope.comes_to("child<owner owner!").await;
+    scope.delete_map("owner", Propagation::Orphan).await;
+    scope.comes_to("child owner!").await;
+}

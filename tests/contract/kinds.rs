@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kubeloop::{
-    client::{DeleteOptions, Patch, Resource},
+    client::{DeleteOptions, LogOptions, Patch, Resource},
     k8s_openapi::api::{
         coordination::v1::Lease,
         core::v1::{Node, Pod},
@@ -159,4 +159,44 @@ pub async fn an_apply_to_a_nodes_status_may_annotate_it(scope: Scope) {
     nodes.create(&named(name)).await.unwrap();
     let patch = Patch::apply("one", json!({"metadata": {"name": name, "annotations": {"a": "b"}}}));
     assert_eq!(ok(nodes.patch_status(name, &patch).await)["metadata"]["annotations"]["a"], "b");
+}
+
+pub async fn newer_kinds_are_updated_only_with_a_version(scope: Scope) {
+    let (admission, storage) = ("admissionregistration.k8s.io/v1", "storage.k8s.io/v1");
+    let attachment = json!({"attacher": "a", "nodeName": "n", "source": {"persistentVolumeName": "v"}});
+    for (resource, mut object, needs_one) in [
+        (Resource::namespaced("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"), json!({}), true),
+        (
+            Resource::cluster(admission, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"),
+            json!({}),
+            true,
+        ),
+        (
+            Resource::cluster(admission, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings"),
+            json!({"spec": {"policyName": "absent", "validationActions": ["Audit"]}}),
+            true,
+        ),
+        (Resource::cluster("node.k8s.io/v1", "RuntimeClass", "runtimeclasses"), json!({"handler": "h"}), true),
+        (Resource::cluster(storage, "CSIDriver", "csidrivers"), json!({"spec": {}}), true),
+        (Resource::cluster(storage, "CSINode", "csinodes"), json!({"spec": {}}), true),
+        (Resource::cluster(storage, "VolumeAttachment", "volumeattachments"), json!({"spec": attachment}), true),
+        (
+            Resource::namespaced(storage, "CSIStorageCapacity", "csistoragecapacities"),
+            json!({"storageClassName": "c"}),
+            true,
+        ),
+        (Resource::cluster(storage, "StorageClass", "storageclasses"), json!({"provisioner": "p"}), false),
+    ] {
+        object["metadata"] = json!({"name": scope.namespace});
+        let api = scope.api(resource.clone());
+        api.create(&object).await.unwrap();
+        assert_eq!(api.update(&object).await.is_err_and(|error| error.is_invalid()), needs_one, "{resource}");
+    }
+}
+
+pub async fn only_a_pod_has_a_log_or_can_be_evicted(scope: Scope) {
+    scope.maps().create(&named("a")).await.unwrap();
+    assert_eq!(refusal(scope.maps().evict("a", &DeleteOptions::default()).await), "404 NotFound");
+    assert_eq!(refusal(scope.maps().logs("a", &LogOptions::default()).await), "404 NotFound");
+    scope.maps().get("a").await.unwrap();
 }

@@ -52,6 +52,10 @@ macro_rules! for_each_rule {
         $each!(kinds::a_privileged_replication_controller_has_a_scale_with_its_selector);
         $each!(kinds::an_apply_to_a_nodes_status_may_annotate_it);
         $each!(kinds::a_lease_is_updated_only_with_a_version);
+        $each!(kinds::newer_kinds_are_updated_only_with_a_version);
+        $each!(kinds::only_a_pod_has_a_log_or_can_be_evicted);
+        $each!(patches::a_field_that_was_taken_over_does_not_go_back_with_its_value);
+        $each!(collector::a_second_deletion_can_change_the_policy);
         $each!(workloads::a_second_manager_applies_to_keyed_lists);
         $each!(workloads::scale_reads_and_writes_the_replicas);
         $each!(workloads::an_eviction_deletes_a_pod_while_its_budget_allows);

@@ -87,6 +87,10 @@ pub async fn a_strategic_patch_keeps_the_second_of_two_ports_with_one_number(sco
     let patch = Patch::strategic(json!({"spec": {"ports": [{"port": 53, "targetPort": 5353}]}}));
     let ports = ok(services.patch("a", &patch).await)["spec"]["ports"].take();
     assert_eq!(json!([ports[0]["name"], ports[0]["targetPort"], ports[1]["name"]]), json!(["udp", 5353, "tcp"]));
+
+    let patch = Patch::strategic(json!({"spec": {"ports": [{"name": "web", "port": 80}, {"port": 53}]}}));
+    let ports = ok(services.patch("a", &patch).await)["spec"]["ports"].take();
+    assert_eq!(json!([ports[0]["name"], ports[1]["name"], ports[2]["name"]]), json!(["web", "udp", "tcp"]));
 }
 
 pub async fn the_pull_secrets_of_a_service_account_are_replaced_whole(scope: Scope) {
@@ -180,4 +184,13 @@ pub async fn an_apply_keeps_text_that_means_something_in_yaml(scope: Scope) {
         let map = json!({"metadata": {"name": "a"}, "data": {"text": format!("a {odd} b")}});
         assert_eq!(ok(scope.maps().patch("a", &Patch::apply("one", &map)).await)["data"], map["data"]);
     }
+}
+
+pub async fn a_field_that_was_taken_over_does_not_go_back_with_its_value(scope: Scope) {
+    scope.maps().create(&json!({"metadata": {"name": "a"}, "data": {"tier": "a", "kept": "1"}})).await.unwrap();
+    for data in [json!({"tier": "a"}), json!({"tier": "b"}), json!({"tier": "a"}), json!({})] {
+        let apply = Patch::apply("ours", json!({"metadata": {"name": "a"}, "data": data})).force();
+        scope.maps().patch("a", &apply).await.unwrap();
+    }
+    assert_eq!(ok(scope.maps().get("a").await)["data"], json!({"kept": "1"}));
 }

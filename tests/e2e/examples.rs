@@ -60,7 +60,10 @@ async fn each_example_does_what_it_says() {
         .unwrap();
     cluster.wait_for(&sites, "site", reason, json!("Stuck")).await;
 
-    let available = json!({"status": {"replicas": 2, "readyReplicas": 2, "availableReplicas": 2}});
+    let generation = cluster.api(&deployments).get("site").await.unwrap().metadata.generation;
+    let available = json!({"status": {
+        "observedGeneration": generation, "replicas": 2, "updatedReplicas": 2, "readyReplicas": 2, "availableReplicas": 2,
+    }});
     cluster.api(&deployments).patch_status("site", &Patch::merge(available)).await.unwrap();
     cluster.wait_for(&sites, "site", "/status/conditions/0/status", json!("True")).await;
     cluster.api(&sites).delete("site", &DeleteOptions::default()).await.unwrap();

@@ -66,6 +66,8 @@ async fn tokens(judge: &mut Judge) {
         ("token stands in for a missing file", json!({"tokenFile": "absent"}), ADMIN),
         ("missing token file", json!({"token": null, "tokenFile": "absent"}), Refused("tokenFile: cannot read")),
         ("token and password", json!({"username": "a", "password": "b"}), Refused("both a token and")),
+        ("token file and a password alone", json!({"token": null, "tokenFile": "token", "password": "b"}), ADMIN),
+        ("token and a password alone", json!({"password": "b"}), Refused("both a token and")),
         ("empty fields", json!({"as": "", "as-groups": null, "client-key": "", "exec": null, "tokenFile": ""}), ADMIN),
         ("key without certificate", json!({"client-key": "absent"}), ADMIN),
         (

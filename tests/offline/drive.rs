@@ -606,3 +606,41 @@ fn a_sync_that_writes_again_after_a_minute_is_no_loop() {
     let drive = Drive::parse("f", "{apiVersion: v1, kind: Node, metadata: {name: a}}").unwrap();
     drive.run(|client| toy(Manager::new(client), 1, provision)).assert_ok();
 }
+
+#[test]
+fn a_loop_of_slow_syncs_never_comes_to_rest() {
+    let count = std::sync::Arc::new(std::sync::atomic::AtomicU32::new(0));
+    let restless = move |turn: Turn| {
+        let number = count.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        async move {
+            pass(2).await;
+            turn.overwrite(&number.to_string()).await
+        }
+    };
+    let drive = Drive::parse("f", "{apiVersion: v1, kind: Node, metadata: {name: a}}").unwrap();
+    let outcome = drive.run(|client| toy(Manager::new(client), 1, restless));
+    assert!(outcome.failure().is_some_and(|why| why.contains("never come to rest")), "{outcome}");
+}
+
+#[test]
+fn a_drive_fails_if_its_manager_cannot_lead() {
+    for (namespace, fails) in [("default", false), ("absent", true)] {
+        let election = kubeloop::manager::LeaderElection::new(namespace, "lock");
+        let drive = Drive::parse("f", "wait: 1s").unwrap();
+        let outcome = drive.run(|client| toy(Manager::new(client).leader_election(election), 1, |it| it.label("us")));
+        assert_eq!(outcome.failure().is_some_and(|why| why.contains("leader election")), fails, "{outcome}");
+    }
+}
+
+#[test]
+fn a_list_cannot_be_sent_to_another_cluster() {
+    let error = Drive::parse("f", "{cluster: b, apiVersion: v1, kind: List, items: []}").unwrap_err();
+    assert!(error.to_string().contains("`cluster` goes beside a step"), "{error}");
+}
+
+#[test]
+fn beside_an_empty_list_all_that_a_watch_shows_is_created() {
+    let events = (1..=110).map(|n| json!({"type": "ADDED", "object": object("v1", "ConfigMap", &format!("m{n}"), n)}));
+    let text = String::from_iter(events.chain([list("", &[])]).map(|document| document.to_string()));
+    assert_eq!(story(text).matches("others create").count(), 110);
+}

@@ -409,7 +409,11 @@ fn what_a_list_of_one_item_shows_is_there() {
     let answer = list("Pod", &[object("v1", "Pod", "a", 1)]);
     assert_eq!(story_of_exchanges(&[("GET /api/v1/pods?limit=1", answer)]), "the controllers start, with 1 object\n");
     let probe = list("PartialObjectMetadata", &[object("meta.k8s.io/v1", "PartialObjectMetadata", "a", 1)]);
-    assert_eq!(story_of_exchanges(&[("GET /api/v1/pods?limit=1", probe)]), "the controllers start, with 0 objects\n");
+    let (question, selected) =
+        (("GET /api/v1/pods?limit=1", probe), ("GET /api/v1/pods?labelSelector=a", list("Pod", &[])));
+    assert_eq!(story_of_exchanges(std::slice::from_ref(&question)), "the controllers start, with 1 object\n");
+    // An informer has asked for the server's version.
+    assert_eq!(story_of_exchanges(&[selected, question]), "the controllers start, with 0 objects\n");
 }
 
 #[test]
@@ -477,4 +481,42 @@ fn recordings_are_played_in_the_order_in_which_they_were_made() {
             folder.path().join(day)
         });
     assert!(Drive::open(files).unwrap().run(Manager::new).to_string().contains("others delete ConfigMap default/a"));
+}
+
+#[test]
+fn an_object_with_a_finalizer_that_a_later_list_lacks_is_gone() {
+    let mut held = object("v1", "ConfigMap", "a", 1);
+    held["metadata"]["finalizers"] = json!(["example.com/theirs"]);
+    let lists = [&[held][..], &[]].map(|maps| ("GET /api/v1/configmaps", list("ConfigMap", maps)));
+    let outcome = Drive::parse("f", recording_of(&lists)).unwrap().run(Manager::new);
+    assert!(outcome.server().list(&kubeloop::client::Resource::namespaced("v1", "ConfigMap", "configmaps")).is_empty());
+}
+
+#[test]
+fn an_object_that_is_older_than_the_recording_is_there_at_the_start_however_late_it_is_read() {
+    for (created, expected) in [("2025-12-31T23:59:59Z", "with 1 object"), ("2026-01-01T00:00:01Z", "with 0 objects")] {
+        let mut pod = object("v1", "Pod", "p", 2);
+        pod["metadata"]["creationTimestamp"] = json!(created);
+        let text = recording_of(&[
+            (
+                "GET /api/v1/configmaps?watch=true",
+                json!({"type": "ADDED", "object": object("v1", "ConfigMap", "a", 1)}),
+            ),
+            ("GET /api/v1/pods", list("Pod", &[pod])),
+        ]);
+        let text = text.replacen(r#""origin""#, r#""started":"2026-01-01T00:00:00Z","origin""#, 1);
+        assert!(Drive::parse("f", text).unwrap().run(Manager::new).to_string().contains(expected), "{created}");
+    }
+}
+
+#[test]
+fn a_label_that_others_removed_is_a_step_even_if_it_first_shows_in_the_answer_to_an_own_patch() {
+    let states = [("ADDED", json!({"metadata": {"labels": {"a": "b"}}})), ("MODIFIED", json!({}))];
+    let mut reply = object("v1", "ConfigMap", "a", 2);
+    reply["metadata"]["uid"] = json!("u");
+    let write = [
+        json!({"is": "request", "id": 2, "method": "PATCH", "path": format!("{MAPS}/a"), "body": {"metadata": {}}}),
+        json!({"is": "reply", "id": 2, "status": 200, "body": reply}),
+    ];
+    assert!(steps_around(MAPS, "ConfigMap", &states, 1, write).contains("change"));
 }

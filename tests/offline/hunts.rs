@@ -314,3 +314,19 @@ fn a_hunt_does_not_wait_for_the_queue_of_a_standby() {
     }
     Simulation::<Brief>::new().trouble(Duration::ZERO).quiet(Duration::ZERO).hunt();
 }
+
+#[test]
+fn a_list_that_accepts_any_version_gets_an_old_one_after_a_crash() {
+    let drive = drive(&format!("{CREATE}---\nwait: 1s"));
+    let failure = failure_of(&drive, |manager| {
+        toy(manager, 1, |turn| turn.label("us")).controller("c", |context| async move {
+            let (nodes, any) = (context.api::<Node>(), kubeloop::client::ListOptions::default());
+            let [Ok(new), Ok(old)] = [nodes.list(&any).await, nodes.list(&any.resource_version("0")).await] else {
+                return std::future::pending().await;
+            };
+            assert!(old.items.len() >= new.items.len(), "a stale list");
+            std::future::pending().await
+        })
+    });
+    assert!(failure.starts_with("seed 0 fails") && failure.contains("a stale list"), "{failure}");
+}

@@ -181,3 +181,11 @@ async fn the_watches_of_a_second_cluster_are_counted_and_delayed_too() {
         assert_eq!([pods.keys().len(), server.open_watches().len()], [expected, 1]);
     }
 }
+
+#[test]
+fn each_cluster_has_uids_of_its_own() {
+    let (home, namespaces) = (MemoryServer::new(), Resource::cluster("v1", "Namespace", "namespaces"));
+    let [a, b, c] = [home.cluster("a"), home.cluster("b"), home]
+        .map(|server| server.get(&namespaces, "kube-system").unwrap()["metadata"]["uid"].take());
+    assert!(a != b && b != c && a != c);
+}

@@ -207,19 +207,21 @@ fn a_watch_in_one_namespace_does_not_keep_a_right_in_another_from_being_widened(
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_example_does_not_call_a_site_ready_whose_new_image_was_refused() {
+async fn the_example_does_not_call_a_site_ready_whose_new_image_does_not_run_or_was_refused() {
     let (server, sites) = (MemoryServer::new(), Resource::namespaced("example.com/v1", "Website", "websites"));
     server.serve(sites.clone());
     server.create(&sites, json!({"metadata": {"name": "a"}, "spec": {"image": "web:1", "replicas": 1}}));
     let _running = Running::start(Manager::new(server.client()).controller("operator", example::run)).await;
     let is_ready = || server.get(&sites, "a").unwrap()["status"]["conditions"][0]["status"] == "True";
-    server.patch(
-        &Resource::namespaced("apps/v1", "Deployment", "deployments"),
-        "a",
-        json!({"status": {"availableReplicas": 1}}),
-    );
-    pass(5).await;
-    assert!(is_ready());
+    let report = async |generation: u8, replicas: u8| {
+        let status = json!({"observedGeneration": generation, "replicas": replicas, "updatedReplicas": 1, "availableReplicas": 1});
+        server.patch(&Resource::namespaced("apps/v1", "Deployment", "deployments"), "a", json!({"status": status}));
+        pass(5).await;
+        is_ready()
+    };
+    assert!(report(1, 1).await);
+    server.patch(&sites, "a", json!({"spec": {"image": "web:2"}}));
+    assert_eq!([report(1, 1).await, report(2, 2).await, report(2, 1).await], [false, false, true]);
     server
         .inject(|request| (request.is_write() && request.path.contains("/deployments")).then_some(Fault::Status(403)));
     server.patch(&sites, "a", json!({"spec": {"image": "forbidden"}}));

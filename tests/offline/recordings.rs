@@ -135,7 +135,10 @@ async fn no_value_of_a_secret_is_written_however_it_travels() {
         secrets.patch("s", &Patch::json(json!([{"op": "add", "path": "/data/third", "value": VALUE}]))).await.unwrap();
         _ = secrets.patch("s", &Patch::merge(json!({"stringData": {"plain": VALUE}}))).await;
         secrets.list(&kubeloop::client::ListOptions::default()).await.unwrap();
-        let nested = json!({"metadata": {"name": "n"}, "spec": {"template": {"kind": "Secret", "data": {"a": VALUE}}}});
+        let mut nested =
+            json!({"metadata": {"name": "n"}, "spec": {"template": {"kind": "Secret", "data": {"a": VALUE}}}});
+        nested["metadata"]["annotations"] =
+            json!({"kubectl.kubernetes.io/last-applied-configuration": nested.to_string()});
         client.api_at::<kubeloop::DynamicObject>(Resource::of::<Node>()).create(&nested).await.unwrap();
         assert!(factory.wait_for_cache_sync().await);
     })
@@ -397,4 +400,25 @@ async fn a_sync_that_is_fatal_while_the_process_stops_is_no_difference() {
     add_node(&server, "a");
     let text = record(&server, async |client| _ = Running::start(build(client)).await.stop().await.unwrap_err()).await;
     replay(&text, build).assert_same();
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_standby_could_not_write_is_not_written_in_its_replay() {
+    let eager = |client| {
+        Manager::new(client).leader_election(LeaderElection::new("default", "lock")).controller("c", |it| async move {
+            _ = it.api::<Node>().create(&json!({"metadata": {"name": "a"}})).await;
+            std::future::pending().await
+        })
+    };
+    let server = MemoryServer::new();
+    let lease = json!({"metadata": {"name": "lock"}, "spec": {"holderIdentity": "other", "leaseDurationSeconds": 600}});
+    server.create(&Resource::namespaced("coordination.k8s.io/v1", "Lease", "leases"), lease);
+    let text = record(&server, async |client| eager(client).run(pass(60)).await.unwrap()).await;
+    assert!(text.contains(r#""is":"fenced""#), "{text}");
+    replay(&text, eager).assert_same();
+}
+
+#[test]
+fn a_process_may_have_been_quiet_for_a_week() {
+    Recording::parse("f", r#"{"kubeloopRecording":2,"origin":"recorded"} {"at":604800,"is":"leading"}"#).unwrap();
 }

@@ -386,8 +386,11 @@ async fn a_queue_that_an_earlier_run_has_ended_is_refused() {
         }
     }
     let manager = Manager::new(MemoryServer::new().client()).controller("c", |context| async move {
-        let queue = context.queue("q", kubeloop::workqueue::default_controller_rate_limiter());
+        let [batch, queue] =
+            ["q"; 2].map(|name| context.queue(name, kubeloop::workqueue::default_controller_rate_limiter()));
         _ = tokio::time::timeout(std::time::Duration::from_secs(1), context.run(Idle, queue.clone(), 1)).await;
+        batch.shut_down();
+        context.run(Idle, batch, 1).await.expect("another queue of that name is worked off");
         context.run(Idle, queue, 1).await
     });
     let outcome = manager.run(pass(60)).await;

@@ -279,10 +279,19 @@ impl Mirrorer {
         let mut outcome = Ok(());
         for place in &self.places {
             for copy in place.by_mirror.get(mirror.identity().uid) {
+                if copy.label(RESTART_UP_TO).is_some() && !self.is_alive(mirror).await? {
+                    return outcome;
+                }
                 outcome = outcome.and(restart::evict_if_marked(&place.api, &copy).await);
             }
         }
         outcome
+    }
+
+    /// The cache may still show a Mirror whose copies are being collected. Pods that were evicted then could not start.
+    async fn is_alive(&self, mirror: &Mirror) -> Result<bool, SyncError> {
+        let listed = self.api.clone().fields(FieldSelector::name(mirror.name())).list(&ListOptions::default()).await?;
+        Ok(listed.items.iter().any(|now| now.identity().uid == mirror.identity().uid && !now.is_deleting()))
     }
 
     async fn release(&self, mirror: &Mirror) -> Result<(), SyncError> {

@@ -267,3 +267,21 @@ async fn copies_stay_while_the_cache_does_not_show_their_new_source() {
     assert!(server.requests().iter().all(|request| request.method != "DELETE"));
     assert_eq!(server.get(&maps(), web("a")).unwrap()["data"]["v"], "2");
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_pod_is_evicted_for_a_mirror_that_only_the_cache_still_has() {
+    let (server, pods) = (cluster("web", json!({})), Resource::namespaced("v1", "Pod", "pods"));
+    let delete_it_unseen = async {
+        tokio::time::sleep(Duration::from_secs(10)).await;
+        let labels = json!({"example.com/restart-for": "web"});
+        server.create(&pods, json!({"metadata": {"namespace": "a", "name": "reader", "labels": labels}}));
+        let is_its_watch = |path: &str| path.contains("/mirrors?") && path.contains("watch");
+        let milliseconds = move |path: &str| if is_its_watch(path) { 20_000 } else { 100 };
+        server.inject(move |request| Some(Fault::Delay(Duration::from_millis(milliseconds(&request.path)))));
+        server.close_watches();
+        server.delete(&mirrors(), "web");
+    };
+    let flags = Flags::default();
+    tokio::join!(run(&server, &flags), delete_it_unseen);
+    assert_eq!(server.list(&pods).len(), 1);
+}

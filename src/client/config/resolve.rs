@@ -151,7 +151,8 @@ fn auth(user: &Defined<User>, cluster: &Cluster, config: &Config) -> Result<Auth
     let token = given(token.as_ref()).map(|token| Source::inline(user.field("token"), token));
     let token_file = given(token_file.as_ref()).map(|path| Source::file(user.field("tokenFile"), user.path(path)));
     let (username, password) = (username.clone().unwrap_or_default(), password.clone().unwrap_or_default());
-    let has_password = !username.is_empty() || !password.is_empty();
+    // As in kubectl, a password alone is not sent, and is in the way only of a `token`.
+    let has_password = !username.is_empty() || (!password.is_empty() && token.is_some());
     match (token, token_file) {
         (None, None) if has_password => Ok(Auth::Basic { username, password }),
         _ if has_password => Err(user.invalid("has both a token and a username or password")),

@@ -151,6 +151,11 @@ impl Connector {
             .http2_keep_alive_interval(ping_after)
             .http2_keep_alive_timeout(self.ping_timeout)
             .http2_keep_alive_while_idle(true);
+        // Otherwise the kernel gives up on lost packets after 30 s, however long a ping may take.
+        #[cfg(target_os = "linux")]
+        if self.ping_timeout > Duration::from_secs(30) {
+            builder = builder.tcp_user_timeout(self.ping_timeout);
+        }
         if let Some(url) = &self.proxy {
             // reqwest's error would quote the URL, password and all.
             let proxy = Proxy::all(url.clone()).map_err(|_| ConfigError::invalid("the proxy's URL", "has no host"))?;

@@ -23,6 +23,8 @@ use crate::client::{ConfigError, Request};
 
 /// What kube-apiserver allows at the least, unless it is told otherwise.
 const USUAL_STREAMS: usize = 100;
+/// A lower limit is learnt anew after this time, since the server may only have been slow.
+const LIMIT_KEPT: Duration = Duration::from_secs(600);
 /// Requests that were given up say nothing about their connection, until they have waited this long together.
 const SUSPICIOUS_WAIT: Duration = Duration::from_millis(500);
 /// More than connecting may take.
@@ -40,6 +42,7 @@ pub(super) struct Lanes {
     all: Vec<Arc<Lane>>,
     /// How many watches a lane is given. reqwest does not tell us the server's limit, so this is learnt.
     most_watches: usize,
+    learnt_at: Instant,
     /// At most one for each purpose.
     spares: Vec<Spare>,
     /// Whether a caller has ever given up on a lane for ordinary requests.
@@ -88,7 +91,13 @@ impl Purpose {
 
 impl Lanes {
     pub fn new() -> Self {
-        Self { all: Vec::new(), most_watches: USUAL_STREAMS, spares: Vec::new(), has_impatient_callers: false }
+        Self {
+            all: Vec::new(),
+            most_watches: USUAL_STREAMS,
+            learnt_at: Instant::now(),
+            spares: Vec::new(),
+            has_impatient_callers: false,
+        }
     }
 
     /// Finds a lane with room, or adds one. Requests on a lane that is left behind go on to their end.
@@ -99,6 +108,9 @@ impl Lanes {
     ) -> Result<Seat, ConfigError> {
         for given_up in self.all.extract_if(.., |lane| *lane.waited.lock() >= SUSPICIOUS_WAIT) {
             self.has_impatient_callers |= given_up.purpose == Purpose::Other;
+        }
+        if self.learnt_at.elapsed() >= LIMIT_KEPT {
+            self.most_watches = USUAL_STREAMS;
         }
         let most = if purpose == Purpose::Watch { self.most_watches } else { USUAL_STREAMS };
         let seats_taken = |lane: &Arc<Lane>| Arc::strong_count(lane) - 1;
@@ -155,13 +167,13 @@ impl Lanes {
 
     /// For a watch that is slow to open. True if other watches may have filled its connection, and it should move.
     ///
-    /// If the server was merely slow, this costs some more connections, and at worst one for each watch.
+    /// If the server was merely slow, this costs some more connections for a while, and at worst one for each watch.
     pub fn make_room_elsewhere(&mut self, seat: &mut Seat) -> bool {
         let others = seat.lane.open_streams.load(Relaxed);
         if others == 0 {
             return false;
         }
-        self.most_watches = self.most_watches.min(others);
+        (self.most_watches, self.learnt_at) = (self.most_watches.min(others), Instant::now());
         seat.waiting_since = None;
         true
     }
@@ -194,5 +206,30 @@ impl Drop for Seat {
         {
             *self.lane.waited.lock() += since.elapsed();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn open_a_watch(lanes: &mut Lanes) -> Seat {
+        let tls = rustls::ClientConfig::builder_with_provider(crate::client::http::tls::provider());
+        let tls = tls.with_safe_default_protocol_versions().unwrap();
+        let tls = tls.with_root_certificates(rustls::RootCertStore::empty()).with_no_client_auth();
+        let client =
+            || Ok(HttpClient::Plain(reqwest::Client::builder().tls_backend_preconfigured(tls).build().unwrap()));
+        lanes.take_seat(Purpose::Watch, client).unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_slow_watch_does_not_lower_the_limit_for_good() {
+        let mut lanes = Lanes::new();
+        let [mut first, mut slow] = [(); 2].map(|()| open_a_watch(&mut lanes));
+        first.answered(http::Version::HTTP_2);
+        assert!(lanes.make_room_elsewhere(&mut slow));
+        assert!(!Arc::ptr_eq(&open_a_watch(&mut lanes).lane, &first.lane));
+        tokio::time::advance(LIMIT_KEPT).await;
+        assert!(Arc::ptr_eq(&open_a_watch(&mut lanes).lane, &first.lane));
     }
 }

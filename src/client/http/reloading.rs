@@ -36,7 +36,11 @@ impl<T: Clone> Reloading<T> {
     ) -> Result<Self, ConfigError> {
         let (value, failing) = match read() {
             Ok(value) => (value, false),
-            Err(error) => (fallback.ok_or(error)?, true),
+            Err(error) => {
+                let Some(fallback) = fallback else { return Err(error) };
+                tracing::warn!(%error, "using the value that is given beside the file");
+                (fallback, true)
+            }
         };
         Ok(Self {
             read: Box::new(read),

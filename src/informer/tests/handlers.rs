@@ -159,3 +159,32 @@ async fn a_panic_in_a_handler_a_transform_or_an_index_stops_the_informer_and_say
         assert!(matches!(&outcome, Err(InformerError::Panicked(why)) if why.contains("planted")), "{outcome:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_that_never_returns_does_not_hide_the_panic_of_another() {
+    let rig = Rig::new(plain());
+    rig.informer.handler().on_event_async(|_| std::future::pending()).unwrap();
+    rig.informer
+        .add_index("bad", |widget| if widget.key().name() == "b" { panic!("planted") } else { vec![] })
+        .unwrap();
+    let watch = rig.script.list(10, &[widget("a", 1)]).feed();
+    let running = rig.start();
+    settle().await;
+    watch.event("ADDED", &widget("b", 11));
+    assert!(matches!(tokio::time::timeout(SECOND, running).await, Ok(Ok(Err(InformerError::Panicked(_))))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_relist_does_not_index_again_what_has_not_changed() {
+    let (rig, calls) = (Rig::new(plain()), Arc::new(std::sync::atomic::AtomicU32::new(0)));
+    let counted = calls.clone();
+    let count = move |_: &Widget| vec![counted.fetch_add(1, std::sync::atomic::Ordering::Relaxed).to_string()];
+    rig.informer.add_index("counted", count).unwrap();
+    let watch = rig.script.list(10, &[widget("a", 1)]).feed();
+    rig.start();
+    settle().await;
+    watch.error(410, "Expired");
+    let _watch = rig.script.list(12, &[widget("a", 1), widget("b", 11)]).feed();
+    sleep(60 * SECOND).await;
+    assert_eq!(calls.load(std::sync::atomic::Ordering::Relaxed), 2);
+}

@@ -332,6 +332,7 @@ async fn an_own_write_does_not_hide_lists_that_have_no_version() {
     rig.start();
     settle().await;
     rig.write(&widget("a", 5)).await;
+    assert_eq!(rig.cached().await, ["a@5"]);
     watch.error(410, "Expired");
     let _watch = rig.script.ok(&json!({"metadata": {}, "items": [widget("a", 6)]})).feed();
     sleep(60 * SECOND).await;

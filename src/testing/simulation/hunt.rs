@@ -110,8 +110,9 @@ impl Tale {
             ),
         ];
         // The events of one watch come late, while those of the others do not.
+        let time = BLIND.max(2 * self.pause);
         for watch in 0..watches {
-            patterns.push((Setting::SIMPLEST, [&[upset(Upset::Hold { watch, time: BLIND })], &changes[..]].concat()));
+            patterns.push((Setting::SIMPLEST, [&[upset(Upset::Hold { watch, time })], &changes[..]].concat()));
         }
         if self.may_elect {
             // A standby has not seen the change, nor the leader's answer, when it takes over.

@@ -125,9 +125,11 @@ impl<S: Scenario> Landing<S> {
             Fault::Status(422).spoil(&*run.world, request.clone()).await
         } else if let Some(version) = run
             .stale_version()
-            .filter(|_| request.backend.is_none() && request.query("resourceVersion").as_deref() == Some("0"))
+            .filter(|_| request.backend.is_none() && !request.is_watch())
+            .filter(|_| request.query("resourceVersion").as_deref() == Some("0"))
         {
-            let path = request.path.replace("resourceVersion=0", &format!("resourceVersion={version}"));
+            let exactly = format!("resourceVersionMatch=Exact&resourceVersion={version}");
+            let path = request.path.replace("NotOlderThan", "Exact").replace("resourceVersion=0", &exactly);
             run.world.send(Request { path, ..request.clone() }).await
         } else {
             // A server may always send fewer objects than it was asked for.

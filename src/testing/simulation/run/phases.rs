@@ -10,7 +10,7 @@ use tokio::{
 use super::{Run, Weather};
 use crate::testing::simulation::{Scenario, plan::Cue};
 
-/// Enough to stop, start again, take the lease and sync every key.
+/// Enough to stop, start again and take the lease.
 const RESTART_TIME: Duration = Duration::from_secs(25);
 const SECOND: Duration = Duration::from_secs(1);
 /// For how many pauses a [`Cue::Rest`] waits for controllers that keep working.
@@ -54,10 +54,12 @@ impl<S: Scenario> Run<S> {
                     sleep_until(since.max(self.troubled_until_now()) + self.settings.pause).await;
                     let (leader, state) = (self.holder(None), self.state.lock());
                     // The queue of a standby is never worked off.
-                    let mut acting =
-                        state.processes.values().filter(|it| self.setting.candidates == 0 || leader == it.name);
+                    let all_act = self.setting.candidates == 0 || self.settings.shards.is_some();
+                    let mut acting = state.processes.values().filter(|it| all_act || leader == it.name);
                     let is_busy = acting.any(|process| process.probes.is_any_busy());
-                    if !is_busy && state.last_write.as_ref().is_none_or(|(at, _)| *at < since) {
+                    // A process that has crashed meanwhile is still to start again.
+                    let is_over = state.troubled_until + self.settings.pause <= Instant::now();
+                    if is_over && !is_busy && state.last_write.as_ref().is_none_or(|(at, _)| *at < since) {
                         break;
                     }
                 }
@@ -124,6 +126,7 @@ impl<S: Scenario> Run<S> {
             state.processes.values().for_each(|process| process.terminate());
         }
         sleep(RESTART_TIME).await;
+        self.follow(&Cue::Rest).await;
         let new = self.held().await;
         let write = self.state.lock().last_write.take();
         if let Some((_, write)) = write {
