@@ -37,12 +37,13 @@ lint:
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --lib
 	hack/check-compatibility
 
+# Its tests wait for half of their time, so three at once fill two cores.
 # Needs etcd and kube-apiserver, from KUBEBUILDER_ASSETS or fetched on first use, and Open vSwitch.
 # `make e2e KUBERNETES=1.31.4` fetches and uses that version, without the tests that need a later one.
 e2e:
 	cargo build --locked --workspace --examples
 	$(if $(KUBERNETES),KUBEBUILDER_ASSETS=$$(hack/fetch-control-plane $(KUBERNETES)) && export KUBEBUILDER_ASSETS &&) \
-	cargo test --locked --workspace --test e2e -- --test-threads=2 $(addprefix --skip ,$(TOO_NEW))
+	cargo test --locked --workspace --test e2e -- --test-threads=3 $(addprefix --skip ,$(TOO_NEW))
 
 before = $(shell test "$(or $(word 2,$(subst ., ,$(KUBERNETES))),99)" -lt $(1) && echo yes)
 # These ask the server who the client is.

@@ -141,6 +141,7 @@ impl Operator {
     }
 }
 
+/// This takes it that no admission policy rewrites the image. Where one does, compare an annotation that holds it.
 fn is_as_wanted(deployment: &Deployment, wanted: &Spec) -> bool {
     // `spec` is optional in the older versions of Kubernetes. This line compiles with any.
     let Some(spec) = Option::<&DeploymentSpec>::from(&deployment.spec) else { return false };

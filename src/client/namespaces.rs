@@ -69,6 +69,10 @@ impl SeveralNamespaces {
             (0, "") if request.query("resourceVersion").is_some_and(|version| version == "0") => vec![],
             // Any other version is that of one namespace's watch, and in pages it would mean exactly that old state.
             (0, "") => vec![("resourceVersion", "")],
+            // The lists of some extension APIs have no version to ask for.
+            (_, "") if matches!(&*version, "" | "0") => {
+                vec![("continue", ""), ("resourceVersion", ""), ("resourceVersionMatch", "")]
+            }
             (_, "") => vec![("continue", ""), ("resourceVersion", &version), ("resourceVersionMatch", "Exact")],
             (_, token) => vec![("continue", token)],
         };

@@ -39,8 +39,8 @@ pub(super) struct Reading {
     /// How long those are together.
     recorded: Duration,
     watches: Vec<WatchFile>,
-    /// kubectl does not say of which kind such a list is.
-    has_an_empty_list: bool,
+    /// The kinds of the lists that have no items. kubectl leaves the kind out, and it is then empty.
+    empty_lists: BTreeSet<String>,
     by_hand: Vec<(String, Deed)>,
 }
 
@@ -100,12 +100,17 @@ impl Reading {
 
     fn add_list(&mut self, list: &Value) -> Result<(), String> {
         let kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default();
-        self.has_an_empty_list |= items(&list["items"]).is_empty();
+        self.empty_lists.extend(items(&list["items"]).is_empty().then(|| kind.to_owned()));
         for item in items(&list["items"]) {
             if kind.is_empty() && is_a_list(item) && meta(item, "name").is_empty() {
                 self.add_list(item)?;
             } else {
-                self.add_to_the_start(fit_to_create(typed(item.clone(), &list["apiVersion"], kind))?);
+                let mut item = fit_to_create(typed(item.clone(), &list["apiVersion"], kind))?;
+                // Some extension APIs give no versions. Without one, it would pass for an object written by hand.
+                if meta(&item, "resourceVersion").is_empty() && !meta(&item, "creationTimestamp").is_empty() {
+                    item["metadata"]["resourceVersion"] = "0".into();
+                }
+                self.add_to_the_start(item);
             }
         }
         Ok(())
@@ -149,11 +154,13 @@ impl Reading {
         self.recordings.sort_by_key(|recording| recording.header().started());
         std::mem::take(&mut self.recordings).iter().for_each(|recording| self.add_recording(recording));
         let at_the_start = self.history().sightings.iter().filter(|sighting| sighting.how == Seen::AtTheStart);
-        let listed_kinds = BTreeSet::from_iter(at_the_start.map(|it| it.object["kind"].to_string()));
+        let kind_of = |sighting: &Sighting| sighting.object["kind"].as_str().unwrap_or_default().to_owned();
+        let mut listed_kinds = BTreeSet::from_iter(at_the_start.map(kind_of));
+        listed_kinds.append(&mut self.empty_lists);
         for watch in std::mem::take(&mut self.watches) {
-            let has_a_list = watch.sightings.iter().all(|it| listed_kinds.contains(&it.object["kind"].to_string()));
-            let sightings = watch.finish(has_a_list || self.has_an_empty_list);
-            self.history().sightings.extend(sightings);
+            let has_a_list =
+                listed_kinds.contains("") || watch.sightings.iter().all(|it| listed_kinds.contains(&kind_of(it)));
+            self.history().sightings.extend(watch.finish(has_a_list));
         }
         // What a manifest is laid over must be there at the start.
         let mut manifests = BTreeSet::from_iter(self.start().iter().map(usual_name_of));

@@ -124,6 +124,11 @@ impl Chronicle {
         let (mut latest, mut time, mut all_steps) = (BTreeMap::<ObjectName, Value>::new(), Duration::ZERO, Vec::new());
         for Sighting { mut object, how, is_partial, at, .. } in self.sightings {
             let name = name_of(&object);
+            // A list may show the end of an object only after its successor has been seen.
+            if how == Seen::Deleted && at.is_some() && latest.get(&name).is_some_and(|it| !is_the_same_one(it, &object))
+            {
+                continue;
+            }
             let before = latest.remove(&name);
             if let Some(before) = before.as_ref().filter(|before| is_partial && is_the_same_one(before, &object)) {
                 let metadata = object["metadata"].take();
@@ -201,8 +206,17 @@ fn is_news_from_others(before: &Value, reply: &Value, patches: &BTreeMap<Version
     let Some(patch) = patches.get(&version_id_of(reply)).filter(|patch| holds(before, &patch.body)) else {
         return false;
     };
-    // An apply also removes what it leaves out, so the reply must have something that is new.
-    let differs = if patch.is_an_apply { adds_to(before, &writable(reply)) } else { differ(before, reply) };
+    let mut merged = writable(before);
+    json_patch::merge(&mut merged, &patch.body);
+    let differs = if patch.is_an_apply {
+        // An apply also removes what it leaves out, so the reply must have something that is new.
+        adds_to(before, &writable(reply))
+    } else if differ(before, &merged) {
+        // And so may a patch, from the items of a list.
+        !holds(before, &writable(reply))
+    } else {
+        differ(before, reply)
+    };
     differs || is_deleting(reply) != is_deleting(before)
 }
 

@@ -114,7 +114,8 @@ impl Drive {
     }
 
     /// For how long the controllers must change nothing to count as at rest. The default is 1 s.
-    /// The drive fails if they do not rest for 60 pauses, and change the same objects again in more than 10 of those.
+    /// The drive fails if they change an object in more than 10 pauses of one step, and have not come to rest
+    /// 60 pauses later.
     pub fn pause(self, pause: Duration) -> Self {
         Self { pause: pause.max(Duration::from_millis(1)), ..self }
     }

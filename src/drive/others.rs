@@ -15,7 +15,7 @@ use super::{
 use crate::{
     ObjectKey,
     client::Resource,
-    server::{MemoryServer, finalizers, is_deleting, items, meta, policy_shown_by, resource, resources_defined_by},
+    server::{MemoryServer, finalizers, is_deleting, items, meta, resource, resources_defined_by},
 };
 
 /// The fields by which the items of a list are told apart, the most telling first.
@@ -105,7 +105,7 @@ impl OthersInCluster {
         for object in ending {
             let (resource, key) = self.place_of(object);
             if self.server.get(&resource, &key).is_some() {
-                refusals.note(object, self.delete(&resource, &key, grace_of(object)).err());
+                refusals.note(object, self.server.try_delete(&resource, &key, grace_of(object)).err());
             }
         }
     }
@@ -140,7 +140,7 @@ impl OthersInCluster {
                 json_patch::merge(&mut present, patch);
                 self.server.try_replace(&resource, &key, present)
             }
-            (Deed::Delete { grace, .. }, _) => self.delete(&resource, &key, *grace),
+            (Deed::Delete { grace, .. }, _) => self.server.try_delete(&resource, &key, *grace),
             // The recorded process began it, and today's controllers have not.
             (Deed::Finish(_), Some(present)) if !is_deleting(&present) => Err("it is not being deleted".into()),
             (Deed::Finish(last), Some(mut present)) => {
@@ -148,7 +148,7 @@ impl OthersInCluster {
                     finalizers(&present).iter().filter(|name| !finalizers(last).contains(name)).cloned().collect();
                 present["metadata"]["finalizers"] = left;
                 self.server.try_replace(&resource, &key, present)?;
-                self.server.get(&resource, &key).map_or(Ok(()), |_| self.delete(&resource, &key, 0))
+                self.server.get(&resource, &key).map_or(Ok(()), |_| self.server.try_delete(&resource, &key, 0))
             }
         }
     }
@@ -157,7 +157,7 @@ impl OthersInCluster {
         let (resource, key) = self.place_of(object);
         let is_new = self.server.get(&resource, &key).is_none();
         self.store(object)?;
-        if is_new && is_deleting(object) { self.delete(&resource, &key, grace_of(object)) } else { Ok(()) }
+        if is_new && is_deleting(object) { self.server.try_delete(&resource, &key, grace_of(object)) } else { Ok(()) }
     }
 
     /// If the controllers have made it already, this is laid over theirs.
@@ -166,6 +166,7 @@ impl OthersInCluster {
         if is_written_by_hand(object) && object["kind"] != resource.kind() {
             return Err(format!("the kind {} is written {:?}", object["kind"], resource.kind()));
         }
+        wanted["kind"] = resource.kind().into();
         if let Some(present) = self.server.get(&resource, &key) {
             wanted["metadata"]["uid"] = present["metadata"]["uid"].clone();
             return self.server.try_replace(&resource, &key, combine(present, &json!({}), &wanted));
@@ -177,12 +178,6 @@ impl OthersInCluster {
         self.server.try_create(&resource, wanted)?;
         self.server.take_owners_from(&resource, &key, &object["metadata"]["managedFields"]);
         Ok(())
-    }
-
-    fn delete(&self, resource: &Resource, key: &ObjectKey, grace: u64) -> Result<(), String> {
-        // kubectl deletes in the background. Any other way shows as a finalizer, which is there by now.
-        let policy = policy_shown_by(&self.server.get(resource, key).unwrap_or_default());
-        self.server.try_delete(resource, key, &json!({"gracePeriodSeconds": grace, "propagationPolicy": policy}))
     }
 
     fn with_todays_owners(&mut self, object: &Value) -> Value {

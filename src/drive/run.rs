@@ -16,23 +16,26 @@ use super::{
     syncs::Syncs,
 };
 use crate::{
-    Env,
-    client::{ApiPath, Client},
+    Env, ObjectKey,
+    client::{ApiPath, Client, Resource},
     election::ELECTION_TASK,
     manager::Manager,
     runtime::{clock::instant_after, signal::Signal},
     server::{Alteration, Fault, Faulty, MemoryServer},
+    shards::SHARDS_CHECK,
     telemetry::{probe::Probes, trace::Tracer},
 };
 
 /// Even a loop of requests must let the clock move.
 const LATENCY: Duration = Duration::from_millis(1);
-/// For how many pauses a step waits for controllers that get on to nothing new.
+/// A change gets the controllers on, unless they have changed that object in this many pauses of the step already.
+const MOST_ROUNDS: u32 = 10;
+/// For how many pauses a step waits for controllers that do not get on.
 const MOST_PAUSES: u32 = 60;
-/// If they change the same objects in more of those, it is a loop and not a slow sync.
-const MOST_REPEATS: u32 = 10;
-/// So are this many changes for each object.
+/// Controllers that make this many changes for each object never rest.
 const MOST_CHANGES: u64 = 100;
+/// Nor do those that change one object this often between two looks.
+const HOT_LOOP: u32 = 10_000;
 const LOOK_FOR_HOT_LOOPS: Duration = Duration::from_secs(60);
 
 struct Driver<'a> {
@@ -96,6 +99,9 @@ pub(super) async fn run(
         verdict = verdict.clone().and_then(|()| driver.check_the_election());
         let is_busy = verdict.is_ok() && driver.probes.is_any_busy();
         driver.story.end(driver.probes.all().iter().filter_map(|probe| probe.readiness()), is_busy);
+        if verdict.is_ok() && driver.syncs.is_standby() {
+            driver.story.standby();
+        }
         let with_steps = BTreeSet::from_iter(script.steps.iter().map(|(cluster, _)| cluster.as_str()));
         let unused = with_steps.into_iter().filter(|name| !name.is_empty() && !server.was_asked_for(name));
         unused.for_each(|name| driver.story.unused(name));
@@ -135,10 +141,13 @@ impl Driver<'_> {
         while Instant::now() < end {
             let (serial, most_changes) = (self.server.serial(), self.most_changes());
             sleep_until(end.min(Instant::now() + LOOK_FOR_HOT_LOOPS)).await;
-            if self.server.serial() - serial > most_changes
-                && let Some(last) = self.server.alterations_after(serial).last()
-            {
-                return Err(restless(last));
+            let mut counts = BTreeMap::<_, u32>::new();
+            for change in self.server.alterations_after(serial) {
+                let count = counts.entry(place_of(&change)).or_default();
+                *count += 1;
+                if *count > HOT_LOOP || change.serial - serial > most_changes {
+                    return Err(restless(&change));
+                }
             }
         }
         Ok(())
@@ -150,30 +159,31 @@ impl Driver<'_> {
 
     async fn come_to_rest(&mut self) -> Result<(), String> {
         let (first_serial, most_changes) = (self.server.serial(), self.most_changes());
-        let (mut touched, mut last_change) = (BTreeSet::new(), None);
-        // The pauses since they last got on to something new, and how many of those had changes.
-        let (mut pauses, mut repeats) = (0, 0);
+        // In how many pauses each object has changed.
+        let mut rounds = BTreeMap::<_, u32>::new();
+        // The pauses since they last got on, and the latest change in those.
+        let (mut pauses, mut repeated) = (0, None);
         while pauses < MOST_PAUSES {
-            let (serial, keys_before, touched_before) = (self.server.serial(), self.syncs.count_keys(), touched.len());
+            let (serial, keys_before) = (self.server.serial(), self.syncs.count_keys());
             sleep(self.pause).await;
             let mut changes = self.server.alterations_after(serial);
             changes.retain(|change| !change.is_of_an_event_or_lease());
-            touched.extend(changes.iter().map(|it| (it.cluster.clone(), it.resource.clone(), it.key.clone())));
-            if let Some(last) = changes.pop() {
-                if last.serial - first_serial > most_changes {
-                    return Err(restless(&last));
-                }
-                last_change = Some(last);
-                (pauses, repeats) = if touched.len() > touched_before { (0, 0) } else { (pauses + 1, repeats + 1) };
-            } else if self.probes.is_any_busy() {
-                // They may be in a slow sync, or working off a long queue with reads or with calls to a back end.
-                let has_new_keys = (keys_before + 1..=most_changes).contains(&self.syncs.count_keys());
-                (pauses, repeats) = if has_new_keys { (0, 0) } else { (pauses + 1, repeats) };
-            } else {
-                break;
+            match changes.last() {
+                Some(last) if last.serial - first_serial > most_changes => return Err(restless(last)),
+                None if !self.probes.is_any_busy() => break,
+                _ => {}
             }
+            // They may be working off a long queue with reads, or with calls to a back end.
+            let mut gets_on = (keys_before + 1..=most_changes).contains(&self.syncs.count_keys());
+            for place in BTreeSet::from_iter(changes.iter().map(place_of)) {
+                let round = rounds.entry(place).or_default();
+                *round += 1;
+                gets_on |= *round <= MOST_ROUNDS;
+            }
+            (pauses, repeated) = if gets_on { (0, None) } else { (pauses + 1, changes.pop().or(repeated)) };
         }
-        if let Some(last) = last_change.filter(|_| pauses == MOST_PAUSES && repeats > MOST_REPEATS) {
+        // Without such a change, it is a slow sync and no loop.
+        if let Some(last) = repeated.filter(|_| pauses == MOST_PAUSES) {
             return Err(restless(&last));
         }
         self.tell_the_answer()?;
@@ -223,7 +233,7 @@ impl Driver<'_> {
     /// A manager that cannot take its Lease runs no sync, and every step would pass for one that needed none.
     fn check_the_election(&self) -> Result<(), String> {
         let checks = self.probes.all().into_iter().filter_map(|probe| probe.readiness());
-        let mut elections = checks.filter(|check| check.name == ELECTION_TASK);
+        let mut elections = checks.filter(|check| check.name == ELECTION_TASK || check.name == SHARDS_CHECK);
         elections.try_for_each(|check| check.verdict.map_err(|cause| format!("the {ELECTION_TASK} fails: {cause}")))
     }
 
@@ -241,6 +251,10 @@ impl Driver<'_> {
         }
         Ok(())
     }
+}
+
+fn place_of(change: &Alteration) -> (String, Resource, ObjectKey) {
+    (change.cluster.clone(), change.resource.clone(), change.key.clone())
 }
 
 fn restless(last: &Alteration) -> String {

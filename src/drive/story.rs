@@ -97,6 +97,10 @@ impl Story {
         }
     }
 
+    pub fn standby(&mut self) {
+        _ = writeln!(self.text, "in the end, the manager is still a standby, since another holds its Lease");
+    }
+
     /// Its name may be misspelt in a file.
     pub fn unused(&mut self, cluster: &str) {
         _ = writeln!(self.text, "in the end, the controllers have not used the cluster {}", Printable(cluster));

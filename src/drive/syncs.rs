@@ -13,11 +13,17 @@ pub(super) struct Syncs {
     begun: Mutex<BTreeSet<QueueAndKey>>,
     /// Those whose latest try failed, with the error.
     failing: Mutex<BTreeMap<QueueAndKey, String>>,
+    /// A standby runs none.
+    is_standby: Mutex<bool>,
 }
 
 impl Syncs {
     pub fn count_keys(&self) -> u64 {
         self.begun.lock().len() as u64
+    }
+
+    pub fn is_standby(&self) -> bool {
+        *self.is_standby.lock()
     }
 
     /// Also begins the count again.
@@ -29,10 +35,14 @@ impl Syncs {
 
 impl TraceSink for Syncs {
     fn wants(&self, stage: Stage) -> bool {
-        matches!(stage, Stage::Sync | Stage::Backoff | Stage::Drop)
+        matches!(stage, Stage::Sync | Stage::Backoff | Stage::Drop | Stage::Standby | Stage::Leading)
     }
 
     fn record(&self, Step { stage, source, key, detail, .. }: Step) {
+        if matches!(stage, Stage::Standby | Stage::Leading) {
+            *self.is_standby.lock() = stage == Stage::Standby;
+            return;
+        }
         self.begun.lock().insert((source.clone(), key.clone()));
         let mut failing = self.failing.lock();
         match stage {

@@ -83,7 +83,10 @@ impl<K: Object> OwnWrites<K> {
 
     /// Whether a write at `version` is news.
     pub fn is_behind(&self, key: &ObjectKey, version: u64) -> bool {
+        // After a list without a version, only the object itself can tell.
+        let seen = self.watched.get(key).filter(|_| self.watched.resource_version.is_empty());
         self.reached_for(key).is_some_and(|reached| reached < version)
+            && seen.and_then(|seen| seen.identity().resource_version.parse().ok()) < Some(version)
             && self.versions.get(key).is_none_or(|&written| written < version)
     }
 
@@ -129,13 +132,17 @@ impl<K: Object> OwnWrites<K> {
     }
 
     pub fn note_deletion(&mut self, key: &ObjectKey, uid: &str) {
+        // Without one, it could not be told from its successor.
+        if uid.is_empty() {
+            return;
+        }
         let is_shown = self.get(key).is_some_and(|object| object.identity().uid == uid);
         // The first snapshot may have been taken before this deletion.
         if is_shown || self.awaits_first_snapshot() {
             self.deleted
                 .insert(key.clone(), OwnDeletion { uid: uid.to_owned(), at: Instant::now(), is_in_doubt: false });
         }
-        if !is_shown && !uid.is_empty() {
+        if !is_shown {
             self.deleted_unseen.truncate(UNSEEN_KEPT - 1);
             self.deleted_unseen.push_front(uid.to_owned());
         }

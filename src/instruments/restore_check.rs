@@ -19,6 +19,7 @@ use crate::{
 
 /// The least time between two questions, however often watches break.
 const PAUSE: Duration = Duration::from_secs(5);
+const MOST_REFUSALS: u32 = 3;
 
 pub struct RestoreCheck {
     /// The informer's collection, but without its label selector, which does not change the version.
@@ -51,7 +52,7 @@ impl RestoreCheck {
     }
 
     pub async fn run<K: Object>(self, informer: SharedInformer<K>) -> Infallible {
-        let mut watches_checked = 1;
+        let (mut watches_checked, mut refusals) = (1, 0);
         loop {
             self.requests.wait_until(|seen| seen.watches_opened > watches_checked).await;
             let seen = self.requests.get();
@@ -71,10 +72,16 @@ impl RestoreCheck {
                     sleep(PAUSE).await;
                     continue;
                 }
+                // A server that is still starting may refuse what the others allow.
+                Err(_) if refusals < MOST_REFUSALS => {
+                    refusals += 1;
+                    sleep(PAUSE).await;
+                    continue;
+                }
                 Err(error) => tracing::debug!(%error, "cannot ask for the server's version"),
                 Ok(_) => {}
             }
-            watches_checked = seen.watches_opened;
+            (watches_checked, refusals) = (seen.watches_opened, 0);
             sleep(PAUSE).await;
         }
     }

@@ -136,6 +136,8 @@ impl Context {
 
     /// Like [`informer`](Self::informer), with the options that `configure` makes of the manager's.
     /// If there is one with other options, this is a second one, with a cache and a watch of its own.
+    ///
+    /// The period of [`enqueue`](Self::enqueue) is not among those options. Set it with [`with_resync`](Self::with_resync).
     pub fn configured_informer<K: Object>(
         &self,
         api: &Api<K>,
@@ -181,7 +183,8 @@ impl Context {
     /// Adds a handler to `informer` that adds to `queue` whichever keys `keys_for` gives for an event.
     ///
     /// Keys from the initial list and from resyncs go in as background work. The workers will wait for `informer`,
-    /// unless it is of a [`scope`](Self::scope) that is stopped first.
+    /// unless it is of a [`scope`](Self::scope) that is stopped first. If that scope is only dropped before the informer
+    /// has synced, they wait for ever. So where that can happen, as in a sync, call this on the scope.
     pub fn enqueue<K: Object, Q: Key, Keys: IntoIterator<Item = Q>>(
         &self,
         informer: &SharedInformer<K>,
@@ -314,6 +317,11 @@ impl Context {
         let name = if queue.name().is_empty() { self.health.name.clone() } else { queue.name().to_owned() };
         if !self.note_first_run(&queue) && queue.is_shutting_down() && !tasks.stopping().is_cancelled() {
             return Err(SyncError::fatal(format!("the queue {name} has ended with an earlier `run`; make a new one")));
+        }
+        if self.is_sharded() && queue.is_shutting_down() && !tasks.stopping().is_cancelled() {
+            return Err(SyncError::fatal(format!(
+                "the queue {name} is shut down, so its keys cannot wait for their shards"
+            )));
         }
         let _stop_workers = tasks.stopping().clone().drop_guard();
         let _stop_queue = ShutDownOnDrop(WorkQueue::clone(&queue));

@@ -44,7 +44,7 @@ pub(super) async fn serve(listener: TcpListener, env: Env, tasks: Tasks, debug: 
         });
         connections.spawn(timeout(
             PATIENCE,
-            http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service),
+            http1::Builder::new().keep_alive(false).half_close(true).serve_connection(TokioIo::new(stream), service),
         ));
     }
 }

@@ -18,7 +18,9 @@ const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 /// as `#[schemars(range(min = 1))]`, become defaults and checks.
 ///
 /// The variants of an enum become one schema that accepts the fields of all. So the server does not refuse two variants
-/// at once, unless you add a `oneOf` whose choices have only `required`.
+/// at once, unless you add a rule such as
+/// `#[schemars(extend("allOf" = [{"oneOf": [{"required": ["git"]}, {"required": ["url"]}]}]))]`.
+/// Without the `allOf`, it would take the place of the variants.
 ///
 /// An apply cannot send `null` for an enum, so give an `Option` of one `#[serde(skip_serializing_if = "Option::is_none")]`.
 ///
@@ -169,8 +171,11 @@ fn structural(schema: Value) -> Value {
 
 /// The server takes a choice that only says which fields must be there, or must not.
 fn only_requires(choice: &Value) -> bool {
-    let is_such =
-        |(keyword, value): (&String, &Value)| keyword == "required" || (keyword == "not" && only_requires(value));
+    let is_such = |(keyword, value): (&String, &Value)| match keyword.as_str() {
+        "not" => only_requires(value),
+        "oneOf" | "anyOf" => value.as_array().is_some_and(|choices| choices.iter().all(only_requires)),
+        other => other == "required",
+    };
     choice.as_object().is_some_and(|keywords| !keywords.is_empty() && keywords.iter().all(is_such))
 }
 

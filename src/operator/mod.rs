@@ -10,7 +10,10 @@ use std::collections::BTreeMap;
 #[cfg(feature = "crd")]
 pub use crd::{Crd, conditions_schema};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta, OwnerReference, Time};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::json;
 
 use crate::{
@@ -29,8 +32,17 @@ pub struct CustomObject<Spec, Status> {
     /// What the user wants. A spec without fields is `struct Spec {}`; `()` and `struct Spec;` do not decode.
     pub spec: Spec,
     /// What the controller has seen. The default until it has written one.
-    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "holds_nothing")]
+    #[serde(default, deserialize_with = "read_status", skip_serializing_if = "holds_nothing")]
     pub status: Status,
+}
+
+/// With `()` for the status, any that an object has is ignored.
+fn read_status<'de, D: Deserializer<'de>, Status: Deserialize<'de> + Default>(from: D) -> Result<Status, D::Error> {
+    if size_of::<Status>() == 0 {
+        IgnoredAny::deserialize(from).map(|_| Status::default())
+    } else {
+        null_as_default(from)
+    }
 }
 
 /// With `()` for the status, the definition has none, and an apply may not name it.

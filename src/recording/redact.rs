@@ -137,8 +137,10 @@ impl Secrecy {
 /// Where kubectl keeps a copy of the whole object, as JSON without spaces.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
+/// Or held one, before it was masked.
 fn holds_a_secret(copy: &str) -> bool {
-    copy.contains(r#""kind":"Secret""#) && [r#""data":"#, r#""stringData":"#].iter().any(|field| copy.contains(field))
+    let has_values = [r#""data":"#, r#""stringData":"#].iter().any(|field| copy.contains(field));
+    (has_values && copy.contains(r#""kind":"Secret""#)) || Masks::is_mask(copy.as_bytes())
 }
 
 fn visit_leaves(value: &mut Value, spelling: Spelling, each: &mut dyn FnMut(&mut Value, Spelling)) {

@@ -87,7 +87,8 @@ pub(super) fn content(call: &Call, mut body: Value) -> String {
     }
     let mut content = json!({"body": body, "contentType": call.content_type});
     for (name, value) in call.parameters().filter(|(name, _)| !VOLATILE.contains(&&**name)) {
-        content["query"][&*name] = value.into();
+        let slot = &mut content["query"][&*name];
+        *slot = if slot.is_null() { value.into() } else { json!([slot, value]) };
     }
     format!("{content:#}\n")
 }

@@ -57,6 +57,9 @@ impl Storage {
                 wanted["metadata"]["resourceVersion"].take();
                 (StatusCode::CREATED, self.create(resource, key.namespace().unwrap_or_default(), wanted, Value::Null)?)
             }
+            Ok(_) if !is_for(key, &wanted) => {
+                return Err(Refusal::bad_request("the name or the namespace of the object does not match the URL"));
+            }
             old => {
                 let (table, mut object) = (self.table(resource)?, old?.value.clone());
                 let mut others = table.owners.get(key).cloned().unwrap_or_default();
@@ -124,6 +127,11 @@ impl Storage {
             owned.extend(leaves.iter().filter(|(path, _)| is_named(path)).cloned());
         }
     }
+}
+
+fn is_for(key: &ObjectKey, wanted: &Value) -> bool {
+    let fits = |field, expected| ["", expected].contains(&meta(wanted, field));
+    fits("name", key.name()) && key.namespace().is_none_or(|namespace| fits("namespace", namespace))
 }
 
 /// Writes the leaves of an apply into `object`.

@@ -31,7 +31,6 @@ use serde_json::{Value, json};
 
 pub use self::faults::{Fault, Faulty};
 pub(crate) use self::{
-    collector::policy_shown_by,
     fields::{finalizers, is_deleting, items, meta},
     kinds::{built_in_kind, built_in_spelling, is_a_slip, resource, resources_defined_by},
     writes::has_a_generated_name,
@@ -356,14 +355,15 @@ impl MemoryServer {
         found.into_values().collect()
     }
 
-    /// The resource of this kind, if it is served or built in. Capitals do not count.
+    /// The resource of this kind, if it is served or built in. Capitals do not count, and its plural will do: a
+    /// recording of metadata alone has nothing else.
     pub(crate) fn resource_of(&self, api_version: &str, kind: &str) -> Option<Resource> {
         let store = self.store();
         store
             .tables
             .keys()
             .chain(BUILT_IN.keys())
-            .find(|it| it.api_version() == api_version && it.kind().eq_ignore_ascii_case(kind))
+            .find(|it| it.api_version() == api_version && (it.kind().eq_ignore_ascii_case(kind) || it.plural() == kind))
             .cloned()
     }
 
@@ -399,8 +399,12 @@ impl MemoryServer {
             .map_err(|refusal| refusal.to_string())
     }
 
-    pub(crate) fn try_delete(&self, resource: &Resource, key: &ObjectKey, options: &Value) -> Result<(), String> {
-        self.change(|store| store.delete(resource, key, options)).map(drop).map_err(|refusal| refusal.to_string())
+    pub(crate) fn try_delete(&self, resource: &Resource, key: &ObjectKey, grace: u64) -> Result<(), String> {
+        // kubectl deletes in the background. Any other way shows as a finalizer, which is there by now.
+        let options = serde_json::json!({"propagationPolicy": collector::policy_shown_by(&self.get(resource, key).unwrap_or_default())});
+        self.change(|store| store.delete_within(grace, resource, key, &options))
+            .map(drop)
+            .map_err(|refusal| refusal.to_string())
     }
 }
 

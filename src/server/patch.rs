@@ -30,6 +30,9 @@ impl Storage {
         if header(request, CONTENT_TYPE) == "application/apply-patch+yaml" {
             return self.apply(resource, key, request, body(request)?, part);
         }
+        if request.query("force").is_some() {
+            return Err(Refusal::invalid("force: may not be specified for non-apply patch"));
+        }
         let object = patched(self.get(resource, key)?.value.clone(), request, &self.table(resource)?.traits)?;
         Ok((StatusCode::OK, self.update(resource, key, object, part)?))
     }

@@ -114,7 +114,11 @@ impl Router {
             });
         }
         if matches!(route.subresource.as_deref(), Some("log" | "eviction")) && resource != Resource::of::<Pod>() {
-            return Err(Refusal::new(StatusCode::NOT_FOUND, "NotFound", "only a Pod has this subresource"));
+            return Err(if store.table(&resource)?.traits.definition.is_custom() {
+                Refusal::not_modelled(format_args!("{request:?}"))
+            } else {
+                Refusal::new(StatusCode::NOT_FOUND, "NotFound", "only a Pod has this subresource")
+            });
         }
         if let (Some(name), Some("log")) = (&route.name, route.subresource.as_deref()) {
             // No container runs here, so each has printed nothing.
@@ -126,6 +130,9 @@ impl Router {
         // Like the real server, it ignores the query of a deletion that has a body.
         store.is_dry_run =
             if options.is_null() { request.query("dryRun").is_some() } else { !options["dryRun"].is_null() };
+        if route.subresource.as_deref() == Some("eviction") {
+            store.is_dry_run |= body(request).is_ok_and(|eviction| !eviction["deleteOptions"]["dryRun"].is_null());
+        }
         let outcome = store.carry_out(request, &resource, &route, &options);
         store.is_dry_run = false;
         store.follow_up();

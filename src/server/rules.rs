@@ -83,6 +83,16 @@ pub fn first_status(resource: &Resource, definition: Definition, given: Value) -
     }
 }
 
+/// What a write of a built-in kind's status cannot change.
+pub fn metadata_kept_by_status(resource: &Resource) -> &'static [&'static str] {
+    match resource.kind() {
+        "Deployment" => &["labels"],
+        "Pod" => &["ownerReferences"],
+        "ResourceClaim" | "VolumeAttachment" => &["labels", "annotations", "finalizers", "ownerReferences"],
+        _ => &[],
+    }
+}
+
 /// Two old kinds leave their Pods behind, unless a deletion says otherwise.
 pub fn default_propagation(resource: &Resource) -> Option<&'static str> {
     matches!((resource.group(), resource.kind()), ("batch", "Job") | ("", "ReplicationController")).then_some("Orphan")
@@ -98,7 +108,10 @@ pub fn grace_period(resource: &Resource, object: &Value, asked: Option<u64>) -> 
 
 /// Brings `new` into the form in which it is stored, or refuses it.
 pub fn admit(resource: &Resource, definition: Definition, old: Option<&Value>, new: &mut Value) -> Result<(), Refusal> {
+    // This one field is kept as it came.
+    let raw = new.get("data").filter(|data| resource.kind() == "ControllerRevision" && !data.is_null()).cloned();
     drop_unset(new, definition);
+    raw.into_iter().for_each(|data| new["data"] = data);
     drop_unset(&mut new["metadata"], Definition::BuiltIn);
     let old = old.unwrap_or(&Value::Null);
     // Events are named after their objects, roles and trust bundles have colons, an IPAddress is named by its address,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     Part, Refusal, Storage,
-    fields::{body, is_deleting, meta},
+    fields::{body, is_deleting, items, meta},
     patch::patched,
     store::Serialized,
 };
@@ -58,8 +58,13 @@ impl Storage {
                 && selector.is_some_and(|it| it.matches(labels.as_ref()))
         };
         let is_at_work = !is_deleting(&pod.value) && pod.value["status"]["phase"] == "Running";
-        let budget = self.table(&budgets)?.objects.iter().find(|(_, budget)| is_at_work && covers(&budget.value));
-        if let Some((budget_key, mut budget)) = budget.map(|(key, budget)| (key.clone(), budget.value.clone())) {
+        let mut covering = self.table(&budgets)?.objects.iter().filter(|(_, it)| is_at_work && covers(&it.value));
+        let budget = covering.next().map(|(key, budget)| (key.clone(), budget.value.clone()));
+        if covering.next().is_some() {
+            let message = "This pod has more than one PodDisruptionBudget";
+            return Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "", message));
+        }
+        if let Some((budget_key, mut budget)) = budget.filter(|(_, budget)| counts_against(&pod.value, budget)) {
             let Some(left) = budget["status"]["disruptionsAllowed"].as_u64().unwrap_or(0).checked_sub(1) else {
                 let message = "Cannot evict pod as it would violate the pod's disruption budget.";
                 return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", message));
@@ -72,6 +77,13 @@ impl Storage {
             json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "code": 201}),
         ))
     }
+}
+
+/// A Pod that is not ready may go while the others are enough, or if the budget always lets such Pods go.
+fn counts_against(pod: &Value, budget: &Value) -> bool {
+    let is_ready = items(&pod["status"]["conditions"]).iter().any(|it| it["type"] == "Ready" && it["status"] == "True");
+    let [healthy, wanted] = ["currentHealthy", "desiredHealthy"].map(|it| budget["status"][it].as_u64().unwrap_or(0));
+    is_ready || !((1..=healthy).contains(&wanted) || budget["spec"]["unhealthyPodEvictionPolicy"] == "AlwaysAllow")
 }
 
 fn scale_of(object: &Value, [wanted, present, selector]: &[String; 3]) -> Arc<Serialized> {

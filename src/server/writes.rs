@@ -142,8 +142,13 @@ impl Storage {
         match (part, definition) {
             (Part::Whole, _) | (_, Definition::BuiltIn | Definition::CustomWithoutStatus) => {}
             (Part::Main, _) => new["status"] = old["status"].clone(),
-            // The status of a built-in kind can be written together with its metadata.
-            (Part::Status, Definition::BuiltInWithStatus) => new["spec"] = old["spec"].clone(),
+            // The status of a built-in kind can be written together with most of its metadata.
+            (Part::Status, Definition::BuiltInWithStatus) => {
+                new["spec"] = old["spec"].clone();
+                for &field in rules::metadata_kept_by_status(resource) {
+                    new["metadata"][field] = old["metadata"][field].clone();
+                }
+            }
             (Part::Status, Definition::Custom) => {
                 let status = new["status"].take();
                 new.clone_from(old);
@@ -185,6 +190,23 @@ impl Storage {
         key: &ObjectKey,
         options: &Value,
     ) -> Result<Arc<Serialized>, Refusal> {
+        let (old, asked) = (&self.get(resource, key)?.value, options["gracePeriodSeconds"].as_u64());
+        // A deletion that has begun can only be made shorter, and only by asking for that.
+        let grace = match old["metadata"]["deletionGracePeriodSeconds"].as_u64() {
+            Some(earlier) => asked.unwrap_or(earlier).min(earlier),
+            None => rules::grace_period(resource, old, asked),
+        };
+        self.delete_within(grace, resource, key, options)
+    }
+
+    /// The same, with exactly this grace period.
+    pub fn delete_within(
+        &mut self,
+        grace: u64,
+        resource: &Resource,
+        key: &ObjectKey,
+        options: &Value,
+    ) -> Result<Arc<Serialized>, Refusal> {
         let stored = self.get(resource, key)?;
         let old = &stored.value;
         for field in ["uid", "resourceVersion"] {
@@ -204,7 +226,6 @@ impl Storage {
             new["metadata"]["finalizers"] = finalizers(&new).iter().cloned().chain([CLEAN_UP.into()]).collect();
         }
         let earlier = old["metadata"]["deletionGracePeriodSeconds"].as_u64();
-        let grace = rules::grace_period(resource, old, options["gracePeriodSeconds"].as_u64().or(earlier));
         if grace == 0 && finalizers(&new).is_empty() {
             self.remove(resource, key);
             let details = json!({"name": key.name(), "kind": resource.plural(), "uid": meta(old, "uid")});

@@ -18,6 +18,9 @@ use crate::{
     },
 };
 
+/// The name of its line in `/readyz`. While all is well, the holders follow it.
+pub const SHARDS_CHECK: &str = "shards";
+
 /// A replica that waits for others to go is ready, or a rolling update would never end them. One that cannot use the
 /// Leases is not.
 pub struct ShardHealth {
@@ -80,7 +83,7 @@ impl Probe for ShardHealth {
         let verdict = self.problems.lock().values().next().cloned().map_or(Ok(()), Err);
         let waiting = self.waiting.lock().as_ref().map(|reason| format!("waiting: {reason}"));
         let is_at_work = verdict.is_ok() && waiting.is_none();
-        let name = if is_at_work { format!("shards ({})", self.who_holds_what()) } else { "shards".into() };
+        let name = if is_at_work { format!("{SHARDS_CHECK} ({})", self.who_holds_what()) } else { SHARDS_CHECK.into() };
         Some(Check { name, verdict, remark: waiting })
     }
 

@@ -29,6 +29,8 @@ mod waiting;
 pub use gate::ShardGate;
 #[cfg(feature = "testing")]
 pub use gate::current_shard;
+#[cfg(feature = "replay")]
+pub use health::SHARDS_CHECK;
 pub use holdings::Holdings;
 pub use member::Member;
 #[cfg(any(feature = "app", feature = "testing"))]

@@ -24,6 +24,8 @@ const END: &str = "k8s.io/initial-events-end";
 pub struct WatchFixture {
     frames: Vec<Bytes>,
     has_snapshot: bool,
+    /// Whether a watch that resumes after the last event could be told from a first one.
+    ends_with_a_version: bool,
 }
 
 impl WatchFixture {
@@ -35,7 +37,7 @@ impl WatchFixture {
     /// Reads events that are at hand; `name` is for errors. A last event that breaks off is left out.
     pub fn parse(name: &str, content: impl AsRef<[u8]>) -> Result<Self, RecordingError> {
         let (text, ..) = encoding_rs::UTF_8.decode(content.as_ref());
-        let mut fixture = Self { frames: Vec::new(), has_snapshot: false };
+        let mut fixture = Self { frames: Vec::new(), has_snapshot: false, ends_with_a_version: true };
         for (line, raw) in json_values(name, &text)? {
             let fail = |cause: &str| RecordingError::new(name, Some(line), cause);
             let frame = parse_within(raw, "the event", MAX_OBJECT_BYTES >> 20).map_err(|cause| fail(&cause))?;
@@ -48,6 +50,7 @@ impl WatchFixture {
                 continue;
             }
             fixture.has_snapshot |= frame["object"]["metadata"]["annotations"][END] == "true";
+            fixture.ends_with_a_version = !is_a_start(frame["object"]["metadata"]["resourceVersion"].as_str());
             fixture.frames.push(frame.to_string().into());
         }
         Ok(fixture)
@@ -58,26 +61,34 @@ impl WatchFixture {
         Client::from_transport(self.clone())
     }
 
-    fn watch(&self, streaming: bool) -> Response {
+    fn watch(&self, streaming: bool, takes_bookmarks: bool) -> Response {
         let metadata = json!({"resourceVersion": "1", "annotations": {END: "true"}});
         let bookmark = Bytes::from(json!({"type": "BOOKMARK", "object": {"metadata": metadata}}).to_string());
         let empty_snapshot = (streaming && !self.has_snapshot).then_some(bookmark);
-        let frames: Vec<_> = empty_snapshot.iter().chain(&self.frames).cloned().map(Ok).collect();
+        let end =
+            Bytes::from(json!({"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "2"}}}).to_string());
+        let end = (takes_bookmarks && !self.ends_with_a_version).then_some(end);
+        let frames: Vec<_> = empty_snapshot.iter().chain(&self.frames).chain(&end).cloned().map(Ok).collect();
         Response::new(StatusCode::OK, stream::iter(frames).chain(stream::pending()).boxed())
     }
+}
+
+/// The empty snapshot has version 1.
+fn is_a_start(version: Option<&str>) -> bool {
+    matches!(version, None | Some("" | "0" | "1"))
 }
 
 impl Transport for WatchFixture {
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
         let streaming = request.query("sendInitialEvents").is_some();
-        let resumes = request.query("resourceVersion").is_some_and(|version| version != "1");
+        let resumes = !is_a_start(request.query("resourceVersion").as_deref());
         let response = match () {
             () if request.is_write() || ApiPath::parse(&request.path).is_some_and(|path| path.name.is_some()) => {
                 Response::whole(StatusCode::METHOD_NOT_ALLOWED, "a watch fixture answers only lists and watches")
             }
             // The informer has had the events, and its watch has timed out since.
             () if request.is_watch() && resumes => Response::new(StatusCode::OK, stream::pending().boxed()),
-            () if request.is_watch() => self.watch(streaming),
+            () if request.is_watch() => self.watch(streaming, request.query("allowWatchBookmarks").is_some()),
             // Someone checks that the server's version has not gone back. This one has none to give.
             () if request.query("limit").as_deref() == Some("1") && request.query("resourceVersion").is_none() => {
                 Response::whole(StatusCode::OK, r#"{"metadata": {}, "items": []}"#)

@@ -200,3 +200,47 @@ pub async fn only_a_pod_has_a_log_or_can_be_evicted(scope: Scope) {
     assert_eq!(refusal(scope.maps().logs("a", &LogOptions::default()).await), "404 NotFound");
     scope.maps().get("a").await.unwrap();
 }
+
+pub async fn a_finished_pod_keeps_the_grace_period_of_its_deletion(scope: Scope) {
+    let (pods, spec) =
+        (scope.api(Resource::of::<Pod>()), json!({"nodeName": "n", "containers": [{"name": "c", "image": "i"}]}));
+    pods.create(&json!({"metadata": {"name": "a"}, "spec": spec})).await.unwrap();
+    pods.delete("a", &DeleteOptions::default()).await.unwrap();
+    pods.patch_status("a", &Patch::merge(json!({"status": {"phase": "Failed"}}))).await.unwrap();
+    pods.delete("a", &DeleteOptions::default()).await.unwrap();
+    assert_eq!(ok(pods.get("a").await)["metadata"]["deletionGracePeriodSeconds"], 30);
+}
+
+pub async fn a_write_of_the_status_leaves_some_metadata_alone(scope: Scope) {
+    let pod = json!({"containers": [{"name": "c", "image": "i"}]});
+    let deployment =
+        json!({"selector": {"matchLabels": {"a": "b"}}, "template": {"metadata": {"labels": {"a": "b"}}, "spec": pod}});
+    let attachment = json!({"attacher": "a", "nodeName": "n", "source": {"persistentVolumeName": "v"}});
+    let owner = ok(scope.maps().create(&named("owner")).await)["metadata"]["uid"].take();
+    let change = Patch::merge(json!({"metadata": {
+        "labels": {"a": "b"}, "finalizers": ["example.com/a"],
+        "ownerReferences": [{"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": owner}],
+    }}));
+    for (resource, spec, expected) in [
+        (Resource::of::<Pod>(), pod, [true, true, false]),
+        (Resource::namespaced("apps/v1", "Deployment", "deployments"), deployment, [false, true, true]),
+        (Resource::namespaced("resource.k8s.io/v1", "ResourceClaim", "resourceclaims"), json!({}), [false; 3]),
+        (Resource::cluster("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments"), attachment, [false; 3]),
+    ] {
+        let api = scope.api(resource.clone());
+        api.create(&json!({"metadata": {"name": scope.namespace}, "spec": spec})).await.unwrap();
+        let metadata = ok(api.patch_status(&*scope.namespace, &change).await)["metadata"].take();
+        assert_eq!(
+            ["labels", "finalizers", "ownerReferences"].map(|it| !metadata[it].is_null()),
+            expected,
+            "{resource}"
+        );
+    }
+}
+
+pub async fn a_controller_revision_keeps_what_is_empty(scope: Scope) {
+    let revisions = scope.api(Resource::namespaced("apps/v1", "ControllerRevision", "controllerrevisions"));
+    let data = json!({"args": [], "labels": {}});
+    let created = revisions.create(&json!({"metadata": {"name": "a"}, "revision": 1, "data": data})).await;
+    assert_eq!(ok(created)["data"], data);
+}

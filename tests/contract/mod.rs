@@ -53,6 +53,11 @@ macro_rules! for_each_rule {
         $each!(kinds::an_apply_to_a_nodes_status_may_annotate_it);
         $each!(kinds::a_lease_is_updated_only_with_a_version);
         $each!(kinds::newer_kinds_are_updated_only_with_a_version);
+        $each!(kinds::a_finished_pod_keeps_the_grace_period_of_its_deletion);
+        $each!(kinds::a_write_of_the_status_leaves_some_metadata_alone);
+        $each!(kinds::a_controller_revision_keeps_what_is_empty);
+        $each!(patches::force_is_only_for_an_apply_and_an_apply_only_for_its_own_name);
+        $each!(workloads::a_pod_that_is_not_ready_is_evicted_without_its_budget_unless_it_has_two);
         $each!(kinds::only_a_pod_has_a_log_or_can_be_evicted);
         $each!(patches::a_field_that_was_taken_over_does_not_go_back_with_its_value);
         $each!(collector::a_second_deletion_can_change_the_policy);

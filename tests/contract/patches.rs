@@ -194,3 +194,12 @@ pub async fn a_field_that_was_taken_over_does_not_go_back_with_its_value(scope: 
     }
     assert_eq!(ok(scope.maps().get("a").await)["data"], json!({"kept": "1"}));
 }
+
+pub async fn force_is_only_for_an_apply_and_an_apply_only_for_its_own_name(scope: Scope) {
+    scope.maps().create(&json!({"metadata": {"name": "a"}})).await.unwrap();
+    assert_eq!(refusal(scope.maps().patch("a", &Patch::merge(json!({})).force()).await), "422 Invalid");
+    for metadata in [json!({"name": "b"}), json!({"name": "a", "namespace": "default"})] {
+        let apply = Patch::apply("ours", json!({"metadata": metadata}));
+        assert_eq!(refusal(scope.maps().patch("a", &apply).await), "400 BadRequest");
+    }
+}

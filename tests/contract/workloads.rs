@@ -158,3 +158,31 @@ pub async fn a_definition_serves_its_kind_with_its_keyed_lists(scope: Scope) {
     let party = ok(parties.patch("p", &join("two")).await);
     assert_eq!(json!([party["members"], party["status"]]), json!([[{"id": "one"}, {"id": "two"}], "no subresource"]));
 }
+
+pub async fn a_pod_that_is_not_ready_is_evicted_without_its_budget_unless_it_has_two(scope: Scope) {
+    let (pods, budgets) = (scope.api(Resource::of::<Pod>()), scope.api(Resource::of::<PodDisruptionBudget>()));
+    for (name, healthy, policy, expected) in [
+        ("enough", 2, "IfHealthyBudget", None),
+        ("few", 1, "IfHealthyBudget", Some(429)),
+        ("always", 1, "AlwaysAllow", None),
+        ("twice", 2, "IfHealthyBudget", Some(500)),
+    ] {
+        let spec = json!({"minAvailable": 2, "selector": {"matchLabels": {"app": name}}, "unhealthyPodEvictionPolicy": policy});
+        let status =
+            json!({"observedGeneration": 1, "currentHealthy": healthy, "desiredHealthy": 2, "expectedPods": 3});
+        for number in 0..=u8::from(name == "twice") {
+            let name = format!("{name}-{number}");
+            budgets.create(&json!({"metadata": {"name": name}, "spec": spec})).await.unwrap();
+            budgets.patch_status(&*name, &Patch::merge(json!({"status": status}))).await.unwrap();
+        }
+        let spec = json!({"containers": [{"name": "c", "image": "i"}]});
+        pods.create(&json!({"metadata": {"name": name, "labels": {"app": name}}, "spec": spec})).await.unwrap();
+        pods.patch_status(name, &Patch::merge(json!({"status": {"phase": "Running"}}))).await.unwrap();
+        let eviction = json!({
+            "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": {"dryRun": ["All"]},
+        });
+        let outcome = scope.raw(Method::POST, "/api/v1", &format!("pods/{name}/eviction"), eviction).await;
+        assert_eq!(outcome.err().map(|error| error.status().unwrap().code), expected, "{name}");
+        pods.get(name).await.unwrap();
+    }
+}

@@ -232,10 +232,28 @@ async fn a_rule_that_asks_for_one_of_two_fields_is_kept() {
         a: Option<String>,
         b: Option<String>,
     }
+    #[derive(JsonSchema)]
+    #[schemars(extend("allOf" = [{"oneOf": [{"required": ["Git"]}, {"required": ["Text"]}]}]))]
+    #[expect(dead_code, reason = "only its schema is used")]
+    enum Source {
+        Git { url: String },
+        Text(String),
+    }
     let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Either", "eithers"));
     define(&cluster, &Crd::new::<Either, ()>(&resource), &resource).await;
     let create =
         async |spec| cluster.api(&resource).create(&json!({"metadata": {"generateName": "a"}, "spec": spec})).await;
     assert_eq!(create(json!({"a": "1", "misspelt": "2"})).await.unwrap().fields["spec"], json!({"a": "1"}));
     assert!(create(json!({"a": "1", "b": "2"})).await.is_err_and(|error| error.is_invalid()));
+
+    let resource = Resource::namespaced("example.com/v1", "Source", "sources");
+    define(&cluster, &Crd::new::<Source, ()>(&resource), &resource).await;
+    for (spec, is_valid) in [
+        (json!({"Git": {"url": "u"}}), true),
+        (json!({"Git": {}}), false),
+        (json!({"Git": {"url": "u"}, "Text": "t"}), false),
+    ] {
+        let outcome = cluster.api(&resource).create(&json!({"metadata": {"generateName": "a"}, "spec": spec})).await;
+        assert_eq!(outcome.is_ok(), is_valid, "{spec}");
+    }
 }

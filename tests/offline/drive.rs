@@ -373,10 +373,12 @@ fn an_empty_map_is_told() {
 
 #[test]
 fn a_hot_loop_that_begins_during_a_wait_ends_the_drive() {
-    let drive = Drive::parse("f", "{apiVersion: v1, kind: Node, metadata: {name: a}}\n---\nwait: 3m").unwrap();
+    let others = list("ConfigMap", &Vec::from_iter((0..700).map(|n| object("v1", "ConfigMap", &format!("m{n}"), 1))));
+    let text = format!("{{apiVersion: v1, kind: Node, metadata: {{name: a}}}}\n---\n{others}\n---\nwait: 3m");
+    let drive = Drive::parse("f", text).unwrap();
     let flip_later = |turn: Turn| async move {
         if turn.nodes.get(&turn.key).is_some_and(|node| node.metadata.labels.is_none()) {
-            tokio::time::sleep(std::time::Duration::from_secs(50)).await;
+            tokio::time::sleep(std::time::Duration::from_secs(109)).await;
         }
         turn.overwrite(&fastrand::u64(..).to_string()).await
     };
@@ -624,12 +626,73 @@ fn a_loop_of_slow_syncs_never_comes_to_rest() {
 
 #[test]
 fn a_drive_fails_if_its_manager_cannot_lead() {
+    let drive = Drive::parse("f", "wait: 1s").unwrap();
     for (namespace, fails) in [("default", false), ("absent", true)] {
-        let election = kubeloop::manager::LeaderElection::new(namespace, "lock");
-        let drive = Drive::parse("f", "wait: 1s").unwrap();
-        let outcome = drive.run(|client| toy(Manager::new(client).leader_election(election), 1, |it| it.label("us")));
-        assert_eq!(outcome.failure().is_some_and(|why| why.contains("leader election")), fails, "{outcome}");
+        let election = || kubeloop::manager::LeaderElection::new(namespace, "lock");
+        let elected = drive.run(|client| toy(Manager::new(client).leader_election(election()), 1, |it| it.label("us")));
+        let sharded = drive.run(|client| {
+            let manager = Manager::new(client).sharded_election(election(), std::num::NonZeroU8::MIN);
+            manager.sharded_controller("c", |_| std::future::pending())
+        });
+        for outcome in [elected, sharded] {
+            assert_eq!(outcome.failure().is_some_and(|why| why.contains("leader election")), fails, "{outcome}");
+        }
     }
+}
+
+#[test]
+fn a_story_says_if_the_manager_only_stood_by() {
+    let lease = "{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: lock}, \
+        spec: {holderIdentity: other, leaseDurationSeconds: 600}}";
+    for (name, stands_by) in [("lock", true), ("free", false)] {
+        let election = kubeloop::manager::LeaderElection::new("default", name);
+        let drive = Drive::parse("f", lease).unwrap();
+        let outcome = drive.run(|client| toy(Manager::new(client).leader_election(election), 1, |it| it.label("us")));
+        assert_eq!(outcome.to_string().contains("still a standby"), stands_by, "{outcome}");
+    }
+}
+
+#[test]
+fn many_slow_syncs_that_each_write_twice_are_no_loop() {
+    let nodes = (0..40).map(|n| format!("---\n{{apiVersion: v1, kind: Node, metadata: {{name: n{n}}}}}\n"));
+    let provision = |turn: Turn| async move {
+        match turn.nodes.get(&turn.key).and_then(|node| node.metadata.labels.clone()) {
+            None => turn.overwrite("begun").await,
+            Some(labels) if labels["by"] == "begun" => {
+                pass(2).await;
+                turn.overwrite("done").await
+            }
+            Some(_) => Ok(()),
+        }
+    };
+    let drive = Drive::parse("f", String::from_iter(nodes)).unwrap();
+    let outcome = drive.run(|client| toy(Manager::new(client), 1, provision));
+    outcome.assert_ok();
+    assert_eq!(outcome.to_string().matches("\"done\"").count(), 40);
+}
+
+#[test]
+fn a_terminating_pod_stays_although_it_has_finished() {
+    let mut pod = object("v1", "Pod", "a", 1);
+    pod["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
+    (pod["metadata"]["deletionGracePeriodSeconds"], pod["status"]) = (json!(30), json!({"phase": "Failed"}));
+    let outcome = Drive::parse("f", list("Pod", &[pod]).to_string()).unwrap().run(Manager::new);
+    assert_eq!(outcome.server().list(&kubeloop::client::Resource::namespaced("v1", "Pod", "pods")).len(), 1);
+}
+
+#[test]
+fn a_listed_object_without_a_version_is_not_taken_for_one_written_by_hand() {
+    let metadata =
+        json!({"name": "a", "creationTimestamp": "2026-01-01T00:00:00Z", "labels": {"provider": "two words"}});
+    let item = json!({"apiVersion": "example.com/v1", "kind": "Package", "metadata": metadata});
+    Drive::parse("f", list("", &[item]).to_string()).unwrap().run(Manager::new).assert_ok();
+}
+
+#[test]
+fn a_custom_resource_that_was_recorded_as_metadata_alone_reaches_the_controller() {
+    let output = controller_manager(&["drive", "testdata/pod-route.jsonl"]);
+    let story = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success() && story.contains("\n  > "), "{story}");
 }
 
 #[test]
@@ -641,6 +704,8 @@ fn a_list_cannot_be_sent_to_another_cluster() {
 #[test]
 fn beside_an_empty_list_all_that_a_watch_shows_is_created() {
     let events = (1..=110).map(|n| json!({"type": "ADDED", "object": object("v1", "ConfigMap", &format!("m{n}"), n)}));
-    let text = String::from_iter(events.chain([list("", &[])]).map(|document| document.to_string()));
-    assert_eq!(story(text).matches("others create").count(), 110);
+    for (kind, created) in [("", 110), ("ConfigMap", 110), ("Service", 0)] {
+        let text = String::from_iter(events.clone().chain([list(kind, &[])]).map(|document| document.to_string()));
+        assert_eq!(story(text).matches("others create").count(), created, "{kind}");
+    }
 }

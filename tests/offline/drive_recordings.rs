@@ -520,3 +520,28 @@ fn a_label_that_others_removed_is_a_step_even_if_it_first_shows_in_the_answer_to
     ];
     assert!(steps_around(MAPS, "ConfigMap", &states, 1, write).contains("change"));
 }
+
+#[test]
+fn an_own_patch_that_drops_a_field_from_an_item_is_no_step() {
+    let (full, bare) = (json!([{"key": "k", "value": "v"}]), json!([{"key": "k"}]));
+    let mut reply = object("v1", "ConfigMap", "a", 2);
+    (reply["metadata"]["uid"], reply["list"]) = (json!("u"), bare.clone());
+    let write = [
+        json!({"is": "request", "id": 2, "method": "PATCH", "path": format!("{MAPS}/a"), "body": {"list": bare}}),
+        json!({"is": "reply", "id": 2, "status": 200, "body": reply}),
+    ];
+    let states = [("ADDED", json!({"list": full})), ("MODIFIED", json!({"list": bare}))];
+    assert!(!steps_around(MAPS, "ConfigMap", &states, 1, write).contains("change"));
+}
+
+#[test]
+fn a_list_that_misses_an_object_late_does_not_end_its_successor() {
+    let (old, mut new) = (object("v1", "ConfigMap", "a", 1), object("v1", "ConfigMap", "a", 3));
+    new["metadata"]["uid"] = json!("new");
+    let story = story_of_exchanges(&[
+        ("GET /api/v1/configmaps?labelSelector=old", list("ConfigMap", &[old])),
+        ("GET /api/v1/configmaps?watch=true", json!({"type": "ADDED", "object": new})),
+        ("GET /api/v1/configmaps?labelSelector=old", list("ConfigMap", &[])),
+    ]);
+    assert!(story.ends_with("others create ConfigMap default/a\n"), "{story}");
+}

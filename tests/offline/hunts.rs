@@ -330,3 +330,9 @@ fn a_list_that_accepts_any_version_gets_an_old_one_after_a_crash() {
     });
     assert!(failure.starts_with("seed 0 fails") && failure.contains("a stale list"), "{failure}");
 }
+
+#[test]
+fn a_manager_may_come_with_an_election_of_its_own() {
+    let election = || kubeloop::manager::LeaderElection::new("default", "lock");
+    drive(CREATE).hunt(move |manager| toy(manager.leader_election(election()), 1, |turn| turn.label("us")));
+}

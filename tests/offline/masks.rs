@@ -67,3 +67,21 @@ async fn values_that_were_written_by_hand_are_masked_on_both_sides() {
     let shown = format!("{:#}", replay(&text, "b3du", "b"));
     assert!(shown.contains("different POST") && !shown.contains("b25l") && !shown.contains("dHdv"), "{shown}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_whose_annotation_copies_a_nested_secret_replays() {
+    let wrapper = |client| {
+        toy(Manager::new(client), 1, |turn| async move {
+            let spec = json!({"template": {"kind": "Secret", "data": {"a": "b25l"}}});
+            let copy = json!({"kubectl.kubernetes.io/last-applied-configuration": spec.to_string()});
+            let patch = Patch::merge(json!({"metadata": {"annotations": copy}, "spec": spec}));
+            turn.context.client().api_at::<kubeloop::DynamicObject>(nodes()).patch(&turn.key, &patch).await?;
+            Ok(())
+        })
+    };
+    let server = MemoryServer::new();
+    add_node(&server, "n");
+    let text = record(&server, async |client| Running::start(wrapper(client)).await.stop().await.unwrap()).await;
+    assert!(!text.contains("b25l"), "{text}");
+    Replay::new(Recording::parse("f", text).unwrap()).run(wrapper).assert_same();
+}

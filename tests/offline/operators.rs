@@ -228,3 +228,9 @@ async fn the_example_does_not_call_a_site_ready_whose_new_image_does_not_run_or_
     pass(5).await;
     assert!(!is_ready());
 }
+
+#[test]
+fn a_type_without_a_status_ignores_one() {
+    let object = json!({"metadata": {}, "spec": 1, "status": {"phase": "Ready"}});
+    assert_eq!(serde_json::from_value::<kubeloop::operator::CustomObject<u8, ()>>(object).unwrap().spec, 1);
+}

@@ -422,3 +422,31 @@ async fn what_a_standby_could_not_write_is_not_written_in_its_replay() {
 fn a_process_may_have_been_quiet_for_a_week() {
     Recording::parse("f", r#"{"kubeloopRecording":2,"origin":"recorded"} {"at":604800,"is":"leading"}"#).unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn each_value_of_a_repeated_parameter_is_compared() {
+    let deleter = |path: &'static str| {
+        move |client| {
+            Manager::new(client).controller("c", move |context| async move {
+                _ = context.client().call("records", kubeloop::client::Request::new(http::Method::DELETE, path)).await;
+                std::future::pending().await
+            })
+        }
+    };
+    let (server, as_recorded) = (MemoryServer::new(), deleter("/records?id=a&id=b"));
+    server.serve_backend("records", WatchFixture::parse("anything that answers", "").unwrap());
+    let text = record(&server, async |client| as_recorded(client).run(pass(60)).await.unwrap()).await;
+    replay(&text, as_recorded).assert_same();
+    assert!(!replay(&text, deleter("/records?id=c&id=b")).is_same());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_fixture_whose_events_have_no_version_gives_them_once() {
+    let event = json!({"type": "ADDED", "object": {"metadata": {"name": "a"}}});
+    let api = WatchFixture::parse("f", format!("{event}\n")).unwrap().client().api::<Node>();
+    let (factory, (tell, heard)) = (InformerFactory::new(InformerOptions::default()), std::sync::mpsc::channel());
+    factory.informer(&api).add_handler(move |event| tell.send(event.key().to_string()).unwrap()).unwrap();
+    factory.start();
+    pass(3600).await;
+    assert_eq!(heard.try_iter().collect::<String>(), "a");
+}

@@ -743,3 +743,34 @@ async fn a_shard_that_is_lost_and_taken_again_still_waits_for_its_unanswered_wri
     // The fence closed 8 to 10 s after the last renewal.
     assert!(cut_off.elapsed() >= Duration::from_secs(13), "{:?}", cut_off.elapsed());
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_lost_renewal_on_a_slow_server_does_not_cost_a_replica_its_shards() {
+    let (fleet, is_lost) = (Fleet::new(), AtomicBool::new(false));
+    let _a = fleet.start("a", 8).await;
+    pass(30).await;
+    fleet.syncs.lock().clear();
+    fleet.server.inject(move |request| {
+        let time = if is_lost.load(Ordering::Relaxed) { 1100 } else { 60_000 };
+        request.path.split('?').next()?.ends_with("/leases/lock").then(|| {
+            is_lost.store(true, Ordering::Relaxed);
+            Fault::Delay(Duration::from_millis(time))
+        })
+    });
+    pass(60).await;
+    assert_eq!(fleet.syncs.lock().len(), 0, "a shard that is taken again has its keys synced again");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queue_that_is_shut_down_is_refused_rather_than_left_undone() {
+    let election = LeaderElection::new("default", "lock");
+    let manager = Manager::new(Fleet::new().server.client()).sharded_election(election, NonZeroU8::MIN);
+    let manager = manager.sharded_controller("signer", |context| async move {
+        let (api, queue) = (context.api(), context.queue("signer", default_controller_rate_limiter()));
+        queue.add(key(0));
+        queue.shut_down();
+        let signer = Signer { replica: "a", cache: context.informer(&api).lister(), api, syncs: Syncs::default() };
+        context.run(signer, queue, 1).await
+    });
+    assert!(manager.run(pass(60)).await.is_err_and(|failure| failure.to_string().contains("is shut down")));
+}

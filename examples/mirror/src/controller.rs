@@ -166,8 +166,11 @@ impl Mirrorer {
             Some("one of its namespaces has no name".into())
         } else if needs_remote && !self.places.iter().any(|place| place.is_remote) {
             Some("the operator needs --remote-kubeconfig for its remote copies".into())
-        } else if !mirror.is_deleting() && self.source_of(mirror).is_some_and(|it| it.label(COPY_OF).is_some()) {
-            Some(format!("{}/{} is itself a copy: it has the label {COPY_OF}", spec.from, spec.name))
+        } else if !mirror.is_deleting() && self.source_of(mirror).is_some_and(|source| is_a_copy(&source)) {
+            Some(format!(
+                "{}/{} is itself a copy: it has {COPY_OF}, {OWNER} or a Mirror as owner",
+                spec.from, spec.name
+            ))
         } else {
             let unwatched = at_home.chain(&spec.remote).find(|name| !is_watched(name))?;
             Some(format!("the namespace {unwatched} is not among --namespaces"))
@@ -339,6 +342,10 @@ impl Mirrorer {
         }
         Ok(())
     }
+}
+
+fn is_a_copy(object: &DynamicObject) -> bool {
+    object.label(COPY_OF).is_some() || object.label(OWNER).is_some() || is_at_home(object)
 }
 
 /// Only those at home have an owner reference. That tells them apart if both clusters are one, until orphaning takes the

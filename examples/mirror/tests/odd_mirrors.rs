@@ -65,6 +65,10 @@ async fn copies_stay_when_their_source_is_itself_a_copy() {
     run(&server, &Flags::default()).await;
     assert_eq!(server.list(&maps()).len(), 3);
     assert!(complaint(&server, "web").contains("a/web is itself a copy"));
+
+    server.patch(&maps(), web("a"), json!({"metadata": {"labels": {"example.com/mirror": null}}}));
+    run(&server, &Flags::default()).await;
+    assert_eq!(server.list(&maps()).len(), 3);
 }
 
 #[tokio::test(start_paused = true)]

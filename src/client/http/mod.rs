@@ -81,18 +81,21 @@ impl HttpTransport {
         let purpose = Purpose::of(&request);
         let has_own_authorization = request.headers.contains_key(AUTHORIZATION);
         let too_slow = |_| TransportError::new(Failure::Lost, "the exec plugin is still running after a minute");
-        let credential = timeout(PLUGIN_WAIT, credentials.current()).await.map_err(too_slow)??;
 
-        let mut headers = fixed.clone();
-        if let Some(authorization) = &credential.authorization {
-            headers.insert(AUTHORIZATION, authorization.clone());
-        }
-        headers.extend(request.headers);
-        if let Some(authorization) = headers.get_mut(AUTHORIZATION) {
-            authorization.set_sensitive(true);
-        }
-
+        let mut credential;
         let (reply, mut seat, certificate_replaced) = 'lanes: loop {
+            // A watch that moves must not bring back a certificate that was replaced meanwhile.
+            credential = timeout(PLUGIN_WAIT, credentials.current()).await.map_err(too_slow)??;
+
+            let mut headers = fixed.clone();
+            if let Some(authorization) = &credential.authorization {
+                headers.insert(AUTHORIZATION, authorization.clone());
+            }
+            headers.extend(request.headers.clone());
+            if let Some(authorization) = headers.get_mut(AUTHORIZATION) {
+                authorization.set_sensitive(true);
+            }
+
             let mut outgoing = reqwest::Request::new(request.method.clone(), pool.url(&request.path));
             *outgoing.headers_mut() = headers.clone();
             *outgoing.body_mut() = (!request.body.is_empty()).then(|| request.body.clone().into());

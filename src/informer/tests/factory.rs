@@ -130,3 +130,19 @@ async fn a_wait_ends_if_the_factory_is_dropped_before_its_informer_has_begun() {
     drop(factory);
     assert_eq!(tokio::time::timeout(SECOND, informer.wait_for_sync()).await, Ok(false));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_is_noticed_although_the_first_question_is_refused() {
+    let (script, client) = Script::connect();
+    let factory = InformerFactory::new(plain());
+    let informer = factory.informer(&widgets(&client));
+    let watch = script.list(10, &[widget("a", 7)]).feed();
+    factory.start();
+    sleep(2 * SECOND).await;
+
+    let _silent = script.feed();
+    let _watch = script.refuse(401, "Unauthorized").list(8, &[]).list(8, &[]).feed();
+    drop(watch);
+    sleep(20 * SECOND).await;
+    assert!(informer.lister().keys().is_empty());
+}

@@ -250,3 +250,16 @@ async fn a_list_that_gets_no_answer_makes_a_synced_informer_unready() {
     sleep(4 * SECOND).await;
     assert!(rig.readiness().await.unwrap_err().starts_with("unreachable"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_second_namespace_is_not_asked_for_a_version_that_the_first_did_not_give() {
+    let (script, client) = Script::connect();
+    let api = client.api_at::<Widget>(crate::client::Resource::namespaced("example.com/v1", "Widget", "widgets"));
+    let informer = SharedInformer::new(api, plain().namespaces(["x", "y"]));
+    let no_version = json!({"metadata": {}, "items": []});
+    script.ok(&no_version).ok(&no_version);
+    tokio::spawn(informer.run_until(CancellationToken::new()));
+    settle().await;
+    let path = &script.requests()[1].path;
+    assert!(path.contains("/namespaces/y/") && !path.contains("resourceVersion"), "{path}");
+}

@@ -337,4 +337,16 @@ async fn an_own_write_does_not_hide_lists_that_have_no_version() {
     let _watch = rig.script.ok(&json!({"metadata": {}, "items": [widget("a", 6)]})).feed();
     sleep(60 * SECOND).await;
     assert_eq!(rig.cached().await, ["a@6"]);
+    rig.write(&widget("a", 5)).await;
+    assert_eq!(rig.cached().await, ["a@6"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn deleting_an_object_without_a_uid_does_not_hide_its_successor() {
+    let (rig, at) = (Rig::new(plain()), |version| with_metadata(widget("a", version), "uid", ""));
+    let watch = rig.sync(&[at(1)]).await;
+    rig.delete("a", &deleted("")).await;
+    rig.write(&at(12)).await;
+    watch.event("DELETED", &at(11)).event("ADDED", &at(12));
+    assert_eq!(rig.cached().await, ["a@12"]);
 }

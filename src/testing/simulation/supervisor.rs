@@ -56,7 +56,9 @@ async fn supervise<S: Scenario>(run: Arc<Run<S>>, replica: char) {
         let mut env = Env::simulated(run.world.now(), seed);
         env.probes = process.probes.clone();
         let client = Client::from_transport(link).with_env(env).with_default_namespace(&run.settings.namespace);
-        let mut manager = Manager::new(failing_on_spins(&run, run.record(&process, client)));
+        let manager = Manager::new(failing_on_spins(&run, run.record(&process, client)));
+        let Some(mut manager) = run.ask("starting", |scenario| Ok(scenario.manager(manager))) else { return };
+        // It takes the place of any that the scenario has set.
         if run.setting.candidates > 0 {
             let election = LeaderElection::new(LEASE.0, LEASE.1).identity(&process.name);
             manager = match run.settings.shards {
@@ -64,7 +66,6 @@ async fn supervise<S: Scenario>(run: Arc<Run<S>>, replica: char) {
                 None => manager.leader_election(election),
             };
         }
-        let Some(manager) = run.ask("starting", |scenario| Ok(scenario.manager(manager))) else { return };
         _ = process.turns.set(manager.turns.clone());
         let outcome = tokio::select! {
             biased;
