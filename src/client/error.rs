@@ -88,10 +88,13 @@ impl Error {
     /// answers both alike. And a `NotFound` Status that has no `details` and quotes no name is taken at its word.
     pub fn is_missing_object(&self) -> bool {
         let Self::Status { request, status } = self else { return false };
-        let path = request.split_once(' ').and_then(|(_method, path)| ApiPath::parse(path));
-        let Some(ApiPath { namespace, plural, name, .. }) = path else { return false };
+        let (method, path) = request.split_once(' ').unwrap_or_default();
+        let Some(ApiPath { namespace, plural, name, .. }) = ApiPath::parse(path) else { return false };
         let is_about_the_object = match &status.details {
-            Some(details) if details.kind == "namespaces" && namespace.as_ref() == Some(&details.name) => true,
+            // A Namespace that was removed by force leaves its objects behind, and the server refuses to change them.
+            Some(details) if details.kind == "namespaces" && namespace.as_ref() == Some(&details.name) => {
+                matches!(method, "GET" | "DELETE")
+            }
             // It is from the kubelet, which may be the wrong one.
             Some(details) if details.kind == "pods/log" => false,
             // OpenShift's Projects are Namespaces.

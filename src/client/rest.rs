@@ -294,11 +294,11 @@ impl Client {
             Some(fence) => {
                 let write = fence.begin_write();
                 let Some(outcome) = fence.guard(sending).await else {
-                    self.env.tracer.step(Stage::Fenced, "", "", "");
                     if let Fencing::BySync = self.fencing {
                         // A sharded sync stands still from the moment that its lease runs out. It is about to be dropped.
                         std::future::pending::<()>().await;
                     }
+                    self.env.tracer.step(Stage::Fenced, "", "", "");
                     return Err(Error::NotLeader { request: request.name() });
                 };
                 if is_settled(&outcome) {

@@ -107,7 +107,8 @@ impl Reading {
             } else {
                 let mut item = fit_to_create(typed(item.clone(), &list["apiVersion"], kind))?;
                 // Some extension APIs give no versions. Without one, it would pass for an object written by hand.
-                if meta(&item, "resourceVersion").is_empty() && !meta(&item, "creationTimestamp").is_empty() {
+                let has = |field| !meta(&item, field).is_empty();
+                if !has("resourceVersion") && has("creationTimestamp") && !is_built_in(&item) {
                     item["metadata"]["resourceVersion"] = "0".into();
                 }
                 self.add_to_the_start(item);

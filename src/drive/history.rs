@@ -124,9 +124,9 @@ impl Chronicle {
         let (mut latest, mut time, mut all_steps) = (BTreeMap::<ObjectName, Value>::new(), Duration::ZERO, Vec::new());
         for Sighting { mut object, how, is_partial, at, .. } in self.sightings {
             let name = name_of(&object);
+            let is_another = |known: &Value| !meta(&object, "uid").is_empty() && !is_the_same_one(known, &object);
             // A list may show the end of an object only after its successor has been seen.
-            if how == Seen::Deleted && at.is_some() && latest.get(&name).is_some_and(|it| !is_the_same_one(it, &object))
-            {
+            if how == Seen::Deleted && at.is_some() && latest.get(&name).is_some_and(is_another) {
                 continue;
             }
             let before = latest.remove(&name);
@@ -211,7 +211,7 @@ fn is_news_from_others(before: &Value, reply: &Value, patches: &BTreeMap<Version
     let differs = if patch.is_an_apply {
         // An apply also removes what it leaves out, so the reply must have something that is new.
         adds_to(before, &writable(reply))
-    } else if differ(before, &merged) {
+    } else if !holds(&merged, &writable(before)) {
         // And so may a patch, from the items of a list.
         !holds(before, &writable(reply))
     } else {

@@ -23,7 +23,10 @@ use crate::{
     runtime::{clock::instant_after, signal::Signal},
     server::{Alteration, Fault, Faulty, MemoryServer},
     shards::SHARDS_CHECK,
-    telemetry::{probe::Probes, trace::Tracer},
+    telemetry::{
+        probe::{Check, Probes},
+        trace::Tracer,
+    },
 };
 
 /// Even a loop of requests must let the clock move.
@@ -99,7 +102,8 @@ pub(super) async fn run(
         verdict = verdict.clone().and_then(|()| driver.check_the_election());
         let is_busy = verdict.is_ok() && driver.probes.is_any_busy();
         driver.story.end(driver.probes.all().iter().filter_map(|probe| probe.readiness()), is_busy);
-        if verdict.is_ok() && driver.syncs.is_standby() {
+        let waits_for_shards = driver.election_checks().any(|check| check.remark.is_some());
+        if verdict.is_ok() && (driver.syncs.is_standby() || waits_for_shards) {
             driver.story.standby();
         }
         let with_steps = BTreeSet::from_iter(script.steps.iter().map(|(cluster, _)| cluster.as_str()));
@@ -232,9 +236,13 @@ impl Driver<'_> {
 
     /// A manager that cannot take its Lease runs no sync, and every step would pass for one that needed none.
     fn check_the_election(&self) -> Result<(), String> {
+        let outcome = self.election_checks().try_for_each(|check| check.verdict);
+        outcome.map_err(|cause| format!("the {ELECTION_TASK} fails: {cause}"))
+    }
+
+    fn election_checks(&self) -> impl Iterator<Item = Check> {
         let checks = self.probes.all().into_iter().filter_map(|probe| probe.readiness());
-        let mut elections = checks.filter(|check| check.name == ELECTION_TASK || check.name == SHARDS_CHECK);
-        elections.try_for_each(|check| check.verdict.map_err(|cause| format!("the {ELECTION_TASK} fails: {cause}")))
+        checks.filter(|check| check.name == ELECTION_TASK || check.name == SHARDS_CHECK)
     }
 
     /// The real server would convert them. This one would show the controllers nothing.

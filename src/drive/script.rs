@@ -43,7 +43,7 @@ impl Script {
         let recorded = self.header.as_ref().map(Header::started).filter(|time| *time != Timestamp::UNIX_EPOCH);
         let at_the_start = self.clusters.values().flat_map(|opening| &opening.start);
         let objects = at_the_start.chain(self.steps.iter().filter_map(|(_, step)| step.object()));
-        let captured = objects.filter(|object| !meta(object, "resourceVersion").is_empty());
+        let captured = objects.filter(|object| !matches!(meta(object, "resourceVersion"), "" | "0"));
         recorded.or_else(|| captured.filter_map(|object| meta(object, "creationTimestamp").parse().ok()).max())
     }
 }

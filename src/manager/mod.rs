@@ -19,8 +19,8 @@ use std::{num::NonZeroU8, sync::Arc, time::Duration};
 
 use context::{Context, Provisions};
 use futures_util::{FutureExt, future::BoxFuture};
-use leadership::{AlwaysLeads, ShardedElection};
-pub(crate) use leadership::{Duty, Leadership, Mandate, Mandates};
+use leadership::ShardedElection;
+pub(crate) use leadership::{AlwaysLeads, Duty, Leadership, Mandate, Mandates};
 pub use termination::termination;
 use tokio::{net::TcpListener, time::timeout};
 use tracing::Instrument;

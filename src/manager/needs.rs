@@ -117,6 +117,8 @@ impl AllNeeds {
         let around = self.informers_of(|place| own.place.starts_with(place));
         let read_here = own.synced_informers().into_iter().chain(around.into_iter().filter(|it| it.has_synced()));
         for informer in read_here.filter(|informer| !is_among(&of_other_scopes, &**informer)) {
+            // It may have synced only while we waited for the one before it.
+            informer.make_current(asked);
             informer.wait_until_current(asked).await;
         }
         for informer in all {

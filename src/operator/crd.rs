@@ -139,14 +139,14 @@ fn structural(schema: Value) -> Value {
         *excluded = json!({"enum": [excluded["const"].take()]});
     }
     for (bound, inclusive) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
-        if let Some(limit) = schema.get_mut(bound).map(|limit| std::mem::replace(limit, true.into())) {
-            schema.insert(inclusive.into(), limit);
+        if let Some(limit) = schema.get(bound).filter(|limit| limit.is_number()).cloned() {
+            schema.extend([(inclusive.into(), limit), (bound.into(), true.into())]);
         }
     }
     take_out_null(&mut schema);
     make_inner_schemas_structural(&mut schema);
     for keyword in ["allOf", "oneOf", "anyOf"] {
-        let is_a_rule = schema.get(keyword).and_then(Value::as_array).is_some_and(|it| it.iter().all(only_requires));
+        let is_a_rule = schema.get(keyword).and_then(Value::as_array).is_some_and(|it| it.iter().all(only_checks));
         if !is_a_rule && let Some(Value::Array(choices)) = schema.remove(keyword) {
             absorb(&mut schema, choices);
         }
@@ -169,12 +169,14 @@ fn structural(schema: Value) -> Value {
     schema.into()
 }
 
-/// The server takes a choice that only says which fields must be there, or must not.
-fn only_requires(choice: &Value) -> bool {
+/// The server takes a choice that only checks values, and gives no type. Each variant of an enum gives one.
+fn only_checks(choice: &Value) -> bool {
     let is_such = |(keyword, value): (&String, &Value)| match keyword.as_str() {
-        "not" => only_requires(value),
-        "oneOf" | "anyOf" => value.as_array().is_some_and(|choices| choices.iter().all(only_requires)),
-        other => other == "required",
+        "not" | "items" => only_checks(value),
+        "oneOf" | "anyOf" | "allOf" => value.as_array().is_some_and(|choices| choices.iter().all(only_checks)),
+        "properties" => value.as_object().is_some_and(|fields| fields.values().all(only_checks)),
+        "required" | "enum" | "format" | "pattern" | "multipleOf" => true,
+        bound => ["min", "max", "exclusiveM"].iter().any(|start| bound.starts_with(start)),
     };
     choice.as_object().is_some_and(|keywords| !keywords.is_empty() && keywords.iter().all(is_such))
 }

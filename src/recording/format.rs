@@ -369,8 +369,8 @@ pub(crate) fn json_values<'a>(name: &str, text: &'a str) -> Result<Vec<(usize, &
 
 /// Whether `error` only comes from the last line of `text` being incomplete.
 fn breaks_off(text: &str, error: &serde_json::Error) -> bool {
-    // serde_json calls a number that ends in its point invalid.
-    let is_in_a_number = || text.ends_with('.') && error.line() == text.lines().count();
+    // serde_json calls a number that ends in its point, a sign or its `e` invalid.
+    let is_in_a_number = || text.ends_with(['.', '-', '+', 'e', 'E']) && error.line() == text.lines().count();
     !text.ends_with('\n') && (error.is_eof() || is_in_a_number())
 }
 

@@ -54,7 +54,6 @@ impl Masks {
         *value = spelling.write(format!("{PREFIX}{number:016x}").as_bytes()).into();
     }
 
-    #[cfg(feature = "replay")]
     pub fn is_mask(bytes: &[u8]) -> bool {
         bytes.starts_with(PREFIX.as_bytes()) && bytes.len() == PREFIX.len() + 2 * DIGEST_BYTES
     }

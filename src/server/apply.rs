@@ -17,7 +17,7 @@ use super::{
     kinds::Traits,
     merging::{is_an_atomic_list, last_names},
     ownership::{Leaves, PathStep},
-    rules::drop_unset,
+    rules::{drop_unset, raw_field},
     store::Serialized,
 };
 use crate::{
@@ -42,7 +42,8 @@ impl Storage {
         let mut in_order = leaves_of(&wanted, &traits);
         in_order.retain(|(path, _)| is_ownable(path, part, traits.definition));
         // As they will be stored, or they would look like somebody else's next time.
-        in_order.iter_mut().for_each(|(_, value)| drop_unset(value, traits.definition));
+        let cooked = in_order.iter_mut().filter(|(path, _)| Some(path[0].name()) != raw_field(resource));
+        cooked.for_each(|(_, value)| drop_unset(value, traits.definition));
         let (leaves, mut adopted) = (Leaves::from_iter(in_order.clone()), Leaves::new());
 
         let outcome = match self.get(resource, key) {
@@ -108,7 +109,6 @@ impl Storage {
         let Some(owners) = table.owners.get_mut(key) else { return };
         let present = Leaves::from_iter(leaves_of(object, &table.traits));
         // An empty map or list is no leaf while others have something in it.
-        let is_empty = |value: &Value| *value == json!({}) || *value == json!([]);
         for claims in owners.values_mut() {
             claims.retain(|path, value| present.get(path).map_or_else(|| is_empty(value), |now| now == value));
         }
@@ -121,12 +121,18 @@ impl Storage {
         for entry in items(managed_fields) {
             let manager = entry["manager"].as_str().filter(|_| entry["operation"] == "Apply").unwrap_or_default();
             let part = if entry["subresource"] == "status" { Part::Status } else { Part::Main };
-            let is_named =
-                |path: &[PathStep]| path.iter().try_fold(&entry["fieldsV1"], |set, step| step.within(set)).is_some();
             let owned = table.owners.entry(key.clone()).or_default().entry((manager.into(), part)).or_default();
-            owned.extend(leaves.iter().filter(|(path, _)| is_named(path)).cloned());
+            owned.extend(leaves.iter().filter(|(path, _)| is_among(&entry["fieldsV1"], path)).cloned());
         }
     }
+}
+
+/// Whether a set of fields from `managedFields` has this leaf. It shows nothing below what is owned as a whole.
+fn is_among(set: &Value, path: &[PathStep]) -> bool {
+    let [step, rest @ ..] = path else { return true };
+    // These look the same if they were applied empty, and the server has filled them.
+    let may_be_whole = !matches!(step.name(), "strategy" | "updateStrategy" | "spec" | "status");
+    step.within(set).is_some_and(|inner| (may_be_whole && *inner == json!({})) || is_among(inner, rest))
 }
 
 fn is_for(key: &ObjectKey, wanted: &Value) -> bool {
@@ -247,17 +253,21 @@ fn slot_at<'a>(object: &'a mut Value, path: &[PathStep]) -> &'a mut Value {
     })
 }
 
+fn is_empty(value: &Value) -> bool {
+    *value == json!({}) || *value == json!([])
+}
+
 fn is_a_first_key(path: &[PathStep]) -> bool {
     matches!(path, [.., PathStep::Item { keys, .. }, PathStep::Field(name)] if keys.first() == Some(name))
 }
 
-/// A map goes with its last field.
+/// A map goes with its last field, and a list with its last item.
 fn remove(target: &mut Value, path: &[PathStep]) {
     match (path, target) {
         ([PathStep::Field(name)], Value::Object(fields)) => _ = fields.remove(name),
         ([PathStep::Field(name), rest @ ..], Value::Object(fields)) => {
             fields.get_mut(name).into_iter().for_each(|field| remove(field, rest));
-            if fields.get(name) == Some(&json!({})) {
+            if fields.get(name).is_some_and(is_empty) {
                 fields.remove(name);
             }
         }

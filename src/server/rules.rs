@@ -108,10 +108,9 @@ pub fn grace_period(resource: &Resource, object: &Value, asked: Option<u64>) -> 
 
 /// Brings `new` into the form in which it is stored, or refuses it.
 pub fn admit(resource: &Resource, definition: Definition, old: Option<&Value>, new: &mut Value) -> Result<(), Refusal> {
-    // This one field is kept as it came.
-    let raw = new.get("data").filter(|data| resource.kind() == "ControllerRevision" && !data.is_null()).cloned();
+    let raw = raw_field(resource).map(|name| (name, new[name].clone())).filter(|(_, value)| !value.is_null());
     drop_unset(new, definition);
-    raw.into_iter().for_each(|data| new["data"] = data);
+    raw.into_iter().for_each(|(name, value)| new[name] = value);
     drop_unset(&mut new["metadata"], Definition::BuiltIn);
     let old = old.unwrap_or(&Value::Null);
     // Events are named after their objects, roles and trust bundles have colons, an IPAddress is named by its address,
@@ -139,6 +138,11 @@ pub fn admit(resource: &Resource, definition: Definition, old: Option<&Value>, n
         "ServiceCIDR" => admit_service_cidr(items(&old["spec"]["cidrs"]), items(&new["spec"]["cidrs"])),
         _ => Ok(()),
     }
+}
+
+/// The field that is stored as it came.
+pub fn raw_field(resource: &Resource) -> Option<&'static str> {
+    (resource.kind() == "ControllerRevision").then_some("data")
 }
 
 /// Built-in kinds pass through Go structs, to which an empty list or map of strings is the same as none.

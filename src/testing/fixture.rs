@@ -18,8 +18,8 @@ const END: &str = "k8s.io/initial-events-end";
 /// `kubectl get --watch --output-watch-events -o json`.
 ///
 /// An informer on its [`client`](Self::client) syncs to an empty cache, gets the events in order, and then hears
-/// nothing more. If the file is a streaming list, its own snapshot comes first. Writes, and reads of
-/// one object, are refused. An `ERROR` event is left out, since it would have the informer list again.
+/// nothing more. If the file is a streaming list, its own snapshot comes first. Writes, discovery, and reads of
+/// one object are refused. An `ERROR` event is left out, since it would have the informer list again.
 #[derive(Clone, Debug)]
 pub struct WatchFixture {
     frames: Vec<Bytes>,
@@ -82,8 +82,10 @@ impl Transport for WatchFixture {
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, TransportError>> {
         let streaming = request.query("sendInitialEvents").is_some();
         let resumes = !is_a_start(request.query("resourceVersion").as_deref());
+        let is_for_a_collection =
+            ApiPath::parse(&request.path).map_or(request.backend.is_some(), |it| it.name.is_none());
         let response = match () {
-            () if request.is_write() || ApiPath::parse(&request.path).is_some_and(|path| path.name.is_some()) => {
+            () if request.is_write() || !is_for_a_collection => {
                 Response::whole(StatusCode::METHOD_NOT_ALLOWED, "a watch fixture answers only lists and watches")
             }
             // The informer has had the events, and its watch has timed out since.

@@ -243,4 +243,6 @@ pub async fn a_controller_revision_keeps_what_is_empty(scope: Scope) {
     let data = json!({"args": [], "labels": {}});
     let created = revisions.create(&json!({"metadata": {"name": "a"}, "revision": 1, "data": data})).await;
     assert_eq!(ok(created)["data"], data);
+    let apply = Patch::apply("ours", json!({"metadata": {"name": "b"}, "revision": 1, "data": {"steps": [data]}}));
+    assert_eq!(ok(revisions.patch("b", &apply).await)["data"], ok(revisions.patch("b", &apply).await)["data"]);
 }

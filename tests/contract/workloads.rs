@@ -157,6 +157,9 @@ pub async fn a_definition_serves_its_kind_with_its_keyed_lists(scope: Scope) {
     parties.patch("p", &join("one")).await.unwrap();
     let party = ok(parties.patch("p", &join("two")).await);
     assert_eq!(json!([party["members"], party["status"]]), json!([[{"id": "one"}, {"id": "two"}], "no subresource"]));
+
+    parties.patch("p", &Patch::apply("one", named("p"))).await.unwrap();
+    assert_eq!(ok(parties.patch("p", &Patch::apply("two", named("p"))).await)["members"], Value::Null);
 }
 
 pub async fn a_pod_that_is_not_ready_is_evicted_without_its_budget_unless_it_has_two(scope: Scope) {

@@ -224,7 +224,7 @@ async fn an_object_without_a_status_can_be_applied() {
 }
 
 #[tokio::test]
-async fn a_rule_that_asks_for_one_of_two_fields_is_kept() {
+async fn rules_that_an_author_adds_to_a_schema_are_kept() {
     #[derive(JsonSchema)]
     #[schemars(extend("oneOf" = [{"required": ["a"]}, {"required": ["b"]}]))]
     #[expect(dead_code, reason = "only its schema is used")]
@@ -239,12 +239,27 @@ async fn a_rule_that_asks_for_one_of_two_fields_is_kept() {
         Git { url: String },
         Text(String),
     }
+    #[derive(JsonSchema)]
+    #[expect(dead_code, reason = "only its schema is used")]
+    struct Peer {
+        #[schemars(extend("anyOf" = [{"format": "ipv4"}, {"format": "ipv6"}]))]
+        address: String,
+        #[schemars(range(min = 0), extend("exclusiveMinimum" = true))]
+        share: f64,
+    }
     let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Either", "eithers"));
     define(&cluster, &Crd::new::<Either, ()>(&resource), &resource).await;
     let create =
         async |spec| cluster.api(&resource).create(&json!({"metadata": {"generateName": "a"}, "spec": spec})).await;
     assert_eq!(create(json!({"a": "1", "misspelt": "2"})).await.unwrap().fields["spec"], json!({"a": "1"}));
     assert!(create(json!({"a": "1", "b": "2"})).await.is_err_and(|error| error.is_invalid()));
+
+    let resource = Resource::namespaced("example.com/v1", "Peer", "peers");
+    define(&cluster, &Crd::new::<Peer, ()>(&resource), &resource).await;
+    for (address, share, is_valid) in [("::1", 0.5, true), ("host", 0.5, false), ("::1", 0.0, false)] {
+        let peer = json!({"metadata": {"generateName": "a"}, "spec": {"address": address, "share": share}});
+        assert_eq!(cluster.api(&resource).create(&peer).await.is_ok(), is_valid, "{peer}");
+    }
 
     let resource = Resource::namespaced("example.com/v1", "Source", "sources");
     define(&cluster, &Crd::new::<Source, ()>(&resource), &resource).await;

@@ -537,7 +537,9 @@ fn a_controller_still_owns_what_it_applied_before_the_capture() {
     let mut map = object("v1", "ConfigMap", "a", 1);
     (map["data"], map["metadata"]["finalizers"]) =
         (json!({"old": "1", "size": "1", "theirs": "1"}), json!(["a.io/old"]));
-    let ours = json!({"f:data": {"f:old": {}, "f:size": {}}, "f:metadata": {"f:finalizers": {"v:\"a.io/old\"": {}}}});
+    let ours = json!({"f:data": {"f:old": {}, "f:size": {}}, "f:whole": {},
+        "f:metadata": {"f:finalizers": {"v:\"a.io/old\"": {}}}});
+    map["whole"] = json!({"disk": "ssd"});
     map["metadata"]["managedFields"] = json!([{"manager": "us", "operation": "Apply", "fieldsV1": ours},
         {"manager": "them", "operation": "Update", "fieldsV1": {"f:data": {".": {}, "f:theirs": {}}}}]);
     let outcome = Drive::parse("f", list("", &[map]).to_string()).unwrap().run(|client| {
@@ -550,7 +552,10 @@ fn a_controller_still_owns_what_it_applied_before_the_capture() {
     });
     let map =
         outcome.server().get(&kubeloop::client::Resource::namespaced("v1", "ConfigMap", "configmaps"), "a").unwrap();
-    assert_eq!(json!([map["data"], map["metadata"]["finalizers"]]), json!([{"size": "2", "theirs": "1"}, null]));
+    assert_eq!(
+        json!([map["data"], map["metadata"]["finalizers"], map["whole"]]),
+        json!([{"size": "2", "theirs": "1"}, null, null])
+    );
 }
 
 #[test]
@@ -624,17 +629,21 @@ fn a_loop_of_slow_syncs_never_comes_to_rest() {
     assert!(outcome.failure().is_some_and(|why| why.contains("never come to rest")), "{outcome}");
 }
 
+fn elected_and_sharded(drive: &Drive, namespace: &str, lease: &str) -> [kubeloop::drive::Outcome; 2] {
+    let election = || kubeloop::manager::LeaderElection::new(namespace, lease);
+    let elected = drive.run(|client| toy(Manager::new(client).leader_election(election()), 1, |it| it.label("us")));
+    let sharded = drive.run(|client| {
+        let manager = Manager::new(client).sharded_election(election(), std::num::NonZeroU8::MIN);
+        manager.sharded_controller("c", |_| std::future::pending())
+    });
+    [elected, sharded]
+}
+
 #[test]
 fn a_drive_fails_if_its_manager_cannot_lead() {
     let drive = Drive::parse("f", "wait: 1s").unwrap();
     for (namespace, fails) in [("default", false), ("absent", true)] {
-        let election = || kubeloop::manager::LeaderElection::new(namespace, "lock");
-        let elected = drive.run(|client| toy(Manager::new(client).leader_election(election()), 1, |it| it.label("us")));
-        let sharded = drive.run(|client| {
-            let manager = Manager::new(client).sharded_election(election(), std::num::NonZeroU8::MIN);
-            manager.sharded_controller("c", |_| std::future::pending())
-        });
-        for outcome in [elected, sharded] {
+        for outcome in elected_and_sharded(&drive, namespace, "lock") {
             assert_eq!(outcome.failure().is_some_and(|why| why.contains("leader election")), fails, "{outcome}");
         }
     }
@@ -645,10 +654,9 @@ fn a_story_says_if_the_manager_only_stood_by() {
     let lease = "{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: lock}, \
         spec: {holderIdentity: other, leaseDurationSeconds: 600}}";
     for (name, stands_by) in [("lock", true), ("free", false)] {
-        let election = kubeloop::manager::LeaderElection::new("default", name);
-        let drive = Drive::parse("f", lease).unwrap();
-        let outcome = drive.run(|client| toy(Manager::new(client).leader_election(election), 1, |it| it.label("us")));
-        assert_eq!(outcome.to_string().contains("still a standby"), stands_by, "{outcome}");
+        for outcome in elected_and_sharded(&Drive::parse("f", lease).unwrap(), "default", name) {
+            assert_eq!(outcome.to_string().contains("still a standby"), stands_by, "{outcome}");
+        }
     }
 }
 

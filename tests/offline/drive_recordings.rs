@@ -515,7 +515,7 @@ fn a_label_that_others_removed_is_a_step_even_if_it_first_shows_in_the_answer_to
     let mut reply = object("v1", "ConfigMap", "a", 2);
     reply["metadata"]["uid"] = json!("u");
     let write = [
-        json!({"is": "request", "id": 2, "method": "PATCH", "path": format!("{MAPS}/a"), "body": {"metadata": {}}}),
+        json!({"is": "request", "id": 2, "method": "PATCH", "path": format!("{MAPS}/a"), "body": {"data": {"a": null}}}),
         json!({"is": "reply", "id": 2, "status": 200, "body": reply}),
     ];
     assert!(steps_around(MAPS, "ConfigMap", &states, 1, write).contains("change"));

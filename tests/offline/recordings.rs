@@ -362,6 +362,7 @@ async fn a_watch_fixture_invents_no_deletion_and_no_object() {
     pass(200).await;
     assert_eq!(heard.try_iter().collect::<String>(), "a");
     assert!(api.get("a").await.is_err_and(|error| error.is_method_not_supported()));
+    assert!(api.client().resources("v1").await.is_err());
 }
 
 #[tokio::test(start_paused = true)]
@@ -449,4 +450,13 @@ async fn a_watch_fixture_whose_events_have_no_version_gives_them_once() {
     factory.start();
     pass(3600).await;
     assert_eq!(heard.try_iter().collect::<String>(), "a");
+}
+
+#[test]
+fn a_recording_opens_wherever_in_a_number_it_was_cut() {
+    let text = r#"{"kubeloopRecording":2,"origin":"recorded"}
+        {"is":"request","id":1,"method":"PUT","path":"/","body":[-1.5e-7,2E+3]}"#;
+    for end in text.find('[').unwrap()..text.len() {
+        Recording::parse("f", &text[..end]).unwrap();
+    }
 }

@@ -774,3 +774,21 @@ async fn a_queue_that_is_shut_down_is_refused_rather_than_left_undone() {
     });
     assert!(manager.run(pass(60)).await.is_err_and(|failure| failure.to_string().contains("is shut down")));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_informer_that_syncs_while_a_new_shard_waits_for_another_does_not_stop_that_shard() {
+    let (server, start) = (Fleet::new().server, Instant::now());
+    server.inject(move |request| {
+        let (second, path) = (start.elapsed().as_secs(), &request.path);
+        let until = |second| Some(Fault::Delay((start + Duration::from_secs(second)).duration_since(Instant::now())));
+        match second {
+            _ if path.contains("/nodes?") => until(60),
+            10..25 if path.contains("/leases") => Some(Fault::Status(500)),
+            25.. if path.contains("/configmaps?") => until(70),
+            _ => None,
+        }
+    });
+    let _a = Running::start(latecomer(server.client(), "a")).await;
+    pass(200).await;
+    assert!(server.requests().iter().any(|request| request.path.contains("/configmaps/map-")), "no sync has run");
+}

@@ -351,7 +351,11 @@ fn is_a_copy(object: &DynamicObject) -> bool {
 /// Only those at home have an owner reference. That tells them apart if both clusters are one, until orphaning takes the
 /// reference away: a copy at home may then go with the remote ones.
 fn is_at_home(copy: &DynamicObject) -> bool {
-    copy.metadata.owner_references.iter().flatten().any(|owner| owner.kind == "Mirror")
+    copy.metadata
+        .owner_references
+        .iter()
+        .flatten()
+        .any(|owner| owner.kind == "Mirror" && owner.api_version == mirrors().api_version())
 }
 
 /// The retry will then do better, so it is nothing for a Mirror's status.

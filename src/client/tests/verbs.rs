@@ -178,6 +178,10 @@ async fn delete_if_exists_excuses_only_a_missing_object() {
         assert!(in_shop.get(crate::ObjectKey::new("shop", "a")).await.is_err_and(|error| error.is_missing_object()));
     }
 
+    script.reply(404, &[], about(json!({"kind": "namespaces", "name": "shop"})).to_string());
+    let error = in_shop.patch(crate::ObjectKey::new("shop", "a"), &Patch::merge(json!({}))).await.unwrap_err();
+    assert!(error.is_not_found() && !error.is_missing_object());
+
     for (path, kind, is_missing) in [
         ("/api/v1/namespaces/shop/pods/a/log", "pods", true),
         ("/api/v1/namespaces/shop/pods/a/log", "pods/log", false),

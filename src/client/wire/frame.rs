@@ -3,7 +3,10 @@
 use serde::Deserialize;
 
 use super::Raw;
-use crate::client::{Status, TransportError};
+use crate::{
+    client::{Status, TransportError},
+    object::null_as_default,
+};
 
 /// The longest object that is accepted. etcd stores at most 1.5 MiB by default, and JSON is a few times longer.
 pub(crate) const MAX_OBJECT_BYTES: usize = 16 << 20;
@@ -37,10 +40,10 @@ pub(crate) enum EventType {
 #[serde(default)]
 pub(crate) struct ListMeta {
     #[prost(string, tag = "2")]
-    #[serde(rename = "resourceVersion")]
+    #[serde(rename = "resourceVersion", deserialize_with = "null_as_default")]
     pub resource_version: String,
     #[prost(string, tag = "3")]
-    #[serde(rename = "continue")]
+    #[serde(rename = "continue", deserialize_with = "null_as_default")]
     pub continue_token: String,
 }
 

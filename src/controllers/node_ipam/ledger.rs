@@ -29,6 +29,8 @@ struct Account {
     claims: Vec<IpNet>,
     /// Those of `claims` that the next attempt will write.
     pending: Vec<IpNet>,
+    /// Whether the Node showed its claims when it was last seen.
+    is_shown: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -57,12 +59,19 @@ impl Ledger {
     pub fn settle(&mut self, key: &ObjectKey, uid: &str, shown: &[IpNet]) -> Vec<IpNet> {
         let account = self.accounts.entry(key.clone()).or_default();
         if account.uid == uid && (shown.is_empty() || account.claims == shown) {
-            if !shown.is_empty() {
+            let was_shown = std::mem::replace(&mut account.is_shown, !shown.is_empty());
+            if account.is_shown {
                 account.pending.clear();
+            } else if was_shown {
+                self.plan_to_write_again(key);
             }
             return Vec::new();
         }
-        let mut ended = std::mem::replace(account, Account { uid: uid.to_owned(), ..Account::default() }).claims;
+        let mut ended = std::mem::replace(
+            account,
+            Account { uid: uid.to_owned(), is_shown: !shown.is_empty(), ..Account::default() },
+        )
+        .claims;
         for &range in shown {
             self.claim(key, range);
         }
@@ -71,6 +80,17 @@ impl Ledger {
             self.release(key, range);
         }
         ended
+    }
+
+    /// A restore from a backup has taken a Node's ranges off again. If they are blocks that we may give, it gets those.
+    fn plan_to_write_again(&mut self, key: &ObjectKey) {
+        let claims = self.accounts[key].claims.clone();
+        let is_a_block = |(&claim, (set, _)): (&IpNet, &(CidrSet, _))| {
+            set.layout().round_up(claim) == Some(claim) && !self.is_reserved(claim)
+        };
+        if claims.len() == self.sets.len() && claims.iter().zip(&self.sets).all(is_a_block) {
+            self.accounts.entry(key.clone()).or_default().pending = claims;
+        }
     }
 
     /// Takes note that no Node has this name. Returns the claims that ended.
@@ -185,6 +205,19 @@ mod tests {
     fn any_range() -> impl Strategy<Value = IpNet> {
         (0..16_u8, any::<u8>(), 20..=26_u8)
             .prop_map(|(c, d, bits)| IpNet::new_assert([10, 0, c, d].into(), bits).trunc())
+    }
+
+    #[test]
+    fn a_node_whose_block_a_restore_has_taken_off_gets_it_again_once_it_is_free() {
+        let block: IpNet = "10.0.0.0/24".parse().unwrap();
+        let mut ledger = Ledger::new(&Metrics::default(), vec![CidrSet::new(block, 24).unwrap()], &[]);
+        let [old, new] = ["old", "new"].map(ObjectKey::from);
+        ledger.settle(&new, "n", &[block]);
+        ledger.settle(&old, "o", &[block]);
+        ledger.settle(&new, "n", &[]);
+        assert!(ledger.allocate(&new, |_| true).is_err());
+        ledger.close(&old);
+        assert_eq!(ledger.allocate(&new, |_| true).unwrap(), [block]);
     }
 
     proptest! {

@@ -17,7 +17,7 @@ use crate::{
     Env,
     client::Client,
     drive::minding_spins,
-    manager::{LeaderElection, Manager},
+    manager::{AlwaysLeads, LeaderElection, Manager},
 };
 
 /// One whole run. Needs a runtime of its own, with paused time.
@@ -58,7 +58,8 @@ async fn supervise<S: Scenario>(run: Arc<Run<S>>, replica: char) {
         let client = Client::from_transport(link).with_env(env).with_default_namespace(&run.settings.namespace);
         let manager = Manager::new(failing_on_spins(&run, run.record(&process, client)));
         let Some(mut manager) = run.ask("starting", |scenario| Ok(scenario.manager(manager))) else { return };
-        // It takes the place of any that the scenario has set.
+        // The run's own election takes the place of any that the scenario has set.
+        manager.leadership = Box::new(AlwaysLeads);
         if run.setting.candidates > 0 {
             let election = LeaderElection::new(LEASE.0, LEASE.1).identity(&process.name);
             manager = match run.settings.shards {

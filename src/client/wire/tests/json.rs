@@ -46,7 +46,9 @@ fn a_body_that_ends_early_is_never_taken_for_a_whole_one() {
 
 #[test]
 fn null_items_are_an_empty_list() {
-    for body in [r#"{"metadata": null, "items": null}"#, r#"{"items":null,"metadata":{}}"#, r#"{"items": [ ]}"#] {
+    for body in
+        [r#"{"metadata": null, "items": null}"#, r#"{"items":null,"metadata":{"continue":null}}"#, r#"{"items": [ ]}"#]
+    {
         assert_eq!(list(whole(body)).unwrap().0, []);
     }
 }

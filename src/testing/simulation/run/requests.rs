@@ -25,7 +25,8 @@ impl<S: Scenario> Run<S> {
     /// What will happen to a request, and how long it and its reply are on the wire.
     pub fn fate(&self, process: &Process, request: &Request) -> (Option<Mishap>, [Duration; 2]) {
         let (mut state, now) = (self.state.lock(), Instant::now());
-        state.requests += 1;
+        // Renewals go on for as long as the run does.
+        state.requests += u32::from(!request.unrecorded);
         if state.requests == MOST_REQUESTS {
             self.fail(format_args!("a hot loop: {MOST_REQUESTS} requests, the last being {request:?}"));
         }
