@@ -1,5 +1,7 @@
 //! An informer with an index, on a projection: prints how many Pods each node has, as that changes.
 
+use std::collections::BTreeSet;
+
 use kubeloop::{
     Identity, Meta,
     informer::{InformerOptions, SharedInformer},
@@ -35,7 +37,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let by_node = pods.add_index("node", |pod| Vec::from_iter(pod.spec.node_name.clone()))?;
 
     pods.add_handler(move |event| {
-        if let Some(node) = &event.object().spec.node_name {
+        // An update has two: after a relist, it can stand for a Pod that was made anew on another Node.
+        let nodes = BTreeSet::from_iter(event.objects().filter_map(|pod| pod.spec.node_name.as_ref()));
+        for node in nodes {
             println!("{}: {node} has {} Pods", event.key(), by_node.keys(node).len());
         }
     })?;

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     recording::{FileText, Header, Recording, RecordingError, json_values, parse_within},
-    server::{built_in_spelling, is_a_slip, items, meta},
+    server::{built_in_spelling, finalizers, is_a_slip, is_deleting, items, meta},
 };
 
 /// For one document. A list of 5,000 Nodes has about 50 MiB.
@@ -229,7 +229,8 @@ impl WatchFile {
         }
         let repeats = places.values().filter_map(|places| places.get(1).copied());
         let opening = repeats.chain(self.first_change).min().unwrap_or(self.sightings.len());
-        if opening > MOST_OPENING_STEPS && !has_a_list {
+        let is_inseparable = self.sightings[..opening].iter().any(|sighting| waits_for_others(&sighting.object));
+        if (opening > MOST_OPENING_STEPS || is_inseparable) && !has_a_list {
             self.sightings[..opening].iter_mut().for_each(|sighting| sighting.how = Seen::AtTheStart);
         }
         // Without the types of events, a deletion shows as an object that is printed one last time, unchanged.
@@ -247,6 +248,12 @@ impl WatchFile {
         }
         self.sightings
     }
+}
+
+/// Created on its own, it would be gone at once.
+fn waits_for_others(object: &Value) -> bool {
+    is_deleting(object)
+        && (object["kind"] == "Namespace" || finalizers(object).iter().any(|it| it == "foregroundDeletion"))
 }
 
 fn is_a_list(document: &Value) -> bool {

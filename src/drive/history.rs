@@ -15,6 +15,8 @@ use crate::server::{finalizers, is_deleting, items, meta};
 const SERVER_OWNED: [&str; 6] =
     ["resourceVersion", "generation", "managedFields", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"];
 
+const CLOCK_SKEW_SECONDS: i64 = 5;
+
 /// An object in one state.
 pub(super) struct Sighting {
     pub object: Value,
@@ -152,7 +154,9 @@ impl Chronicle {
                 (Seen::Deleted, _) if self.ended_by_us.contains(meta(&object, "uid")) => Vec::new(),
                 (Seen::Deleted, Some(before)) => end_of(before),
                 // In a recording, an informer that starts late or a read in a sync also shows what was made since the start.
-                (Seen::AtTheStart, None) if at.is_none() || all_steps.is_empty() || was_made_before(&object, began) => {
+                (Seen::AtTheStart, None)
+                    if at.is_none() || was_there(&object, began).unwrap_or(all_steps.is_empty()) =>
+                {
                     opening.start.push(object.clone());
                     Vec::new()
                 }
@@ -249,8 +253,11 @@ fn end_of(object: &Value) -> Vec<Deed> {
     deletion.into_iter().chain(finish).collect()
 }
 
-fn was_made_before(object: &Value, time: Timestamp) -> bool {
-    meta(object, "creationTimestamp").parse().is_ok_and(|made: Timestamp| made.as_second() < time.as_second())
+/// Whether it existed when the recording `began`. `None` if the two clocks cannot tell.
+fn was_there(object: &Value, began: Timestamp) -> Option<bool> {
+    let made: Timestamp = meta(object, "creationTimestamp").parse().ok().filter(|_| began != Timestamp::UNIX_EPOCH)?;
+    let later_by = made.as_second() - began.as_second();
+    (!(0..=CLOCK_SKEW_SECONDS).contains(&later_by)).then_some(later_by < 0)
 }
 
 fn steps_between(before: &Value, after: &Value) -> Vec<Deed> {

@@ -155,9 +155,12 @@ impl OthersInCluster {
 
     fn create(&mut self, object: &Value) -> Result<(), String> {
         let (resource, key) = self.place_of(object);
-        let is_new = self.server.get(&resource, &key).is_none();
         self.store(object)?;
-        if is_new && is_deleting(object) { self.server.try_delete(&resource, &key, grace_of(object)) } else { Ok(()) }
+        if is_deleting(object) && self.server.get(&resource, &key).is_some_and(|stored| !is_deleting(&stored)) {
+            self.server.try_delete(&resource, &key, grace_of(object))
+        } else {
+            Ok(())
+        }
     }
 
     /// If the controllers have made it already, this is laid over theirs.
@@ -168,6 +171,8 @@ impl OthersInCluster {
         }
         wanted["kind"] = resource.kind().into();
         if let Some(present) = self.server.get(&resource, &key) {
+            // Its captured dependents name it by the UID that it had then.
+            self.made_by_us.insert(meta(object, "uid").to_owned(), object.clone());
             wanted["metadata"]["uid"] = present["metadata"]["uid"].clone();
             return self.server.try_replace(&resource, &key, combine(present, &json!({}), &wanted));
         }
@@ -184,7 +189,11 @@ impl OthersInCluster {
         let mut object = object.clone();
         let owners = object.pointer_mut("/metadata/ownerReferences").and_then(Value::as_array_mut);
         for uid in owners.into_iter().flatten().filter_map(|owner| owner.get_mut("uid")) {
-            let Some(made_then) = uid.as_str().and_then(|uid| self.made_by_us.get(uid)).cloned() else { continue };
+            let Some(made_then) =
+                uid.as_str().filter(|uid| !uid.is_empty()).and_then(|uid| self.made_by_us.get(uid)).cloned()
+            else {
+                continue;
+            };
             let (resource, key) = self.place_of(&made_then);
             if let Some(made_now) = self.server.get(&resource, key) {
                 *uid = meta(&made_now, "uid").into();

@@ -23,10 +23,7 @@ use crate::{
     runtime::{clock::instant_after, signal::Signal},
     server::{Alteration, Fault, Faulty, MemoryServer},
     shards::SHARDS_CHECK,
-    telemetry::{
-        probe::{Check, Probes},
-        trace::Tracer,
-    },
+    telemetry::{probe::Probes, trace::Tracer},
 };
 
 /// Even a loop of requests must let the clock move.
@@ -102,8 +99,7 @@ pub(super) async fn run(
         verdict = verdict.clone().and_then(|()| driver.check_the_election());
         let is_busy = verdict.is_ok() && driver.probes.is_any_busy();
         driver.story.end(driver.probes.all().iter().filter_map(|probe| probe.readiness()), is_busy);
-        let waits_for_shards = driver.election_checks().any(|check| check.remark.is_some());
-        if verdict.is_ok() && (driver.syncs.is_standby() || waits_for_shards) {
+        if verdict.is_ok() && driver.syncs.is_standby() {
             driver.story.standby();
         }
         let with_steps = BTreeSet::from_iter(script.steps.iter().map(|(cluster, _)| cluster.as_str()));
@@ -169,12 +165,13 @@ impl Driver<'_> {
         let (mut pauses, mut repeated) = (0, None);
         while pauses < MOST_PAUSES {
             let (serial, keys_before) = (self.server.serial(), self.syncs.count_keys());
+            let was_standby = self.syncs.is_standby();
             sleep(self.pause).await;
             let mut changes = self.server.alterations_after(serial);
             changes.retain(|change| !change.is_of_an_event_or_lease());
             match changes.last() {
                 Some(last) if last.serial - first_serial > most_changes => return Err(restless(last)),
-                None if !self.probes.is_any_busy() => break,
+                None if !(self.probes.is_any_busy() || was_standby || self.syncs.is_standby()) => break,
                 _ => {}
             }
             // They may be working off a long queue with reads, or with calls to a back end.
@@ -236,13 +233,9 @@ impl Driver<'_> {
 
     /// A manager that cannot take its Lease runs no sync, and every step would pass for one that needed none.
     fn check_the_election(&self) -> Result<(), String> {
-        let outcome = self.election_checks().try_for_each(|check| check.verdict);
-        outcome.map_err(|cause| format!("the {ELECTION_TASK} fails: {cause}"))
-    }
-
-    fn election_checks(&self) -> impl Iterator<Item = Check> {
         let checks = self.probes.all().into_iter().filter_map(|probe| probe.readiness());
-        checks.filter(|check| check.name == ELECTION_TASK || check.name == SHARDS_CHECK)
+        let mut elections = checks.filter(|check| check.name == ELECTION_TASK || check.name == SHARDS_CHECK);
+        elections.try_for_each(|check| check.verdict.map_err(|cause| format!("the {ELECTION_TASK} fails: {cause}")))
     }
 
     /// The real server would convert them. This one would show the controllers nothing.

@@ -61,6 +61,8 @@ impl Story {
         let (mut objects, mut remarks) = (BTreeMap::new(), BTreeSet::new());
         for alteration in alterations {
             match alteration.states() {
+                // It names the candidate, whose identity is new in each run.
+                [_, Some(event)] if alteration.resource.is_of_events() && event["reason"] == "LeaderElection" => {}
                 [_, Some(event)] if alteration.resource.is_of_events() => _ = remarks.insert(self.event(event)),
                 _ if alteration.is_of_an_event_or_lease() => {}
                 [before, after] => {
@@ -98,7 +100,7 @@ impl Story {
     }
 
     pub fn standby(&mut self) {
-        _ = writeln!(self.text, "in the end, the manager is still a standby, since another holds its Lease");
+        _ = writeln!(self.text, "in the end, the manager is still a standby");
     }
 
     /// Its name may be misspelt in a file.
@@ -125,10 +127,11 @@ impl Story {
     }
 
     fn event(&mut self, event: &Value) -> String {
-        let about = &event["involvedObject"];
+        let [about, text] =
+            if event["apiVersion"] == "v1" { ["involvedObject", "message"] } else { ["regarding", "note"] };
+        let about = &event[about];
         let name = self.teller.name("", &serde_json::json!({"kind": about["kind"], "metadata": about}));
-        let [kind, reason, message] =
-            ["type", "reason", "message"].map(|field| event[field].as_str().unwrap_or_default());
+        let [kind, reason, message] = ["type", "reason", text].map(|field| event[field].as_str().unwrap_or_default());
         format!("! {name}: {kind} {reason}: {}", self.teller.steady(message))
     }
 

@@ -4,52 +4,69 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
 
-use crate::telemetry::trace::{Stage, Step, TraceSink};
+use crate::telemetry::trace::{Hold, Stage, Step, TraceSink};
 
 type QueueAndKey = (String, String);
 
 #[derive(Default)]
-pub(super) struct Syncs {
-    begun: Mutex<BTreeSet<QueueAndKey>>,
-    /// Those whose latest try failed, with the error.
-    failing: Mutex<BTreeMap<QueueAndKey, String>>,
-    /// A standby runs none.
-    is_standby: Mutex<bool>,
+pub(super) struct Syncs(Mutex<SyncsSeen>);
+
+#[derive(Default)]
+struct SyncsSeen {
+    begun: BTreeSet<QueueAndKey>,
+    /// Those whose present try has not failed.
+    hopeful: BTreeSet<QueueAndKey>,
+    /// Those whose latest finished try failed, with the error.
+    failing: BTreeMap<QueueAndKey, String>,
+    waits_to_lead: bool,
+    shard_count: usize,
+    held_shards: BTreeSet<String>,
 }
 
 impl Syncs {
     pub fn count_keys(&self) -> u64 {
-        self.begun.lock().len() as u64
+        self.0.lock().begun.len() as u64
     }
 
+    /// Whether syncs are held back until the manager has a Lease.
     pub fn is_standby(&self) -> bool {
-        *self.is_standby.lock()
+        let seen = self.0.lock();
+        seen.waits_to_lead || seen.held_shards.len() < seen.shard_count
     }
 
     /// Also begins the count again.
     pub fn take_failing(&self) -> BTreeMap<QueueAndKey, String> {
-        self.begun.lock().clear();
-        std::mem::take(&mut self.failing.lock())
+        let mut seen = self.0.lock();
+        seen.begun.clear();
+        std::mem::take(&mut seen.failing)
     }
 }
 
 impl TraceSink for Syncs {
     fn wants(&self, stage: Stage) -> bool {
-        matches!(stage, Stage::Sync | Stage::Backoff | Stage::Drop | Stage::Standby | Stage::Leading)
+        use Stage::{Backoff, Done, Drop, Leading, Shard, Sharded, Standby, Sync};
+        matches!(stage, Sync | Backoff | Drop | Done | Standby | Leading | Sharded | Shard)
     }
 
     fn record(&self, Step { stage, source, key, detail, .. }: Step) {
-        if matches!(stage, Stage::Standby | Stage::Leading) {
-            *self.is_standby.lock() = stage == Stage::Standby;
-            return;
-        }
-        self.begun.lock().insert((source.clone(), key.clone()));
-        let mut failing = self.failing.lock();
+        let (seen, sync) = (&mut *self.0.lock(), (source, key));
         match stage {
-            // It begins with the number of the retry and its delay.
-            Stage::Backoff => failing.insert((source, key), detail.split_once(": ").unwrap_or_default().1.to_owned()),
-            Stage::Drop => failing.insert((source, key), detail),
-            _ => failing.remove(&(source, key)),
-        };
+            Stage::Sync => {
+                seen.begun.insert(sync.clone());
+                seen.hopeful.insert(sync);
+            }
+            Stage::Backoff | Stage::Drop => {
+                // That of a backoff begins with the number of the retry and its delay.
+                let error = if stage == Stage::Drop { &detail } else { detail.split_once(": ").unwrap_or_default().1 };
+                seen.hopeful.remove(&sync);
+                seen.failing.insert(sync, error.to_owned());
+            }
+            Stage::Done if seen.hopeful.remove(&sync) => _ = seen.failing.remove(&sync),
+            Stage::Standby | Stage::Leading => seen.waits_to_lead = stage == Stage::Standby,
+            Stage::Sharded => seen.shard_count = detail.parse().unwrap_or_default(),
+            Stage::Shard if detail == Hold::Held.word() => _ = seen.held_shards.insert(sync.1),
+            Stage::Shard => _ = seen.held_shards.remove(&sync.1),
+            _ => {}
+        }
     }
 }

@@ -67,7 +67,8 @@ impl<K: Object> Lister<K> {
         let mut keys = store.keys(namespace);
         // The last copy that did decode may have labels that the object has lost since.
         for (key, unreadable) in &store.contents().undecodable {
-            if !selector.matches(unreadable.error.metadata.labels.as_ref()) {
+            let is_that_copy = store.get(key).zip(store.contents().get(key)).is_some_and(|(a, b)| Arc::ptr_eq(a, b));
+            if is_that_copy && !selector.matches(unreadable.error.metadata.labels.as_ref()) {
                 keys.remove(key);
             }
         }

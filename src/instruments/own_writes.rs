@@ -276,11 +276,11 @@ impl<K: Object> Store<K> for OwnWrites<K> {
 
     fn replace(&mut self, objects: Objects<K>, resource_version: &str) -> Objects<K> {
         self.latest_namespace.clear();
-        let shown = self.written.objects.clone();
         // The lists of some extension APIs have no version. Nothing else would ever catch up with our writes.
         if resource_version.is_empty() {
             self.forget_everything();
         }
+        let shown = self.written.objects.clone();
         let mut old = self.advance(|watched| watched.replace(objects, resource_version));
         // Readers have seen these, and the watch never did: we made them, and they were deleted while none was open.
         // Counting them into the old content makes the informer tell its handlers that they are gone.

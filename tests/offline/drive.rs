@@ -634,7 +634,7 @@ fn elected_and_sharded(drive: &Drive, namespace: &str, lease: &str) -> [kubeloop
     let elected = drive.run(|client| toy(Manager::new(client).leader_election(election()), 1, |it| it.label("us")));
     let sharded = drive.run(|client| {
         let manager = Manager::new(client).sharded_election(election(), std::num::NonZeroU8::MIN);
-        manager.sharded_controller("c", |_| std::future::pending())
+        manager.sharded_controller("toy", |context| run_toy(context, 1, |turn| turn.label("us")))
     });
     [elected, sharded]
 }
@@ -716,4 +716,69 @@ fn beside_an_empty_list_all_that_a_watch_shows_is_created() {
         let text = String::from_iter(events.clone().chain([list(kind, &[])]).map(|document| document.to_string()));
         assert_eq!(story(text).matches("others create").count(), created, "{kind}");
     }
+}
+
+#[test]
+fn a_drive_waits_until_its_manager_holds_the_shards() {
+    let drive = Drive::parse("f", "{apiVersion: v1, kind: Node, metadata: {name: a}}").unwrap();
+    for outcome in elected_and_sharded(&drive, "default", "lock") {
+        assert_eq!(
+            outcome.to_string(),
+            "the controllers start, with 1 object\n  ~ Node a: metadata.labels.by = \"us\"\n"
+        );
+    }
+}
+
+#[test]
+fn a_slow_sync_that_keeps_failing_is_told_under_its_step() {
+    let time_out = |_| async {
+        pass(25).await;
+        Err("no answer".into())
+    };
+    let drive = Drive::parse("f", "{apiVersion: v1, kind: Node, metadata: {name: a}}\n---\nwait: 1s").unwrap();
+    let story = drive.run(|client| toy(Manager::new(client), 1, time_out)).to_string();
+    assert_eq!(story.lines().nth(1), Some("  x the sync of a in toy fails: no answer"), "{story}");
+}
+
+#[test]
+fn a_namespace_that_a_watch_first_shows_as_terminating_waits_for_its_content() {
+    let mut held = object("v1", "ConfigMap", "a", 2);
+    (held["metadata"]["namespace"], held["metadata"]["finalizers"]) = (json!("shop"), json!(["a.io/hold"]));
+    for version in ["1", "3"] {
+        let metadata = json!({"name": "shop", "resourceVersion": version, "deletionTimestamp": "2026-01-01T00:00:00Z"});
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
+        let outcome = Drive::parse("f", format!("{namespace}\n{held}\n")).unwrap().run(Manager::new);
+        let stored =
+            outcome.server().get(&kubeloop::client::Resource::cluster("v1", "Namespace", "namespaces"), "shop");
+        assert!(stored.unwrap()["metadata"]["deletionTimestamp"].is_string(), "{outcome}");
+    }
+}
+
+#[test]
+fn watched_dependents_name_the_owner_that_todays_controller_has_made() {
+    let (owner, mut pod) = (object("v1", "ConfigMap", "owner", 1), object("v1", "Pod", "p", 2));
+    pod["metadata"]["ownerReferences"] =
+        json!([{"kind": "ConfigMap", "name": "owner", "uid": owner["metadata"]["uid"]}]);
+    let resource = |kind, plural| kubeloop::client::Resource::namespaced("v1", kind, plural);
+    let drive = Drive::parse("f", format!("{owner}\n{pod}\n")).unwrap();
+    let made = move |server: &kubeloop::testing::MemoryServer| {
+        server.create(&resource("ConfigMap", "configmaps"), json!({"metadata": {"name": "owner"}}));
+    };
+    let outcome = drive.prepare(made).run(Manager::new);
+    outcome.server().delete(&resource("ConfigMap", "configmaps"), "owner");
+    assert_eq!(outcome.server().get(&resource("Pod", "pods"), "p"), None);
+}
+
+#[test]
+fn an_event_of_the_newer_api_is_told_with_its_object_and_its_note() {
+    let tell = |turn: Turn| async move {
+        let events = kubeloop::client::Resource::namespaced("events.k8s.io/v1", "Event", "events");
+        let event = json!({"metadata": {"name": "e"}, "regarding": {"kind": "Node", "name": "a"},
+            "type": "Warning", "reason": "Hot", "note": "90 degrees"});
+        turn.context.client().api_at::<kubeloop::DynamicObject>(events).namespace("default").create(&event).await?;
+        Ok(())
+    };
+    let drive = Drive::parse("f", "{apiVersion: v1, kind: Node, metadata: {name: a}}").unwrap();
+    let story = drive.run(|client| toy(Manager::new(client), 1, tell)).to_string();
+    assert!(story.ends_with("  ! Node a: Warning Hot: 90 degrees\n"), "{story}");
 }

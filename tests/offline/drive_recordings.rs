@@ -545,3 +545,12 @@ fn a_list_that_misses_an_object_late_does_not_end_its_successor() {
     ]);
     assert!(story.ends_with("others create ConfigMap default/a\n"), "{story}");
 }
+
+#[test]
+fn an_object_that_was_made_long_after_the_start_is_created_even_as_the_first_step() {
+    let mut secret = object("v1", "Secret", "a", 1);
+    secret["metadata"]["creationTimestamp"] = json!("2026-01-01T00:10:00Z");
+    let text = recording_of(&[("GET /api/v1/namespaces/default/secrets/a", secret)]);
+    let text = text.replacen(r#""origin""#, r#""started":"2026-01-01T00:00:00Z","origin""#, 1);
+    assert!(story(text).contains("others create Secret"));
+}

@@ -59,14 +59,21 @@ pub fn toy<F>(manager: Manager, workers: usize, sync: impl Fn(Turn) -> F + Send 
 where
     F: Future<Output = Result<(), SyncError>> + Send + 'static,
 {
-    manager.controller("toy", move |context| async move {
-        let nodes = context.informer(&context.api::<Node>());
-        let queue = context.queue("toy", default_controller_rate_limiter());
-        context.enqueue(&nodes, &queue, |event| [event.key()])?;
-        context
-            .run(Toy(context.clone(), nodes.lister(), Arc::new(move |turn| sync(turn).boxed())), queue, workers)
-            .await
-    })
+    manager.controller("toy", move |context| run_toy(context, workers, sync))
+}
+
+pub async fn run_toy<F>(
+    context: Context,
+    workers: usize,
+    sync: impl Fn(Turn) -> F + Send + Sync + 'static,
+) -> Result<(), SyncError>
+where
+    F: Future<Output = Result<(), SyncError>> + Send + 'static,
+{
+    let nodes = context.informer(&context.api::<Node>());
+    let queue = context.queue("toy", default_controller_rate_limiter());
+    context.enqueue(&nodes, &queue, |event| [event.key()])?;
+    context.run(Toy(context.clone(), nodes.lister(), Arc::new(move |turn| sync(turn).boxed())), queue, workers).await
 }
 
 pub fn add_node(server: &MemoryServer, name: &str) {

@@ -40,7 +40,8 @@ impl Form {
     /// Whether these are protobuf, all of which can be read, and have only fields that are in `seen`. Adds the others.
     pub fn is_familiar(self, bytes: &[u8], seen: &mut SeenFields) -> Result<bool, String> {
         let Self::Protobuf { message, with_type } = self else { return Ok(false) };
-        let is_new = seen.note(Node::Message { message, bytes, with_type }).map_err(|error| error.to_string())?;
+        let is_new =
+            seen.note_object(Node::Message { message, bytes, with_type }).map_err(|error| error.to_string())?;
         Ok(!is_new)
     }
 }
@@ -53,7 +54,9 @@ mod tests {
     #[test]
     fn the_first_object_that_names_its_type_is_not_familiar() {
         let (message, mut seen) = (Message::of_kind("v1", "Node").unwrap(), SeenFields::default());
-        let is_familiar = |with_type| Form::Protobuf { message, with_type }.is_familiar(&[], &mut seen).unwrap();
+        let empty_metadata = [0x0a, 0];
+        let is_familiar =
+            |with_type| Form::Protobuf { message, with_type }.is_familiar(&empty_metadata, &mut seen).unwrap();
         assert_eq!([false, false, true, true].map(is_familiar)[1..], [true, false, true]);
     }
 }

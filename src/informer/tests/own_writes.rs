@@ -350,3 +350,26 @@ async fn deleting_an_object_without_a_uid_does_not_hide_its_successor() {
     watch.event("DELETED", &at(11)).event("ADDED", &at(12));
     assert_eq!(rig.cached().await, ["a@12"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_mends_an_object_shows_under_its_new_labels() {
+    let rig = Rig::new(plain());
+    let _watch = rig.script.list(10, &[broken("a", 1)]).feed();
+    rig.start();
+    settle().await;
+    rig.write(&with_metadata(widget("a", 11), "labels", json!({"app": "a"}))).await;
+    assert_eq!(shown(rig.informer.lister().select("", &"app=a".parse().unwrap())), ["a@11"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_without_a_version_is_no_proof_that_what_we_created_is_gone() {
+    let (rig, nothing) = (Rig::new(plain()), json!({"metadata": {}, "items": []}));
+    let watch = rig.script.ok(&nothing).feed();
+    rig.start();
+    settle().await;
+    rig.write(&widget("a", 5)).await;
+    watch.error(410, "Expired");
+    let _watch = rig.script.ok(&nothing).feed();
+    sleep(60 * SECOND).await;
+    assert_eq!(rig.heard.take().await, [""; 0]);
+}

@@ -46,11 +46,16 @@ pub struct SeenFields {
 
 impl SeenFields {
     /// Reads every value in `node`, so it fails where any reader could. True if it met something for the first time.
-    pub fn note(&mut self, node: Node) -> Result<bool, TableError> {
+    pub fn note_object(&mut self, node: Node) -> Result<bool, TableError> {
+        let names_its_type = matches!(node, Node::Message { with_type: true, .. });
+        let is_new = self.note(node)?;
+        Ok((names_its_type && !std::mem::replace(&mut self.type_meta, true)) || is_new)
+    }
+
+    fn note(&mut self, node: Node) -> Result<bool, TableError> {
         let mut is_new = false;
         match node.read(&mut Scratch::default())? {
-            Node::Message { message, bytes, with_type } => {
-                is_new |= with_type && !std::mem::replace(&mut self.type_meta, true);
+            Node::Message { message, bytes, .. } => {
                 let mut fields = Fields::new(message, bytes, None);
                 while let Some((field, value)) = fields.next()? {
                     // A field that is null says nothing of what a type makes of its values.
