@@ -17,6 +17,7 @@ spec:
       labels: {app.kubernetes.io/name: kubeloop}
     spec:
       serviceAccountName: kubeloop
+      nodeSelector: {kubernetes.io/os: linux}
       priorityClassName: system-cluster-critical
       # 20 s for running syncs, and then up to 17 s to release the Lease.
       terminationGracePeriodSeconds: 40

@@ -28,7 +28,11 @@ pub fn as_arguments<Flags: Args>(matches: &ArgMatches, secret: &[&str]) -> Vec<S
     let was_given = |flag: &&Arg| {
         matches.value_source(flag.get_id().as_str()).is_some_and(|source| source != ValueSource::DefaultValue)
     };
-    for flag in command.get_arguments().filter(was_given) {
+    let mut given = Vec::from_iter(command.get_arguments().filter(was_given));
+    // After a flag that takes many values, a positional one would pass for one of those.
+    given.sort_by_key(|flag| (flag.is_last_set(), !flag.is_positional()));
+    for flag in given {
+        arguments.extend(flag.is_last_set().then(|| "--".into()));
         let id = flag.get_id().as_str();
         let name =
             flag.get_long().map(|long| format!("--{long}")).or(flag.get_short().map(|short| format!("-{short}")));
@@ -77,18 +81,21 @@ mod tests {
         repeated: Vec<String>,
         #[arg(long, value_delimiter = ',')]
         list: Vec<u8>,
-        #[arg(long, num_args = 2)]
+        #[arg(long, num_args = 2..)]
         pair: Vec<String>,
         #[arg(long, default_value = "as it is")]
         unset: String,
         #[arg(long)]
         token: String,
         place: Option<String>,
+        #[arg(last = true)]
+        rest: Vec<String>,
     }
 
     #[test]
     fn every_kind_of_flag_comes_back_as_it_was_but_for_a_secret() {
-        let line = "here --switch -lll --repeated=a,b --repeated=-c --list=1,2 --list=3 --pair x y --token=hunter2";
+        let line =
+            "here --switch -lll --repeated=a,b --repeated=-c --list=1,2 --list=3 --token=hunter2 --pair x y -- z";
         let matches = command::<Every>().get_matches_from(line.split(' '));
         let kept = as_arguments::<Every>(&matches, &["token"]);
         let expected = Vec::from_iter(line.replace("hunter2", "redacted").split(' ').map(String::from));

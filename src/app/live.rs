@@ -117,7 +117,9 @@ async fn listen(address: &str) -> Result<Option<TcpListener>, Exit> {
         _ if address == "0" => return Ok(None),
         // As in Go, no host means every address, of both families where the machine has both.
         Some(port) => match listen_in_both_families(port) {
-            Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await,
+            Err(error) if error.kind() != std::io::ErrorKind::AddrInUse => {
+                TcpListener::bind(format!("0.0.0.0:{port}")).await
+            }
             bound => bound,
         },
         None => TcpListener::bind(address).await,

@@ -146,7 +146,10 @@ impl Rights {
 
     fn add(&mut self, subject: [&str; 4], verbs: &[&'static str]) {
         let [namespace, group, resource, name] = subject.map(String::from);
-        self.0.entry(RuleSubject { namespace, group, resource, name }).or_default().extend(verbs);
+        // The server refuses a whole role for one rule without verbs.
+        if !verbs.is_empty() {
+            self.0.entry(RuleSubject { namespace, group, resource, name }).or_default().extend(verbs);
+        }
     }
 
     /// A program that watches the whole cluster will act wherever its objects are, not only where the runs had some.
@@ -223,8 +226,8 @@ fn verbs_for(call: &Call) -> &'static [&'static str] {
     match call.method.as_str() {
         // An informer that had a streaming list this time lists when it has none.
         "GET" if call.parameter("watch").is_some() => &["list", "watch"],
-        "GET" if has_name => &["get"],
-        "GET" => &["list"],
+        "GET" | "HEAD" if has_name => &["get"],
+        "GET" | "HEAD" => &["list"],
         // An Event that comes again is counted with a patch.
         "POST" | "PATCH" if call.is_about_an_event() => &["create", "patch"],
         "POST" => &["create"],

@@ -114,8 +114,12 @@ impl InformerFactory {
         informer
     }
 
-    /// Starts the informers that are not running yet, and returns at once. Does nothing after a shutdown.
+    /// Starts the informers that are not running yet, and returns at once. After a shutdown they count as stopped
+    /// instead, so that nobody waits for them.
     pub fn start(&self) {
+        if self.tasks.stopping().is_cancelled() {
+            self.entries.lock().iter().for_each(|entry| entry.informer.stop_unless_started());
+        }
         self.start_where(|_| true);
     }
 

@@ -4,7 +4,7 @@
 //! a watch is one watch for each, merged. Events of different namespaces then come in no certain order, so one version
 //! cannot say where to resume. This keeps one for each namespace.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{
@@ -16,7 +16,7 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::sleep};
 
 use super::{Body, Failure, Request, Response, Transport, TransportError, api::with_query, wire::JsonValues};
 use crate::Meta;
@@ -95,14 +95,23 @@ impl SeveralNamespaces {
     /// It ends as soon as the watch of any namespace does.
     async fn watch(&self, request: Request) -> Result<Response, TransportError> {
         let reached = self.reached.lock().clone();
-        let open = |(place, version): (usize, &String)| {
-            self.inner.send(self.in_namespace(&request, place, &[("resourceVersion", version)]))
+        let open = |&place: &usize| {
+            self.inner.send(self.in_namespace(&request, place, &[("resourceVersion", &reached[place])]))
         };
-        let mut watches = Vec::new();
-        for (place, outcome) in join_all(reached.iter().enumerate().map(open)).await.into_iter().enumerate() {
-            match outcome? {
-                response if response.status.is_success() => watches.push(frames(place, response.body)),
-                refusal => return Ok(refusal),
+        let (mut watches, mut to_open) = (Vec::new(), Vec::from_iter(0..reached.len()));
+        while !to_open.is_empty() {
+            let outcomes = join_all(to_open.iter().map(open)).await;
+            let has_opened_one = outcomes.iter().flatten().any(|response| response.status.is_success());
+            for (place, outcome) in std::mem::take(&mut to_open).into_iter().zip(outcomes) {
+                match outcome? {
+                    response if response.status.is_success() => watches.push(frames(place, response.body)),
+                    // A server may admit only so many at once. Starting again with all would never get further.
+                    refusal if refusal.status == StatusCode::TOO_MANY_REQUESTS && has_opened_one => to_open.push(place),
+                    refusal => return Ok(refusal),
+                }
+            }
+            if !to_open.is_empty() {
+                sleep(Duration::from_secs(1)).await;
             }
         }
         let reached = self.reached.clone();

@@ -13,7 +13,7 @@ use super::{
     negotiation::{Offer, Verb},
     wire::{Decoder, EventType, ListMeta, Raw, WireError},
 };
-use crate::{Object, ObjectKey};
+use crate::{Object, ObjectKey, runtime::clock::CENTURY};
 
 /// A snapshot of a collection, or one page of it.
 #[derive(Debug)]
@@ -194,7 +194,8 @@ impl<K: Object> Api<K> {
     }
 
     pub(crate) async fn watch_raw(&self, options: &WatchOptions) -> Result<RawWatch, Error> {
-        let timeout = options.timeout.map(|timeout| timeout.as_secs().max(1).to_string()).unwrap_or_default();
+        let timeout =
+            options.timeout.map(|timeout| timeout.min(CENTURY).as_secs().max(1).to_string()).unwrap_or_default();
         let mut query = vec![
             ("watch", "true"),
             ("resourceVersion", &options.resource_version),

@@ -30,10 +30,11 @@ use super::{
 };
 use crate::{
     Env,
-    runtime::turns::own_turn,
     runtime::{
+        clock::CENTURY,
         repeats::{Repeats, log_limited},
         token_bucket::TokenBucket,
+        turns::own_turn,
     },
     telemetry::trace::Stage,
 };
@@ -245,7 +246,7 @@ impl Client {
         }
         let deadline = self.timeout.filter(|_| !request.is_watch()).map(|timeout| {
             let separator = if request.path.contains('?') { '&' } else { '?' };
-            request.path = format!("{}{separator}timeout={}ms", request.path, timeout.as_millis());
+            request.path = format!("{}{separator}timeout={}ms", request.path, timeout.min(CENTURY).as_millis());
             self.env.clock.deadline(timeout)
         });
         let started = Instant::now();

@@ -8,7 +8,7 @@ use super::history::{Chronicle, Seen, holds, version_id_of, writable};
 use crate::{
     client::ApiPath,
     recording::{Call, JsonText},
-    server::{is_deleting, meta},
+    server::{is_deleting, items, meta},
 };
 
 /// The plural, the namespace and the name.
@@ -55,7 +55,12 @@ impl Doubts {
         let target = [route.plural.as_str(), meta(object, "namespace"), meta(object, "name")].map(String::from);
         let fits = |write: &&DoubtedWrite| match &*write.method {
             "DELETE" => how == Seen::Deleted || is_deleting(object),
-            _ => how != Seen::Deleted && holds(object, &write.body),
+            // Taking the last finalizer off ends the object, which is then shown as it was before.
+            _ if how == Seen::Deleted => {
+                is_deleting(object)
+                    && write.body["metadata"].get("finalizers").is_some_and(|left| items(left).is_empty())
+            }
+            _ => holds(object, &write.body),
         };
         if let Some(write) = self.waiting.get(&target).and_then(|writes| writes.iter().find(fits)) {
             self.echoes.insert(write.id, (place, write.method == "POST" || (write.is_an_apply && is_unknown)));

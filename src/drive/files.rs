@@ -148,6 +148,8 @@ impl Reading {
             let history = self.histories.entry(cluster.clone()).or_default();
             recorded::read(recording, self.recorded, &cluster, opening, collections, history);
         }
+        let home = self.script.clusters.entry(String::new()).or_default();
+        home.namespaces.extend(recorded::namespace_of_the_election(recording));
         self.recorded = self.recorded.saturating_add(recording.lines.last().map_or(Duration::ZERO, |line| line.at));
     }
 
@@ -158,10 +160,14 @@ impl Reading {
         let kind_of = |sighting: &Sighting| sighting.object["kind"].as_str().unwrap_or_default().to_owned();
         let mut listed_kinds = BTreeSet::from_iter(at_the_start.map(kind_of));
         listed_kinds.append(&mut self.empty_lists);
+        let listed = self.histories.get("").into_iter().flat_map(|history| &history.sightings);
+        let listed = listed.filter(|sighting| sighting.how == Seen::AtTheStart);
+        let openings = self.watches.iter().flat_map(|watch| &watch.sightings[..watch.opening()]);
+        let is_inseparable = listed.chain(openings).any(|sighting| waits_for_others(&sighting.object));
         for watch in std::mem::take(&mut self.watches) {
             let has_a_list =
                 listed_kinds.contains("") || watch.sightings.iter().all(|it| listed_kinds.contains(&kind_of(it)));
-            self.history().sightings.extend(watch.finish(has_a_list));
+            self.history().sightings.extend(watch.finish(has_a_list, is_inseparable));
         }
         // What a manifest is laid over must be there at the start.
         let mut manifests = BTreeSet::from_iter(self.start().iter().map(usual_name_of));
@@ -219,7 +225,8 @@ impl WatchFile {
         self.sightings.push(Sighting { object, version, how, is_partial: false, at: None });
     }
 
-    fn finish(mut self, has_a_list: bool) -> Vec<Sighting> {
+    /// Where each object stands in the file.
+    fn places(&self) -> Vec<Vec<usize>> {
         let mut places = BTreeMap::<_, Vec<usize>>::new();
         for (place, sighting) in self.sightings.iter().enumerate() {
             places
@@ -227,14 +234,22 @@ impl WatchFile {
                 .or_default()
                 .push(place);
         }
-        let repeats = places.values().filter_map(|places| places.get(1).copied());
-        let opening = repeats.chain(self.first_change).min().unwrap_or(self.sightings.len());
-        let is_inseparable = self.sightings[..opening].iter().any(|sighting| waits_for_others(&sighting.object));
+        places.into_values().collect()
+    }
+
+    /// How many of the first sightings may be of what existed before.
+    fn opening(&self) -> usize {
+        let repeats = self.places().into_iter().filter_map(|places| places.get(1).copied());
+        repeats.chain(self.first_change).min().unwrap_or(self.sightings.len())
+    }
+
+    fn finish(mut self, has_a_list: bool, is_inseparable: bool) -> Vec<Sighting> {
+        let opening = self.opening();
         if (opening > MOST_OPENING_STEPS || is_inseparable) && !has_a_list {
             self.sightings[..opening].iter_mut().for_each(|sighting| sighting.how = Seen::AtTheStart);
         }
         // Without the types of events, a deletion shows as an object that is printed one last time, unchanged.
-        for places in places.values().filter(|_| !self.has_event_types) {
+        for places in self.places().into_iter().filter(|_| !self.has_event_types) {
             if let [.., before, last] = places[..] {
                 let [before, after] = [before, last].map(|place| &self.sightings[place].object);
                 let is_unchanged = |field: &&str| before["metadata"][field] == after["metadata"][field];

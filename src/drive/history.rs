@@ -122,7 +122,7 @@ impl Chronicle {
             earliest = earliest.min(*at);
             *at = earliest;
         }
-        opening.namespaces = self.unseen_namespaces();
+        opening.namespaces.append(&mut self.unseen_namespaces());
         let (mut latest, mut time, mut all_steps) = (BTreeMap::<ObjectName, Value>::new(), Duration::ZERO, Vec::new());
         for Sighting { mut object, how, is_partial, at, .. } in self.sightings {
             let name = name_of(&object);
@@ -219,7 +219,7 @@ fn is_news_from_others(before: &Value, reply: &Value, patches: &BTreeMap<Version
         // And so may a patch, from the items of a list.
         !holds(before, &writable(reply))
     } else {
-        differ(before, reply)
+        differ(before, reply) && differ(&merged, reply)
     };
     differs || is_deleting(reply) != is_deleting(before)
 }

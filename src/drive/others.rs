@@ -44,7 +44,9 @@ struct OthersInCluster {
     server: MemoryServer,
     /// By apiVersion and kind.
     resources: BTreeMap<[String; 2], Resource>,
-    made_by_us: BTreeMap<String, Value>,
+    /// By their captured UIDs, the objects that today's controllers may make, with other UIDs.
+    made_anew: BTreeMap<String, Value>,
+    captured_uids: BTreeSet<String>,
 }
 
 impl Others {
@@ -55,11 +57,16 @@ impl Others {
         for name in BTreeSet::from_iter(script.clusters.keys().chain(script.steps.iter().map(|(cluster, _)| cluster))) {
             let opening = script.clusters.get(name).unwrap_or(&nothing);
             let server = if name.is_empty() { server.clone() } else { server.cluster(name) };
-            let mut cluster =
-                OthersInCluster { server, resources: BTreeMap::new(), made_by_us: opening.made_by_us.clone() };
             // The controllers look for their resources now, not when the first object comes.
             let steps = script.steps.iter().filter(|(cluster, _)| cluster == name);
-            let objects = steps.filter_map(|(_, step)| step.object());
+            let objects = steps.clone().filter_map(|(_, step)| step.object());
+            let uid = |object| meta(object, "uid").to_owned();
+            let captured_uids = objects.clone().chain(&opening.start).map(uid).collect();
+            let created =
+                steps.filter_map(|(_, step)| if let Deed::Create(object) = step { Some(object) } else { None });
+            let mut made_anew = opening.made_by_us.clone();
+            made_anew.extend(created.map(|object| (uid(object), object.clone())));
+            let mut cluster = OthersInCluster { server, resources: BTreeMap::new(), made_anew, captured_uids };
             let definitions = objects.clone().filter(|object| object["kind"] == "CustomResourceDefinition");
             definitions.flat_map(resources_defined_by).for_each(|it| cluster.server.serve_unless_served(&it));
             cluster.open(opening, &mut refusals);
@@ -171,8 +178,6 @@ impl OthersInCluster {
         }
         wanted["kind"] = resource.kind().into();
         if let Some(present) = self.server.get(&resource, &key) {
-            // Its captured dependents name it by the UID that it had then.
-            self.made_by_us.insert(meta(object, "uid").to_owned(), object.clone());
             wanted["metadata"]["uid"] = present["metadata"]["uid"].clone();
             return self.server.try_replace(&resource, &key, combine(present, &json!({}), &wanted));
         }
@@ -190,12 +195,14 @@ impl OthersInCluster {
         let owners = object.pointer_mut("/metadata/ownerReferences").and_then(Value::as_array_mut);
         for uid in owners.into_iter().flatten().filter_map(|owner| owner.get_mut("uid")) {
             let Some(made_then) =
-                uid.as_str().filter(|uid| !uid.is_empty()).and_then(|uid| self.made_by_us.get(uid)).cloned()
+                uid.as_str().filter(|uid| !uid.is_empty()).and_then(|uid| self.made_anew.get(uid)).cloned()
             else {
                 continue;
             };
             let (resource, key) = self.place_of(&made_then);
-            if let Some(made_now) = self.server.get(&resource, key) {
+            if let Some(made_now) = self.server.get(&resource, key)
+                && !self.captured_uids.contains(meta(&made_now, "uid"))
+            {
                 *uid = meta(&made_now, "uid").into();
             }
         }

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
@@ -18,6 +19,7 @@ use super::{
 use crate::{
     client::ApiPath,
     recording::{Call, Entry, JsonText, Line, Recording},
+    selector::LabelSelector,
     server::{built_in_kind, finalizers, is_deleting, items, meta, resource},
 };
 
@@ -49,6 +51,8 @@ struct RecordingReader<'a> {
     left_a_selection: BTreeSet<usize>,
     /// By UID, the latest version that a list or watch without a selector has shown.
     shown_unselected: BTreeMap<String, u64>,
+    /// By UID, the latest version that anything has shown, and its labels.
+    labels: BTreeMap<String, (u64, BTreeMap<String, String>)>,
     doubts: Doubts,
     /// What was read and has no version, such as metrics, as it was first seen.
     unversioned: BTreeMap<ObjectName, Value>,
@@ -107,6 +111,15 @@ pub(super) fn clusters_in(recording: &Recording) -> BTreeSet<String> {
     recording.lines.iter().filter_map(cluster).collect()
 }
 
+pub(super) fn namespace_of_the_election(recording: &Recording) -> Option<String> {
+    let lease = recording.lines.iter().find_map(|line| match &line.entry {
+        Entry::Standby { lease } | Entry::Leading { lease } => lease.as_ref(),
+        Entry::Sharded { lease, .. } => Some(lease),
+        _ => None,
+    });
+    Some(lease?.split_once('/')?.0.to_owned())
+}
+
 /// `earlier` is how long the recordings before this one are.
 pub(super) fn read(
     recording: &Recording,
@@ -130,6 +143,7 @@ pub(super) fn read(
         untyped,
         left_a_selection,
         shown_unselected: BTreeMap::new(),
+        labels: BTreeMap::new(),
         doubts,
         unversioned: BTreeMap::new(),
         uids: BTreeSet::new(),
@@ -307,6 +321,11 @@ impl RecordingReader<'_> {
             if has_a_selector(call) && self.shown_unselected.get(meta(&object, "uid")).copied() > version_of(&object) {
                 continue;
             }
+            let selector = call.parameter("labelSelector").and_then(|text| text.parse::<LabelSelector>().ok());
+            if selector.zip(self.labels.get(meta(&object, "uid"))).is_some_and(|(it, (_, now))| !it.matches(Some(now)))
+            {
+                continue;
+            }
             if let Some(version) = object.pointer_mut("/metadata/resourceVersion") {
                 *version = meta(last, "resourceVersion").into();
             }
@@ -349,6 +368,10 @@ impl RecordingReader<'_> {
             } else {
                 self.live_pods.insert(name, meta(&object, "uid").to_owned());
             }
+        }
+        let latest = self.labels.entry(meta(&object, "uid").to_owned()).or_default();
+        if version > latest.0 {
+            *latest = (version, Deserialize::deserialize(&object["metadata"]["labels"]).unwrap_or_default());
         }
         let is_unknown = self.uids.insert(meta(&object, "uid").to_owned()) && how == Seen::Later;
         let is_new = *self.seen.entry(version_id_of(&object)).or_insert(self.line) == self.line;

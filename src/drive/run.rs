@@ -116,6 +116,11 @@ pub(super) async fn run(
 impl Driver<'_> {
     async fn play(&mut self, script: &Script, others: &mut Others) -> Result<(), String> {
         self.come_to_rest().await?;
+        if self.syncs.is_standby() {
+            self.wait_for_the_leases().await;
+            self.come_to_rest().await?;
+        }
+        self.check_the_answer()?;
         for (number, (cluster, step)) in script.steps.iter().enumerate() {
             self.story.step(cluster, step);
             // A captured one may no longer fit what today's controllers do.
@@ -131,8 +136,15 @@ impl Driver<'_> {
                 self.wait(*time).await?;
             }
             self.come_to_rest().await?;
+            self.check_the_answer()?;
         }
         Ok(())
+    }
+
+    async fn wait_for_the_leases(&self) {
+        for _ in (0..MOST_PAUSES).take_while(|_| self.syncs.is_standby()) {
+            sleep(self.pause).await;
+        }
     }
 
     /// The controllers may go on changing things meanwhile, but not in a hot loop, whose writes would fill the memory.
@@ -157,7 +169,7 @@ impl Driver<'_> {
         MOST_CHANGES * self.server.object_count().max(100)
     }
 
-    async fn come_to_rest(&mut self) -> Result<(), String> {
+    async fn come_to_rest(&self) -> Result<(), String> {
         let (first_serial, most_changes) = (self.server.serial(), self.most_changes());
         // In how many pauses each object has changed.
         let mut rounds = BTreeMap::<_, u32>::new();
@@ -165,13 +177,12 @@ impl Driver<'_> {
         let (mut pauses, mut repeated) = (0, None);
         while pauses < MOST_PAUSES {
             let (serial, keys_before) = (self.server.serial(), self.syncs.count_keys());
-            let was_standby = self.syncs.is_standby();
             sleep(self.pause).await;
             let mut changes = self.server.alterations_after(serial);
             changes.retain(|change| !change.is_of_an_event_or_lease());
             match changes.last() {
                 Some(last) if last.serial - first_serial > most_changes => return Err(restless(last)),
-                None if !(self.probes.is_any_busy() || was_standby || self.syncs.is_standby()) => break,
+                None if !self.probes.is_any_busy() => break,
                 _ => {}
             }
             // They may be working off a long queue with reads, or with calls to a back end.
@@ -184,9 +195,10 @@ impl Driver<'_> {
             (pauses, repeated) = if gets_on { (0, None) } else { (pauses + 1, changes.pop().or(repeated)) };
         }
         // Without such a change, it is a slow sync and no loop.
-        if let Some(last) = repeated.filter(|_| pauses == MOST_PAUSES) {
-            return Err(restless(&last));
-        }
+        repeated.filter(|_| pauses == MOST_PAUSES).map_or(Ok(()), |last| Err(restless(&last)))
+    }
+
+    fn check_the_answer(&mut self) -> Result<(), String> {
         self.tell_the_answer()?;
         self.invariants
             .iter()

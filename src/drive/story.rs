@@ -100,7 +100,7 @@ impl Story {
     }
 
     pub fn standby(&mut self) {
-        _ = writeln!(self.text, "in the end, the manager is still a standby");
+        _ = writeln!(self.text, "in the end, the manager still lacks a Lease");
     }
 
     /// Its name may be misspelt in a file.

@@ -67,8 +67,10 @@ impl<K: Object> Lister<K> {
         let mut keys = store.keys(namespace);
         // The last copy that did decode may have labels that the object has lost since.
         for (key, unreadable) in &store.contents().undecodable {
-            let is_that_copy = store.get(key).zip(store.contents().get(key)).is_some_and(|(a, b)| Arc::ptr_eq(a, b));
-            if is_that_copy && !selector.matches(unreadable.error.metadata.labels.as_ref()) {
+            let written = store.get(key).and_then(|shown| shown.identity().resource_version.parse::<u64>().ok());
+            let is_mended =
+                written > unreadable.error.metadata.resource_version.as_ref().and_then(|it| it.parse().ok());
+            if !is_mended && !selector.matches(unreadable.error.metadata.labels.as_ref()) {
                 keys.remove(key);
             }
         }
@@ -85,10 +87,13 @@ impl<K: Object> Lister<K> {
     /// The objects that exist but do not decode as `K`, each with its metadata and the cause.
     ///
     /// Under a [`Manager`](crate::manager::Manager), a sync is stopped when it reads something that such an object may
-    /// belong to: its key, a list that covers it, or any index. The sync's writes fail from then on, it ends at its
-    /// next `.await`, and its key is queued again when the object changes. In a controller's set-up, and in tasks from
-    /// [`Context::spawn`](crate::controllers::Context::spawn), writes fail until the object has changed and the task
-    /// has read it again. Tasks that you spawn yourself are not guarded.
+    /// belong to: its key, a list that covers it, or any index. The sync's writes fail from then on, it ends at the
+    /// next `.await` that has to wait, and its key is queued again when the object changes. In a controller's set-up,
+    /// and in tasks from [`Context::spawn`](crate::controllers::Context::spawn), writes fail until the object has
+    /// changed and the task has read it again.
+    ///
+    /// Only what goes through a [`Client`](crate::client::Client) is guarded, and not in tasks that you spawn yourself.
+    /// So before you remove a file or run a command for an object that seems gone, ask this method.
     pub fn undecodable(&self) -> Vec<Undecodable> {
         self.store.read().contents().undecodable.values().map(|object| object.error.clone()).collect()
     }

@@ -340,7 +340,7 @@ impl<K: Object> InformerState<K> {
         let Snapshot { mut objects, undecodable, resource_version, .. } = snapshot;
         // An object that does not decode is not gone. Its cached copy stays.
         for key in undecodable.keys() {
-            if let Some(cached) = store.contents().objects.get(key).or_else(|| store.get(key)) {
+            if let Some(cached) = store.get(key).or_else(|| store.contents().objects.get(key)) {
                 objects.entry(key.clone()).or_insert_with(|| cached.clone());
             }
         }

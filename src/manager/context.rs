@@ -375,7 +375,7 @@ impl Context {
     /// In a sync that an [undecodable](crate::informer::Lister::undecodable) object has misled, the task is dropped, as
     /// are checks, routes and periodic keys. That sync runs again, so note a task as started from within the task.
     pub fn spawn(&self, task: impl Future<Output = Result<(), SyncError>> + Send + 'static) {
-        // This sync was misled. It ends at its next `.await`, and runs again when its cache knows better.
+        // This sync was misled. It ends when it next has to wait, and runs again when its cache knows better.
         if Veto::is_final_here() && Veto::current().is_some() {
             return tracing::warn!("not starting a task of a sync that an undecodable object has misled");
         }

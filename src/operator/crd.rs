@@ -176,7 +176,8 @@ fn only_checks(choice: &Value) -> bool {
         "oneOf" | "anyOf" | "allOf" => value.as_array().is_some_and(|choices| choices.iter().all(only_checks)),
         "properties" => value.as_object().is_some_and(|fields| fields.values().all(only_checks)),
         "required" | "enum" | "format" | "pattern" | "multipleOf" => true,
-        bound => ["min", "max", "exclusiveM"].iter().any(|start| bound.starts_with(start)),
+        "exclusiveMinimum" | "exclusiveMaximum" => value.is_boolean(),
+        bound => bound.starts_with("min") || bound.starts_with("max"),
     };
     choice.as_object().is_some_and(|keywords| !keywords.is_empty() && keywords.iter().all(is_such))
 }

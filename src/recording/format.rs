@@ -25,7 +25,7 @@ const MAX_FIELD_MIB: usize = 1;
 /// An error may quote the input.
 const CAUSE_SHOWN: usize = 300;
 const LONGEST_GAP: Duration = Duration::from_secs(24 * 3600);
-const MAX_SECONDS: f64 = 366.0 * 24.0 * 3600.0;
+pub(super) const MAX_SECONDS: f64 = 366.0 * 24.0 * 3600.0;
 
 /// The first line of a recording.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

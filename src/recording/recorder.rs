@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use super::{
     Header,
-    format::{Entry, MAX_BYTES},
+    format::{Entry, MAX_BYTES, MAX_SECONDS},
     redact::Masks,
     tap::{Notebook, Tap},
 };
@@ -153,6 +153,9 @@ impl Log {
     }
 
     fn append(&mut self, line: &impl Serialize) -> io::Result<()> {
+        if self.started.elapsed().as_secs_f64() > MAX_SECONDS {
+            return Err(io::Error::other("it has lasted a year"));
+        }
         let line = serde_json::to_string(line)? + "\n";
         self.room = self.room.checked_sub(line.len()).ok_or_else(|| io::Error::other("it has reached 1 GiB"))?;
         self.to.write_all(line.as_bytes())

@@ -120,6 +120,7 @@ impl Secrecy {
             match name.as_str() {
                 LAST_APPLIED if field.as_str().is_some_and(holds_a_secret) => each(field, Spelling::Plain),
                 _ if self == Self::Ordinary => self.visit(field, each),
+                "labels" => {}
                 "value" if is_for_version => {}
                 "value" if is_for_data => visit_leaves(field, Spelling::Base64, each),
                 "data" => visit_leaves(field, Spelling::Base64, each),

@@ -45,8 +45,10 @@ impl Clock for SimulatedClock {
     }
 }
 
+/// As good as no limit, and short enough for an `Instant` and for Go.
+pub const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
 /// The moment `delay` from now. A delay that is too long for an `Instant` becomes a century.
 pub fn instant_after(delay: Duration) -> Instant {
-    const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
     Instant::now() + delay.min(CENTURY)
 }

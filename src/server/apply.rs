@@ -69,6 +69,8 @@ impl Storage {
                 let present = Leaves::from_iter(leaves_of(&object, &traits));
                 let is_mine = |path, value| mine.get(path) == Some(value) && !is_shared(path, value);
 
+                let mut nulls = Leaves::from_iter(leaves_and_nulls_of(&wanted, &traits));
+                nulls.retain(|path, _| path[0].name() != "metadata" && is_ownable(path, part, traits.definition));
                 let mut outdated = Vec::from_iter(present.iter().filter(|(path, old)| leaves.get(*path) != Some(old)));
                 // An item that had lost another key would no longer be found.
                 outdated.sort_by_key(|(path, _)| !is_a_first_key(path));
@@ -77,6 +79,9 @@ impl Storage {
                         remove(&mut object, path);
                     } else if leaves.contains_key(path) {
                         check_takeover(key, path, old, traits.definition, request)?;
+                    } else if nulls.contains_key(path) {
+                        check_takeover(key, path, old, traits.definition, request)?;
+                        remove(&mut object, path);
                     }
                 }
                 let was_there = |(path, value): &(&Vec<PathStep>, &Value)| present.get(*path) == Some(value);
@@ -130,8 +135,9 @@ impl Storage {
 /// Whether a set of fields from `managedFields` has this leaf. It shows nothing below what is owned as a whole.
 fn is_among(set: &Value, path: &[PathStep]) -> bool {
     let [step, rest @ ..] = path else { return true };
-    // These look the same if they were applied empty, and the server has filled them.
-    let may_be_whole = !matches!(step.name(), "strategy" | "updateStrategy" | "spec" | "status");
+    // Any other map looks the same if it was written empty, and has been filled since.
+    let may_be_whole = ["selector", "Selector", "Ref"].iter().any(|ending| step.name().ends_with(ending))
+        || path.iter().take(2).any(|step| matches!(step, PathStep::Item { .. }));
     step.within(set).is_some_and(|inner| (may_be_whole && *inner == json!({})) || is_among(inner, rest))
 }
 
@@ -205,7 +211,6 @@ fn is_ownable(path: &[PathStep], part: Part, definition: Definition) -> bool {
 /// Calls `found` for each leaf, in the order in which they stand.
 fn walk(value: &Value, path: &mut Vec<PathStep>, traits: &Traits, found: &mut dyn FnMut(&[PathStep], &Value)) {
     let children: Vec<_> = match (value, traits.keys_of_list_at(path)) {
-        (Value::Null, _) => return,
         (Value::Object(fields), _) if !fields.is_empty() && !traits.is_an_atomic_map(path) => {
             fields.iter().map(|(name, field)| (PathStep::Field(name.clone()), field)).collect()
         }
@@ -222,6 +227,10 @@ fn walk(value: &Value, path: &mut Vec<PathStep>, traits: &Traits, found: &mut dy
 }
 
 fn leaves_of(object: &Value, traits: &Traits) -> Vec<(Vec<PathStep>, Value)> {
+    leaves_and_nulls_of(object, traits).into_iter().filter(|(_, value)| !value.is_null()).collect()
+}
+
+fn leaves_and_nulls_of(object: &Value, traits: &Traits) -> Vec<(Vec<PathStep>, Value)> {
     let mut leaves = Vec::new();
     walk(object, &mut Vec::new(), traits, &mut |path, leaf| leaves.push((path.to_vec(), leaf.clone())));
     leaves

@@ -176,7 +176,7 @@ impl MemoryServer {
     #[track_caller]
     #[expect(clippy::needless_pass_by_value, reason = "it is nearly always a `json!` literal")]
     pub fn patch(&self, resource: &Resource, key: impl Into<ObjectKey>, patch: Value) -> Value {
-        let key = in_default_namespace(resource, key.into());
+        let key = in_default_namespace(resource, key);
         let mut object = accepted("patch", resource, self.store().get(resource, &key)).value.clone();
         json_patch::merge(&mut object, &patch);
         accepted("patch", resource, self.change(|store| store.update(resource, &key, object, Part::Whole)))
@@ -190,7 +190,7 @@ impl MemoryServer {
     /// If the server refuses.
     #[track_caller]
     pub fn delete(&self, resource: &Resource, key: impl Into<ObjectKey>) {
-        let key = in_default_namespace(resource, key.into());
+        let key = in_default_namespace(resource, key);
         accepted(
             "delete",
             resource,
@@ -201,10 +201,11 @@ impl MemoryServer {
     /// An object, if it exists. Here as in the other methods, a bare name is looked for in the namespace `default`.
     ///
     /// # Panics
-    /// If the resource is served only with another version, kind or scope, and so no object would ever be found.
+    /// If the resource is served only with another version, kind or scope, or the name holds a slash. No object would
+    /// ever be found.
     #[track_caller]
     pub fn get(&self, resource: &Resource, key: impl Into<ObjectKey>) -> Option<Value> {
-        let (store, key) = (self.store(), in_default_namespace(resource, key.into()));
+        let (store, key) = (self.store(), in_default_namespace(resource, key));
         let is_alike = |other: &Resource| (other.group(), other.plural()) == (resource.group(), resource.plural());
         assert!(
             store.tables.contains_key(resource) || !store.served().any(|(other, _)| is_alike(other)),
@@ -454,6 +455,9 @@ fn accepted<T>(verb: &str, resource: &Resource, outcome: Result<T, Refusal>) -> 
     }
 }
 
-fn in_default_namespace(resource: &Resource, key: ObjectKey) -> ObjectKey {
-    if resource.is_namespaced() && key.namespace().is_none() { ObjectKey::new("default", key.name()) } else { key }
+#[track_caller]
+fn in_default_namespace(resource: &Resource, key: impl Into<ObjectKey>) -> ObjectKey {
+    let key = key.into();
+    assert!(!key.name().contains('/'), "no name holds a slash; give {key} as `ObjectKey::new(namespace, name)`");
+    ObjectKey::new(if resource.is_namespaced() { key.namespace().unwrap_or("default") } else { "" }, key.name())
 }

@@ -162,9 +162,9 @@ impl Storage {
             }
             (&Method::GET, Some(key)) if !request.is_watch() => (StatusCode::OK, self.get(resource, &key)?),
             (&Method::POST, None) => {
-                (StatusCode::CREATED, self.create(resource, namespace, body(request)?, Value::Null)?)
+                (StatusCode::CREATED, self.create(resource, namespace, object_in(request, resource)?, Value::Null)?)
             }
-            (&Method::PUT, Some(key)) => self.replace(resource, &key, body(request)?, part)?,
+            (&Method::PUT, Some(key)) => self.replace(resource, &key, object_in(request, resource)?, part)?,
             (&Method::PATCH, Some(key)) => self.patch(resource, &key, request, part)?,
             (&Method::DELETE, Some(key)) if part == Part::Main => {
                 (StatusCode::OK, self.delete(resource, &key, options)?)
@@ -172,6 +172,16 @@ impl Storage {
             _ => return Err(Refusal::not_modelled(format_args!("{request:?}"))),
         })
     }
+}
+
+fn object_in(request: &Request, resource: &Resource) -> Result<Value, Refusal> {
+    let object = body(request)?;
+    for (field, expected) in [("apiVersion", resource.api_version()), ("kind", resource.kind())] {
+        if let Some(given) = object[field].as_str().filter(|given| !["", expected].contains(given)) {
+            return Err(Refusal::bad_request(format_args!("the {field} of the object is {given}, not {expected}")));
+        }
+    }
+    Ok(object)
 }
 
 fn resource_at(

@@ -213,7 +213,12 @@ impl Storage {
             check_precondition(key, old, field, options["preconditions"][field].as_str().unwrap_or_default())?;
         }
         if *resource == Resource::of::<Namespace>() {
-            return self.begin_to_delete_namespace(resource, key, stored.clone());
+            return self.begin_to_delete_namespace(
+                resource,
+                key,
+                stored.clone(),
+                options["propagationPolicy"].as_str(),
+            );
         }
         let mut new = old.clone();
         let has_a_policy = finalizers(old).iter().any(|name| name == ORPHAN || name == FOREGROUND);
@@ -252,6 +257,7 @@ impl Storage {
         resource: &Resource,
         key: &ObjectKey,
         stored: Arc<Serialized>,
+        policy: Option<&str>,
     ) -> Result<Arc<Serialized>, Refusal> {
         if ["default", "kube-system", "kube-public"].contains(&key.name()) {
             return Err(Refusal::new(StatusCode::FORBIDDEN, "Forbidden", "this namespace may not be deleted"));
@@ -259,6 +265,7 @@ impl Storage {
             return Ok(stored);
         }
         let mut new = stored.value.clone();
+        set_propagation(&mut new, policy);
         let now = format!("{:.0}", self.now());
         json_patch::merge(
             &mut new,

@@ -29,7 +29,7 @@ pub struct WatchFixture {
 }
 
 impl WatchFixture {
-    /// Reads a file of at most 1 GiB.
+    /// Reads a file of at most 1 GiB. An empty one is a watch without events.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, RecordingError> {
         Self::parse(&path.as_ref().display().to_string(), RecordingError::read(path.as_ref())?)
     }

@@ -137,3 +137,18 @@ pub async fn a_second_deletion_can_change_the_policy(scope: Scope) {
     scope.delete_map("owner", Propagation::Orphan).await;
     scope.comes_to("child owner!").await;
 }
+
+pub async fn a_namespace_can_orphan_what_it_owns(scope: Scope) {
+    let namespaces = scope.client.api_at::<kubeloop::DynamicObject>(Resource::of::<Namespace>());
+    let orphan = DeleteOptions::default().propagation(Propagation::Orphan);
+    let name = format!("{}-owner", scope.namespace);
+    let owner = ok(namespaces.create(&json!({"metadata": {"name": name, "finalizers": [HOLD]}})).await);
+    scope.create_owned("child", &[&owner], &[]).await;
+    // Once this one has gone, the collector knows of the child too.
+    let other = scope.create_owned("other", &[], &[]).await;
+    scope.create_owned("sign", &[&other], &[]).await;
+    scope.delete_map("other", Propagation::Background).await;
+    scope.comes_to(&format!("child<{name}")).await;
+    namespaces.delete(&*name, &orphan).await.unwrap();
+    scope.comes_to("child").await;
+}

@@ -246,3 +246,8 @@ pub async fn a_controller_revision_keeps_what_is_empty(scope: Scope) {
     let apply = Patch::apply("ours", json!({"metadata": {"name": "b"}, "revision": 1, "data": {"steps": [data]}}));
     assert_eq!(ok(revisions.patch("b", &apply).await)["data"], ok(revisions.patch("b", &apply).await)["data"]);
 }
+
+pub async fn an_object_of_another_kind_is_refused(scope: Scope) {
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}});
+    assert_eq!(refusal(scope.maps().create(&secret).await), "400 BadRequest");
+}

@@ -58,6 +58,9 @@ macro_rules! for_each_rule {
         $each!(kinds::a_controller_revision_keeps_what_is_empty);
         $each!(patches::force_is_only_for_an_apply_and_an_apply_only_for_its_own_name);
         $each!(workloads::a_pod_that_is_not_ready_is_evicted_without_its_budget_unless_it_has_two);
+        $each!(patches::an_applied_null_takes_a_field_from_its_owner);
+        $each!(kinds::an_object_of_another_kind_is_refused);
+        $each!(collector::a_namespace_can_orphan_what_it_owns);
         $each!(kinds::only_a_pod_has_a_log_or_can_be_evicted);
         $each!(patches::a_field_that_was_taken_over_does_not_go_back_with_its_value);
         $each!(collector::a_second_deletion_can_change_the_policy);

@@ -203,3 +203,13 @@ pub async fn force_is_only_for_an_apply_and_an_apply_only_for_its_own_name(scope
         assert_eq!(refusal(scope.maps().patch("a", &apply).await), "400 BadRequest");
     }
 }
+
+pub async fn an_applied_null_takes_a_field_from_its_owner(scope: Scope) {
+    let leases = scope.api(Resource::namespaced("coordination.k8s.io/v1", "Lease", "leases"));
+    let apply = |manager, holder: Value| {
+        Patch::apply(manager, json!({"metadata": {"name": "a"}, "spec": {"holderIdentity": holder}}))
+    };
+    leases.patch("a", &apply("one", json!("one"))).await.unwrap();
+    assert_eq!(refusal(leases.patch("a", &apply("two", Value::Null)).await), "409 Conflict");
+    assert_eq!(ok(leases.patch("a", &apply("two", Value::Null).force()).await)["spec"]["holderIdentity"], Value::Null);
+}

@@ -537,9 +537,9 @@ fn a_controller_still_owns_what_it_applied_before_the_capture() {
     let mut map = object("v1", "ConfigMap", "a", 1);
     (map["data"], map["metadata"]["finalizers"]) =
         (json!({"old": "1", "size": "1", "theirs": "1"}), json!(["a.io/old"]));
-    let ours = json!({"f:data": {"f:old": {}, "f:size": {}}, "f:whole": {},
+    let ours = json!({"f:data": {"f:old": {}, "f:size": {}}, "f:nodeSelector": {}, "f:resources": {},
         "f:metadata": {"f:finalizers": {"v:\"a.io/old\"": {}}}});
-    map["whole"] = json!({"disk": "ssd"});
+    (map["nodeSelector"], map["resources"]) = (json!({"disk": "ssd"}), json!({"filled": "since"}));
     map["metadata"]["managedFields"] = json!([{"manager": "us", "operation": "Apply", "fieldsV1": ours},
         {"manager": "them", "operation": "Update", "fieldsV1": {"f:data": {".": {}, "f:theirs": {}}}}]);
     let outcome = Drive::parse("f", list("", &[map]).to_string()).unwrap().run(|client| {
@@ -553,9 +553,10 @@ fn a_controller_still_owns_what_it_applied_before_the_capture() {
     let map =
         outcome.server().get(&kubeloop::client::Resource::namespaced("v1", "ConfigMap", "configmaps"), "a").unwrap();
     assert_eq!(
-        json!([map["data"], map["metadata"]["finalizers"], map["whole"]]),
+        json!([map["data"], map["metadata"]["finalizers"], map["nodeSelector"]]),
         json!([{"size": "2", "theirs": "1"}, null, null])
     );
+    assert_eq!(map["resources"]["filled"], "since");
 }
 
 #[test]
@@ -655,7 +656,7 @@ fn a_story_says_if_the_manager_only_stood_by() {
         spec: {holderIdentity: other, leaseDurationSeconds: 600}}";
     for (name, stands_by) in [("lock", true), ("free", false)] {
         for outcome in elected_and_sharded(&Drive::parse("f", lease).unwrap(), "default", name) {
-            assert_eq!(outcome.to_string().contains("still a standby"), stands_by, "{outcome}");
+            assert_eq!(outcome.to_string().contains("still lacks a Lease"), stands_by, "{outcome}");
         }
     }
 }
@@ -747,7 +748,12 @@ fn a_namespace_that_a_watch_first_shows_as_terminating_waits_for_its_content() {
     for version in ["1", "3"] {
         let metadata = json!({"name": "shop", "resourceVersion": version, "deletionTimestamp": "2026-01-01T00:00:00Z"});
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
-        let outcome = Drive::parse("f", format!("{namespace}\n{held}\n")).unwrap().run(Manager::new);
+        let folder = tempfile::tempdir().unwrap();
+        let files = [("namespaces", &namespace), ("maps", &held)].map(|(name, object)| {
+            std::fs::write(folder.path().join(name), object.to_string()).unwrap();
+            folder.path().join(name)
+        });
+        let outcome = Drive::open(files).unwrap().run(Manager::new);
         let stored =
             outcome.server().get(&kubeloop::client::Resource::cluster("v1", "Namespace", "namespaces"), "shop");
         assert!(stored.unwrap()["metadata"]["deletionTimestamp"].is_string(), "{outcome}");
@@ -756,7 +762,7 @@ fn a_namespace_that_a_watch_first_shows_as_terminating_waits_for_its_content() {
 
 #[test]
 fn watched_dependents_name_the_owner_that_todays_controller_has_made() {
-    let (owner, mut pod) = (object("v1", "ConfigMap", "owner", 1), object("v1", "Pod", "p", 2));
+    let (owner, mut pod) = (object("v1", "ConfigMap", "owner", 3), object("v1", "Pod", "p", 2));
     pod["metadata"]["ownerReferences"] =
         json!([{"kind": "ConfigMap", "name": "owner", "uid": owner["metadata"]["uid"]}]);
     let resource = |kind, plural| kubeloop::client::Resource::namespaced("v1", kind, plural);
@@ -781,4 +787,13 @@ fn an_event_of_the_newer_api_is_told_with_its_object_and_its_note() {
     let drive = Drive::parse("f", "{apiVersion: v1, kind: Node, metadata: {name: a}}").unwrap();
     let story = drive.run(|client| toy(Manager::new(client), 1, tell)).to_string();
     assert!(story.ends_with("  ! Node a: Warning Hot: 90 degrees\n"), "{story}");
+}
+
+#[test]
+fn the_namespace_of_a_recorded_election_is_there() {
+    let text = r#"{"kubeloopRecording":2,"origin":"edited","namespace":"ops"}
+        {"is":"leading","lease":"ops/lock"}"#;
+    elected_and_sharded(&Drive::parse("f", text).unwrap(), "ops", "lock")
+        .iter()
+        .for_each(kubeloop::drive::Outcome::assert_ok);
 }

@@ -554,3 +554,40 @@ fn an_object_that_was_made_long_after_the_start_is_created_even_as_the_first_ste
     let text = text.replacen(r#""origin""#, r#""started":"2026-01-01T00:00:00Z","origin""#, 1);
     assert!(story(text).contains("others create Secret"));
 }
+
+#[test]
+fn an_object_whose_label_we_took_off_is_not_deleted_when_a_list_by_that_label_lacks_it() {
+    for (labels, is_deleted) in [(json!({"done": ""}), false), (json!({"pending": "", "seen": ""}), true)] {
+        let [mut before, mut after] = [1, 7].map(|version| object("v1", "ConfigMap", "a", version));
+        (before["metadata"]["labels"], after["metadata"]["labels"]) = (json!({"pending": ""}), labels);
+        let story = story_of_exchanges(&[
+            ("GET /api/v1/configmaps?labelSelector=pending", list("ConfigMap", &[before])),
+            ("PATCH /api/v1/namespaces/default/configmaps/a", after),
+            ("GET /api/v1/configmaps?labelSelector=pending", list("ConfigMap", &[])),
+        ]);
+        assert_eq!(story.contains("others delete"), is_deleted, "{story}");
+    }
+}
+
+#[test]
+fn taking_our_last_finalizer_off_is_no_step_even_if_its_reply_was_lost() {
+    let ending = json!({"metadata": {"finalizers": ["a.io/ours"], "deletionTimestamp": "2026-01-01T00:00:00Z"}});
+    let write = [
+        json!({"is": "request", "id": 2, "method": "PATCH", "path": format!("{MAPS}/a"), "body": {"metadata": {"finalizers": []}}}),
+        json!({"is": "reply", "id": 2, "status": 504}),
+    ];
+    let steps = steps_around(MAPS, "ConfigMap", &[("ADDED", ending.clone()), ("DELETED", ending)], 1, write);
+    assert!(!steps.contains("finish"), "{steps}");
+}
+
+#[test]
+fn an_own_patch_that_adds_an_empty_list_is_no_step() {
+    let mut reply = object("v1", "ConfigMap", "a", 2);
+    (reply["metadata"]["uid"], reply["list"]) = (json!("u"), json!([]));
+    let write = [
+        json!({"is": "request", "id": 2, "method": "PATCH", "path": format!("{MAPS}/a"), "body": {"list": []}}),
+        json!({"is": "reply", "id": 2, "status": 200, "body": reply}),
+    ];
+    let states = [("ADDED", json!({})), ("MODIFIED", json!({"list": []}))];
+    assert!(!steps_around(MAPS, "ConfigMap", &states, 1, write).contains("change"));
+}

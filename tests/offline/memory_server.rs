@@ -189,3 +189,9 @@ fn each_cluster_has_uids_of_its_own() {
         .map(|server| server.get(&namespaces, "kube-system").unwrap()["metadata"]["uid"].take());
     assert!(a != b && b != c && a != c);
 }
+
+#[test]
+#[should_panic(expected = "no name holds a slash")]
+fn a_key_that_could_never_match_is_refused() {
+    MemoryServer::new().get(&Resource::namespaced("v1", "Pod", "pods"), "shop/web");
+}

@@ -100,6 +100,7 @@ async fn each_pairing_of_range_and_alias_has_its_outcome_in_each_mode() {
         (FromCloud, none, &["10.1.2.3/16"], &[RANGE, CONDITION], none, false, "10.1.0.0/16"),
         (FromCloud, none, &["10.2.0.0/24"], none, &["Warning CIDROutsideClusterRange"], true, ""),
         (FromCloud, none, &["192.168.0.5/32", "10.1.1.0/24"], &[RANGE, CONDITION], none, false, one[0]),
+        (FromCloud, none, &["192.168.0.5", "10.1.1.0/24"], &[RANGE, CONDITION], none, false, one[0]),
         (FromCloud, none, &["nonsense"], none, &[FAILED], true, ""),
         (FromCloud, one, none, none, &[INVALID_MODE], true, one[0]),
         (FromCloud, one, one, &[CONDITION], none, false, one[0]),
@@ -499,4 +500,18 @@ async fn a_wrong_alias_that_covers_all_blocks_holds_them_only_until_it_is_remove
         BTreeSet::from(["a", "b"].map(|name| cloud.ranges(name))),
         ["10.1.0.0/24", "10.1.1.0/24"].map(String::from).into()
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_network_plugin_that_says_that_it_is_down_is_not_contradicted() {
+    for (reason, expected) in [("CalicoIsDown", "True"), ("NoRouteCreated", "False")] {
+        let cloud = Cloud::new(FromCloud);
+        cloud.add_pair("a", &["10.1.1.0/24"], &["10.1.1.0/24"]);
+        let _running = cloud.start().await;
+        pass(2).await;
+        let down = json!({"type": "NetworkUnavailable", "status": "True", "reason": reason});
+        cloud.server.patch(&nodes(), "a", json!({"status": {"conditions": [down]}}));
+        pass(2).await;
+        assert_eq!(cloud.network_unavailable("a"), expected);
+    }
 }

@@ -234,3 +234,14 @@ fn a_type_without_a_status_ignores_one() {
     let object = json!({"metadata": {}, "spec": 1, "status": {"phase": "Ready"}});
     assert_eq!(serde_json::from_value::<kubeloop::operator::CustomObject<u8, ()>>(object).unwrap().spec, 1);
 }
+
+#[test]
+fn a_role_has_no_rule_without_verbs() {
+    let recording = tempfile::NamedTempFile::new().unwrap();
+    let text = r#"{"kubeloopRecording": 1, "origin": "edited"}
+        {"is": "request", "id": 1, "method": "HEAD", "path": "/api/v1/namespaces/a/services/web/proxy"}
+        {"is": "request", "id": 2, "method": "OPTIONS", "path": "/api/v1/namespaces/a/pods/web/proxy"}"#;
+    std::fs::write(&recording, text).unwrap();
+    let roles = String::from_utf8(controller_manager(&["rbac", recording.path().to_str().unwrap()]).stdout).unwrap();
+    assert!(roles.contains("- get") && !roles.contains("pods"), "{roles}");
+}

@@ -129,7 +129,7 @@ async fn no_value_of_a_secret_is_written_however_it_travels() {
         let factory = InformerFactory::new(InformerOptions::default());
         factory.informer(&secrets);
         factory.start();
-        let metadata = json!({"name": "s", "annotations": {"last-applied": format!("{{\"data\":\"{VALUE}\"}}")}});
+        let metadata = json!({"name": "s", "labels": {"token": "kept"}, "annotations": {"last-applied": format!("{{\"data\":\"{VALUE}\"}}")}});
         secrets.create(&json!({"metadata": metadata, "data": {"password": VALUE}})).await.unwrap();
         secrets.patch("s", &Patch::merge(json!({"data": {"other": VALUE}}))).await.unwrap();
         secrets.patch("s", &Patch::json(json!([{"op": "add", "path": "/data/third", "value": VALUE}]))).await.unwrap();
@@ -147,6 +147,7 @@ async fn no_value_of_a_secret_is_written_however_it_travels() {
         !text.contains(VALUE) && text.contains(r#""password":"bWFza2Vk"#) && text.contains(r#""is":"frame""#),
         "{text}"
     );
+    assert!(text.contains(r#""token":"kept""#), "{text}");
 }
 
 #[test]

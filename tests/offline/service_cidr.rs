@@ -290,3 +290,18 @@ async fn an_informer_that_was_asked_for_before_the_controller_runs_is_started() 
     let _running = Running::start(manager).await;
     assert_eq!(server.open_watches().len(), 2);
 }
+
+#[test]
+fn it_is_not_ready_while_its_lists_get_404_although_discovery_has_the_resource() {
+    let drive = kubeloop::drive::Drive::parse("f", "wait: 3s").unwrap();
+    let outcome = drive.run(|client| {
+        let wire = kubeloop::testing::Faulty::new(MemoryServer::new());
+        wire.inject(|request| request.path.contains("/servicecidrs").then_some(Fault::Status(404)));
+        let (client, config) = (
+            kubeloop::client::Client::from_transport(wire).with_env(client.env().clone()),
+            Config::new(A.parse().unwrap()),
+        );
+        Manager::new(client).controller(service_cidr::NAME, |context| service_cidr::run(context, config))
+    });
+    assert!(outcome.to_string().contains("is not ready: not served: servicecidrs"), "{outcome}");
+}

@@ -187,6 +187,9 @@ impl Mirrorer {
             if !source.list(&ListOptions::default()).await?.items.is_empty() {
                 return Err("the cache does not show the source yet".into());
             }
+            if !self.is_current(mirror).await? {
+                return Err("the cache does not show the Mirror's latest spec yet".into());
+            }
         }
         Ok(())
     }
@@ -282,7 +285,7 @@ impl Mirrorer {
         let mut outcome = Ok(());
         for place in &self.places {
             for copy in place.by_mirror.get(mirror.identity().uid) {
-                if copy.label(RESTART_UP_TO).is_some() && !self.is_alive(mirror).await? {
+                if copy.label(RESTART_UP_TO).is_some() && !self.is_current(mirror).await? {
                     return outcome;
                 }
                 outcome = outcome.and(restart::evict_if_marked(&place.api, &copy).await);
@@ -291,10 +294,11 @@ impl Mirrorer {
         outcome
     }
 
-    /// The cache may still show a Mirror whose copies are being collected. Pods that were evicted then could not start.
-    async fn is_alive(&self, mirror: &Mirror) -> Result<bool, SyncError> {
+    /// The cache may show an old spec, or a Mirror whose copies are being collected. So ask before a step that does harm.
+    async fn is_current(&self, mirror: &Mirror) -> Result<bool, SyncError> {
         let listed = self.api.clone().fields(FieldSelector::name(mirror.name())).list(&ListOptions::default()).await?;
-        Ok(listed.items.iter().any(|now| now.identity().uid == mirror.identity().uid && !now.is_deleting()))
+        let state = |it: &Mirror| (it.metadata.uid.clone(), it.metadata.generation, it.is_deleting());
+        Ok(listed.items.iter().any(|now| state(now) == state(mirror)))
     }
 
     async fn release(&self, mirror: &Mirror) -> Result<(), SyncError> {

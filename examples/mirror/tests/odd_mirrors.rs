@@ -289,3 +289,20 @@ async fn no_pod_is_evicted_for_a_mirror_that_only_the_cache_still_has() {
     tokio::join!(run(&server, &flags), delete_it_unseen);
     assert_eq!(server.list(&pods).len(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn copies_stay_while_the_cache_does_not_show_that_their_mirror_has_a_new_source() {
+    let server = cluster("web", json!({}));
+    let move_the_source = async {
+        tokio::time::sleep(Duration::from_secs(10)).await;
+        let is_its_watch = |path: &str| path.contains("/mirrors?") && path.contains("watch");
+        server.inject(move |request| is_its_watch(&request.path).then_some(Fault::Delay(Duration::from_secs(20))));
+        server.close_watches();
+        server.create(&maps(), json!({"metadata": {"namespace": "b", "name": "web"}, "data": {"v": "1"}}));
+        server.patch(&mirrors(), "web", json!({"spec": {"from": "b"}}));
+        server.delete(&maps(), web("source"));
+    };
+    let flags = Flags::default();
+    tokio::join!(run(&server, &flags), move_the_source);
+    assert!(server.requests().iter().all(|request| request.method != "DELETE"));
+}

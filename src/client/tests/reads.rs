@@ -1,5 +1,7 @@
 //! Lists and watches, as a caller sees them.
 
+use std::time::Duration;
+
 use futures_util::StreamExt;
 use serde_json::json;
 use tokio::time::Instant;
@@ -123,4 +125,17 @@ async fn a_protobuf_projection_asks_for_protobuf_and_takes_either_form() {
 
     script.reply(410, &protobuf, encode::envelope("Status", &encode::expired()));
     assert!(api.list(&ListOptions::default()).await.unwrap_err().is_resource_expired());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_without_end_is_sent_as_one_that_go_can_read() {
+    let (script, client) = Script::connect();
+    let (api, _feed) = (widgets(&client.with_timeout(Duration::MAX)), script.ok(&widget("a", 1)).feed());
+    api.get("a").await.unwrap();
+    api.watch(&WatchOptions::default().timeout(Duration::MAX)).await.map(drop).unwrap();
+    let [get, watch] = &script.requests()[..] else { panic!() };
+    assert_eq!(
+        [get.query("timeout").unwrap(), watch.query("timeoutSeconds").unwrap()],
+        ["3153600000000ms", "3153600000"]
+    );
 }

@@ -27,6 +27,10 @@ pub(super) struct Layout {
 }
 
 impl Layout {
+    pub fn has_block(&self, range: IpNet) -> bool {
+        self.cluster.contains(&range) && range.prefix_len() == self.node_prefix
+    }
+
     /// `range`, grown to a whole block if it is less. `None` if it is outside the cluster range.
     pub fn round_up(self, range: IpNet) -> Option<IpNet> {
         let rounded = IpNet::new(range.addr(), range.prefix_len().min(self.node_prefix)).ok()?.trunc();

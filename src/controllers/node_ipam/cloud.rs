@@ -130,6 +130,7 @@ impl<C: Cloud> Controller for CloudAllocator<C> {
                 })?;
                 self.write_range(&node, alias).await?;
             }
+            Action::Agree if node.has_another_network_problem() => return Ok(()),
             Action::Agree => {}
             Action::Mismatch { range, alias } => {
                 // Pods may be using either, so a person must choose.

@@ -19,7 +19,10 @@ use super::{
 };
 use kubeloop::{
     client::{Client, Request},
-    controllers::{SyncError, addresses::parse_cidr},
+    controllers::{
+        SyncError,
+        addresses::{parse_cidr, parse_ip},
+    },
     workqueue::{Bucket, RateLimiter},
 };
 
@@ -250,7 +253,9 @@ impl Instance {
             let aliases = interface.alias_ip_ranges.iter().filter(|alias| alias.subnetwork_range_name == range_name);
             let ipv6 = interface.ipv6().map(|address| format!("{address}/{IPV6_POD_PREFIX}"));
             for text in aliases.map(|alias| &alias.ip_cidr_range).chain(&ipv6) {
-                let range = parse_cidr(text).map_err(|error| format!("the instance's alias {error}"))?;
+                // An alias may be a single address.
+                let range = parse_ip(text).map(IpNet::from).or_else(|_| parse_cidr(text));
+                let range = range.map_err(|error| format!("the instance's alias {error}"))?;
                 let overlaps = cluster.contains(&range) || range.contains(&cluster);
                 if overlaps || (place == 0 && range.addr().is_ipv4() == cluster.addr().is_ipv4()) {
                     ranges.push(range);

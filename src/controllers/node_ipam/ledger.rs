@@ -85,9 +85,8 @@ impl Ledger {
     /// A restore from a backup has taken a Node's ranges off again. If they are blocks that we may give, it gets those.
     fn plan_to_write_again(&mut self, key: &ObjectKey) {
         let claims = self.accounts[key].claims.clone();
-        let is_a_block = |(&claim, (set, _)): (&IpNet, &(CidrSet, _))| {
-            set.layout().round_up(claim) == Some(claim) && !self.is_reserved(claim)
-        };
+        let is_a_block =
+            |(&claim, (set, _)): (&IpNet, &(CidrSet, _))| set.layout().has_block(claim) && !self.is_reserved(claim);
         if claims.len() == self.sets.len() && claims.iter().zip(&self.sets).all(is_a_block) {
             self.accounts.entry(key.clone()).or_default().pending = claims;
         }

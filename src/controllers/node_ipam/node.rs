@@ -62,6 +62,9 @@ struct Condition {
     kind: String,
     #[prost(string, tag = "2")]
     status: String,
+    #[prost(string, tag = "5")]
+    #[serde(deserialize_with = "null_as_default")]
+    reason: String,
 }
 
 /// While a Node does not decode, its ranges are unknown and no other Node can be given any. Conditions are not worth that.
@@ -108,6 +111,12 @@ impl Node {
 
     pub fn has_network(&self) -> bool {
         self.status.conditions.iter().any(|it| it.kind == NETWORK_UNAVAILABLE && it.status == "False")
+    }
+
+    /// Whether the condition gives a reason other than the missing route, as a network plugin does when it is down.
+    pub fn has_another_network_problem(&self) -> bool {
+        let mut conditions = self.status.conditions.iter().filter(|it| it.kind == NETWORK_UNAVAILABLE);
+        conditions.any(|it| !matches!(&*it.reason, "" | "NoRouteCreated" | "RouteCreated"))
     }
 
     /// Whether it has its ranges, and differs from `old` in nothing that we read. Most updates are such heartbeats.

@@ -116,8 +116,7 @@ impl Pool {
 
     /// Whether [`allocate`](Self::allocate) could have given `range`.
     pub fn is_a_block(&self, range: IpNet) -> bool {
-        let is_of = |layout: &Layout| layout.cluster.contains(&range) && range.prefix_len() == layout.node_prefix;
-        self.layouts.iter().any(is_of) && !self.is_reserved(range)
+        self.layouts.iter().any(|layout| layout.has_block(range)) && !self.is_reserved(range)
     }
 
     /// Whether some of `range` is for Services.

@@ -24,7 +24,9 @@ pub(super) async fn discover(context: &Context, just_refused: &Resource) -> Reso
     loop {
         match first_served(context.client()).await {
             // The server contradicts itself, as it can while it starts. Trying again at once could be a tight loop.
-            Ok(Some(resource)) if is_first_try && resource == *just_refused => {}
+            Ok(Some(resource)) if is_first_try && resource == *just_refused => {
+                context.set_readiness(Err(format!("not served: servicecidrs in {}", resource.api_version())));
+            }
             Ok(Some(resource)) => {
                 tracing::info!(api = resource.api_version(), "found ServiceCIDRs");
                 context.set_readiness(Ok(()));

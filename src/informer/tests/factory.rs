@@ -146,3 +146,13 @@ async fn a_restore_is_noticed_although_the_first_question_is_refused() {
     sleep(20 * SECOND).await;
     assert!(informer.lister().keys().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_ends_if_the_factory_was_shut_down_before_its_start() {
+    let (_script, client) = Script::connect();
+    let factory = InformerFactory::new(plain());
+    let informer = factory.informer(&widgets(&client));
+    factory.shut_down().await;
+    factory.start();
+    assert_eq!(tokio::time::timeout(SECOND, informer.wait_for_sync()).await, Ok(false));
+}

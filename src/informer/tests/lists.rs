@@ -263,3 +263,17 @@ async fn the_second_namespace_is_not_asked_for_a_version_that_the_first_did_not_
     let path = &script.requests()[1].path;
     assert!(path.contains("/namespaces/y/") && !path.contains("resourceVersion"), "{path}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_watches_of_several_namespaces_open_although_only_one_at_a_time_is_admitted() {
+    let (script, client) = Script::connect();
+    let api = client.api_at::<Widget>(crate::client::Resource::namespaced("example.com/v1", "Widget", "widgets"));
+    let informer = SharedInformer::new(api, plain().namespaces(["x", "y"]));
+    let first = script.list(1, &[]).list(1, &[]).feed();
+    let second = script.refuse(429, "TooManyRequests").feed();
+    tokio::spawn(informer.run_until(CancellationToken::new()));
+    first.event("ADDED", &widget("x/a", 2));
+    second.event("ADDED", &widget("y/b", 3));
+    sleep(10 * SECOND).await;
+    assert_eq!(informer.lister().keys().len(), 2);
+}

@@ -373,3 +373,12 @@ async fn a_list_without_a_version_is_no_proof_that_what_we_created_is_gone() {
     sleep(60 * SECOND).await;
     assert_eq!(rig.heard.take().await, [""; 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn our_write_is_the_last_copy_that_decodes_after_a_relist() {
+    let rig = Rig::new(plain());
+    let watch = rig.sync(&[widget("a", 1)]).await;
+    rig.write(&widget("a", 11)).await;
+    let _watch = rig.relist(watch, 12, &[broken("a", 12)]).await;
+    assert_eq!(shown(rig.informer.lister().skipping_undecodable().list()), ["a@11"]);
+}

@@ -115,6 +115,9 @@ impl<S: Scenario> Link<S> {
 impl<S: Scenario> Landing<S> {
     async fn land(&self, request: Request) -> Result<Response, TransportError> {
         let Link { run, process } = &self.link;
+        if !request.goes_to_a_cluster() {
+            run.reaches_a_back_end(&request);
+        }
         let outcome = if !run.setting.is_old_server || request.is_write() || !request.goes_to_a_cluster() {
             // A back end is the scenario's code, whose panic must not pass for the failure of a sync.
             catch_panic(async { run.world.send(request.clone()).await }).await.unwrap_or_else(|panic| {

@@ -46,6 +46,13 @@ impl<S: Scenario> Run<S> {
         (mishap, wire)
     }
 
+    /// A back end may carry a write out, and answer only after its caller has given up.
+    pub fn reaches_a_back_end(&self, request: &Request) {
+        if is_work(request) {
+            self.state.lock().last_write = Some((Instant::now(), request.clone()));
+        }
+    }
+
     /// Checks a request that has reached the cluster. `shard` is that of the sync which made it.
     pub fn landed(&self, process: &Process, shard: Option<u8>, request: &Request, status: Option<StatusCode>) {
         let (code, body) = (status.map_or(0, |status| status.as_u16()), String::from_utf8_lossy(&request.body));

@@ -37,6 +37,7 @@ impl<S: Scenario> Run<S> {
             Upset::Partition(time) => {
                 self.troubled_until(now + time);
                 *process.cut_off_until.lock() = now + time;
+                process.hold(None, now + time);
             }
             Upset::Freeze(time) => self.freeze(process, time),
             Upset::Crash => process.crash(),
