@@ -30,9 +30,10 @@ pub fn as_arguments<Flags: Args>(matches: &ArgMatches, secret: &[&str]) -> Vec<S
     };
     let mut given = Vec::from_iter(command.get_arguments().filter(was_given));
     // After a flag that takes many values, a positional one would pass for one of those.
-    given.sort_by_key(|flag| (flag.is_last_set(), !flag.is_positional()));
+    let is_last = |flag: &Arg| flag.is_last_set() || flag.is_trailing_var_arg_set();
+    given.sort_by_key(|flag| (is_last(flag), !flag.is_positional()));
     for flag in given {
-        arguments.extend(flag.is_last_set().then(|| "--".into()));
+        arguments.extend(is_last(flag).then(|| "--".into()));
         let id = flag.get_id().as_str();
         let name =
             flag.get_long().map(|long| format!("--{long}")).or(flag.get_short().map(|short| format!("-{short}")));

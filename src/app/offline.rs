@@ -15,7 +15,7 @@ use super::{
     program::Program,
 };
 use crate::{
-    client::Resource,
+    client::{Client, Resource},
     drive::Drive,
     recording::{Header, Recording},
     replay::Replay,
@@ -52,9 +52,14 @@ pub fn drive<Flags: Args + Sync>(
         definitions.iter().for_each(|definition| _ = server.try_create(&resource, definition.clone()));
         stand_ins.iter().for_each(|set_up| set_up(server));
     });
-    let outcome = drive.run(|client| program.manager(&flags, &client));
+    let outcome = drive.run(|client| program.manager(&flags, &offline(client)));
     print(&outcome.to_string())?;
     outcome.failure().map_or(Ok(()), |_| Err(Exit::Failure("the drive ended early".into())))
+}
+
+fn offline(mut client: Client) -> Client {
+    client.is_offline = true;
+    client
 }
 
 fn play<Flags: Args + Sync>(
@@ -73,7 +78,7 @@ fn play<Flags: Args + Sync>(
     } else if narrate || output.explain {
         replay = replay.narrated();
     }
-    let report = replay.run(|client| program.manager(&flags, &client));
+    let report = replay.run(|client| program.manager(&flags, &offline(client)));
     if narrate {
         print(&format!("{}\n\n", header.note))?;
     }

@@ -152,7 +152,7 @@ impl InformerFactory {
             .entries
             .lock()
             .iter()
-            .filter(|entry| entry.restore_check.is_none())
+            .filter(|entry| entry.restore_check.is_none() || entry.informer.has_started())
             .map(|entry| entry.informer.clone())
             .collect();
         for informer in started {

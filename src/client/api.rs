@@ -30,7 +30,7 @@ pub(super) const METADATA: &str = "application/json;as=PartialObjectMetadata;g=m
 /// A collection of objects on the server, decoded as `K`. Cheap to clone.
 ///
 /// An object is named by an [`ObjectKey`], or by a bare `&str` name in the [`namespace`](Self::namespace) set here.
-/// What a write returns is visible at once in every informer on the same [`Client`].
+/// What a write returns is visible at once in every informer for the same API version on the same [`Client`].
 pub struct Api<K> {
     client: Client,
     collection: Arc<Collection>,

@@ -6,7 +6,12 @@ use serde::{
     de::{DeserializeOwned, IgnoredAny},
 };
 
-use super::{Client, Error, Request, Resource, api::JSON, resource::group_path, wire::MAX_OBJECT_BYTES};
+use super::{
+    Client, Error, Request, Resource,
+    api::JSON,
+    resource::group_path,
+    wire::{MAX_OBJECT_BYTES, Raw},
+};
 use crate::object::null_as_default;
 
 #[derive(Deserialize)]
@@ -68,6 +73,9 @@ impl Client {
         let request = Request::new(Method::GET, path).accepting(JSON);
         let response = self.send(request.clone()).await?;
         let body = response.bytes(MAX_OBJECT_BYTES).await.map_err(|cause| request.broke(cause))?;
+        if let Some(status) = Raw::json(body.clone()).status() {
+            return Err(request.refused(status));
+        }
         serde_json::from_slice(&body).map_err(|cause| request.undecodable(cause))
     }
 }

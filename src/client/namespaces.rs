@@ -120,8 +120,11 @@ impl SeveralNamespaces {
         let changes = until_one_ends.filter_map(move |(place, frame)| {
             let head = frame.as_ref().ok().and_then(|frame| serde_json::from_slice(frame).ok());
             let FrameHead { r#type, object } = head.unwrap_or_default();
-            if !object.metadata.resource_version.is_empty() {
-                reached.lock()[place] = object.metadata.resource_version;
+            let mut reached = reached.lock();
+            // A watch from no version begins with all that exists, in no order.
+            let is_in_order = r#type != "ADDED" || !matches!(&*reached[place], "" | "0");
+            if is_in_order && !object.metadata.resource_version.is_empty() {
+                reached[place] = object.metadata.resource_version;
             }
             // A bookmark speaks for its own namespace only.
             std::future::ready((r#type != "BOOKMARK").then_some(frame))

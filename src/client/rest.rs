@@ -53,6 +53,7 @@ const WATCH_GRACE: Duration = Duration::from_secs(5);
 /// connection broke is tried again after one second. Both happen 10 times at most.
 /// Dropping a call's future abandons the request; a write may still land.
 #[derive(Clone)]
+#[expect(clippy::struct_excessive_bools, reason = "they are settings that do not depend on each other")]
 pub struct Client {
     transport: Arc<dyn Transport>,
     env: Env,
@@ -67,6 +68,8 @@ pub struct Client {
     noise: Arc<Repeats>,
     listeners: Arc<WriteListeners>,
     pub(crate) is_dry_run: bool,
+    /// Set by the subcommands `replay` and `drive`, which must never reach a real back end.
+    pub(crate) is_offline: bool,
     uses_protobuf: bool,
     pub(super) back_to_json: Arc<BackToJson>,
     /// Which of `other_clusters` its requests go to, if any.
@@ -120,6 +123,7 @@ impl Client {
             noise: Arc::new(Repeats::per_minute(6)),
             listeners: Arc::default(),
             is_dry_run: false,
+            is_offline: false,
             uses_protobuf: true,
             back_to_json: Arc::default(),
             cluster: None,
@@ -155,8 +159,11 @@ impl Client {
 
     /// Routes requests for the back end `name` to `transport`. Going through [`call`](Self::call), they are recorded,
     /// replayed and fenced like requests to the API server. Of a reply's headers, a recording keeps only `Retry-After`.
+    ///
+    /// Add it before the client is given to a recorder or a manager, as in `App::connect`. One that is added later is not
+    /// recorded, and a `Replay` or a `Drive` calls it for real. The subcommands of an `App` leave it out.
     pub fn with_backend(self, name: &'static str, transport: impl Transport) -> Self {
-        self.map_transport(|others| Fork { name, backend: transport, others })
+        if self.is_offline { self } else { self.map_transport(|others| Fork { name, backend: transport, others }) }
     }
 
     /// The server checks and answers each write of this client, and stores none. Calls to back ends are not affected.

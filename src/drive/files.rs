@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_saphyr::DuplicateKeyPolicy;
 
 use super::{
-    history::{Chronicle, ObjectName, Seen, Sighting, differ, name_of, typed, version_of},
+    history::{Chronicle, ObjectName, Seen, Sighting, differ, grace_of, name_of, typed, version_of},
     recorded,
     script::{Deed, Script, USUAL_PAUSE},
 };
@@ -284,6 +284,7 @@ fn usual_name_of(object: &Value) -> ObjectName {
 fn step(verb: &str, value: Value) -> Result<Deed, String> {
     Ok(match verb {
         "create" => Deed::Create(fit_to_create(value)?),
+        "patch" if is_deleting(&value) => return Err("only the server sets a deletionTimestamp; use `delete`".into()),
         "patch" => Deed::Patch(named(value)?),
         "delete" => Deed::Delete { object: named(value)?, grace: 0 },
         _ => {
@@ -296,6 +297,12 @@ fn step(verb: &str, value: Value) -> Result<Deed, String> {
 }
 
 fn fit_to_create(object: Value) -> Result<Value, String> {
+    let is_held = !finalizers(&object).is_empty() || grace_of(&object) > 0 || object["kind"] == "Namespace";
+    if is_deleting(&object) && !is_held && meta(&object, "resourceVersion").is_empty() {
+        return Err(
+            "an object that is being deleted needs a finalizer or deletionGracePeriodSeconds, or it is gone".into()
+        );
+    }
     if meta(&object, "generateName").is_empty() { named(object) } else { identified(object, "/metadata/generateName") }
 }
 
@@ -306,6 +313,9 @@ fn named(object: Value) -> Result<Value, String> {
 fn identified(object: Value, name: &str) -> Result<Value, String> {
     let has = |pointer: &&str| object.pointer(pointer).and_then(Value::as_str).is_some_and(|text| !text.is_empty());
     match ["/apiVersion", "/kind", name].into_iter().find(|pointer| !has(pointer)) {
+        None if meta(&object, "name").contains('/') => {
+            Err("a name holds no slash; the namespace has a field of its own".into())
+        }
         None => check_spelling(&object).map(|()| object),
         Some(missing) => Err(format!(
             "it has no {}; a file holds objects, lists, watch events, or the steps create, patch, delete and wait",
@@ -346,7 +356,21 @@ fn json_documents(name: &str, text: &str) -> Result<Vec<(Option<usize>, Value)>,
     Ok(documents)
 }
 
+/// Of two equal keys the last one wins, as in kubectl. That must not lose a step.
+fn refuse_two_steps_in_one_document(name: &str, text: &str) -> Result<(), RecordingError> {
+    let mut has_a_step = false;
+    for (number, line) in (1..).zip(text.lines()) {
+        let is_a_step = ["create:", "patch:", "delete:", "wait:"].iter().any(|verb| line.starts_with(verb));
+        if is_a_step && has_a_step {
+            return Err(RecordingError::new(name, Some(number), "two steps need a line `---` between them"));
+        }
+        has_a_step = (has_a_step || is_a_step) && !line.starts_with("---");
+    }
+    Ok(())
+}
+
 fn yaml_documents(name: &str, text: &str) -> Result<Vec<(Option<usize>, Value)>, RecordingError> {
+    refuse_two_steps_in_one_document(name, text)?;
     let budget = serde_saphyr::budget! { enforce_alias_anchor_ratio: false, max_nodes: MAX_YAML_NODES, max_events: 2 * MAX_YAML_NODES, max_documents: 1_000_000, max_total_scalar_bytes: MAX_DOCUMENT_MIB << 20 };
     let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false, emit_comments: false, legacy_octal_numbers: true, budget: budget };
     let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {

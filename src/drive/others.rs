@@ -65,7 +65,7 @@ impl Others {
             let created =
                 steps.filter_map(|(_, step)| if let Deed::Create(object) = step { Some(object) } else { None });
             let mut made_anew = opening.made_by_us.clone();
-            made_anew.extend(created.map(|object| (uid(object), object.clone())));
+            made_anew.extend(created.chain(&opening.start).map(|object| (uid(object), just_the_name(object))));
             let mut cluster = OthersInCluster { server, resources: BTreeMap::new(), made_anew, captured_uids };
             let definitions = objects.clone().filter(|object| object["kind"] == "CustomResourceDefinition");
             definitions.flat_map(resources_defined_by).for_each(|it| cluster.server.serve_unless_served(&it));
@@ -231,6 +231,11 @@ impl OthersInCluster {
         };
         self.resources.entry([api_version, kind].map(String::from)).or_insert_with(find).clone()
     }
+}
+
+fn just_the_name(object: &Value) -> Value {
+    let metadata = json!({"namespace": meta(object, "namespace"), "name": meta(object, "name")});
+    json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": metadata})
 }
 
 fn is_written_by_hand(object: &Value) -> bool {

@@ -281,7 +281,9 @@ impl RecordingReader<'_> {
             }
             "BOOKMARK" => {
                 self.learn(&route, object["kind"].as_str().unwrap_or_default(), None);
-                self.end_snapshot(call, &route, &object);
+                if object["metadata"]["annotations"]["k8s.io/initial-events-end"] == "true" {
+                    self.end_snapshot(call, &route, &object);
+                }
             }
             _ => {}
         }

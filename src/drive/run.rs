@@ -135,6 +135,9 @@ impl Driver<'_> {
             if let Deed::Wait(time) = step {
                 self.wait(*time).await?;
             }
+            if is_by_hand && step.object().is_some_and(|object| object["kind"] == "Lease") {
+                self.wait_for_the_leases().await;
+            }
             self.come_to_rest().await?;
             self.check_the_answer()?;
         }

@@ -132,7 +132,7 @@ impl Story {
         let about = &event[about];
         let name = self.teller.name("", &serde_json::json!({"kind": about["kind"], "metadata": about}));
         let [kind, reason, message] = ["type", "reason", text].map(|field| event[field].as_str().unwrap_or_default());
-        format!("! {name}: {kind} {reason}: {}", self.teller.steady(message))
+        format!("! {}: {kind} {reason}: {}", self.teller.steady(&name), self.teller.steady(message))
     }
 
     fn remark_on(&self, write: &LoggedRequest) -> Option<String> {

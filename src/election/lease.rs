@@ -149,13 +149,27 @@ impl LeaseLock {
         let attempt = || async {
             let lease = self.api.get(&self.key).await?;
             if lease.spec.holder_identity == self.identity {
-                let mut nobody = self.new_record(String::new(), 1);
-                nobody.lease_transitions = lease.spec.lease_transitions;
-                self.update(&lease, &nobody).await?;
+                self.vacate(&lease).await?;
             }
             Ok(())
         };
         retry_on_conflict(self.api.client(), ConflictRetry::Quick, attempt).await
+    }
+
+    /// Takes the name of a holder whose time has run out off the Lease, unless it has changed since we saw it.
+    pub async fn vacate_if_expired(&self) -> Result<(), Error> {
+        match &self.observed {
+            Some(Observed { lease, .. }) if !lease.spec.holder_identity.is_empty() && self.holder().is_none() => {
+                self.vacate(lease).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn vacate(&self, lease: &Lease) -> Result<(), Error> {
+        let mut nobody = self.new_record(String::new(), 1);
+        nobody.lease_transitions = lease.spec.lease_transitions;
+        self.update(lease, &nobody).await.map(drop)
     }
 
     /// Leaves a Kubernetes Event on the Lease.

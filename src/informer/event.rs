@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Object, ObjectKey};
+use crate::{Identity, Object, ObjectKey};
 
 /// A change to the cache. When a handler sees it, the cache holds that change or a later one.
 #[derive(Debug)]
@@ -72,7 +72,7 @@ impl<K: Object> Event<K> {
 
     /// Whether nothing changed, and this is only a reminder to look again.
     pub fn is_resync(&self) -> bool {
-        matches!(self, Self::Updated { old, new } if old.identity() == new.identity())
+        matches!(self, Self::Updated { old, new } if Arc::ptr_eq(old, new) || is_same_version(old.identity(), new.identity()))
     }
 
     /// The event as it looks to someone who sees only the objects that `keep` accepts: one that begins to pass is
@@ -110,4 +110,9 @@ impl<K: ?Sized> Event<K> {
             Self::Deleted(Deleted::Tombstone(object)) => Event::Deleted(Deleted::Tombstone(convert(object))),
         }
     }
+}
+
+/// The objects of some extension APIs have no version, which proves nothing.
+pub(super) fn is_same_version(old: Identity, new: Identity) -> bool {
+    old == new && !new.resource_version.is_empty()
 }

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::{
     Deleted, Delta, Event, Index, InformerError, InformerObserver, ListWatch, Lister, ReflectorConfig, Registration,
     Store, StoredEvent, Transform,
+    event::is_same_version,
     fifo::{Change, Fifo, Snapshot},
     handler_tasks::HandlerTasks,
     listener::Listener,
@@ -417,7 +418,8 @@ impl<K: Object> InformerState<K> {
 /// Puts an event into the buffer of each listener that wants it.
 fn distribute<K: Object>(listeners: &[Listener<K>], event: &StoredEvent<K>) {
     // A new list reports every object, also those that have not changed. To a handler, that is a resync.
-    let is_sync = matches!(event, Event::Updated { old, new } if old.identity() == new.identity());
+    let is_sync = matches!(event, Event::Updated { old, new }
+        if Arc::ptr_eq(old, new) || is_same_version(old.identity(), new.identity()));
     for listener in listeners {
         if !is_sync || listener.is_syncing {
             listener.add(event.duplicate());

@@ -138,11 +138,7 @@ fn structural(schema: Value) -> Value {
     if let Some(excluded) = schema.get_mut("not").filter(|not| not.get("const").is_some()) {
         *excluded = json!({"enum": [excluded["const"].take()]});
     }
-    for (bound, inclusive) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
-        if let Some(limit) = schema.get(bound).filter(|limit| limit.is_number()).cloned() {
-            schema.extend([(inclusive.into(), limit), (bound.into(), true.into())]);
-        }
-    }
+    restate_bounds(&mut schema);
     take_out_null(&mut schema);
     make_inner_schemas_structural(&mut schema);
     for keyword in ["allOf", "oneOf", "anyOf"] {
@@ -169,6 +165,24 @@ fn structural(schema: Value) -> Value {
     schema.into()
 }
 
+/// The server knows an exclusive bound only as a flag beside the inclusive one. This also looks into choices.
+fn restate_bounds(schema: &mut Map<String, Value>) {
+    for (bound, inclusive) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
+        if let Some(limit) = schema.get(bound).filter(|limit| limit.is_number()).cloned() {
+            schema.extend([(inclusive.into(), limit), (bound.into(), true.into())]);
+        }
+    }
+    for (keyword, value) in schema {
+        let inner = match (keyword.as_str(), value) {
+            ("oneOf" | "anyOf" | "allOf", Value::Array(choices)) => choices.iter_mut().collect(),
+            ("properties", Value::Object(fields)) => fields.values_mut().collect(),
+            ("not" | "items", value) => vec![value],
+            _ => Vec::new(),
+        };
+        inner.into_iter().filter_map(Value::as_object_mut).for_each(restate_bounds);
+    }
+}
+
 /// The server takes a choice that only checks values, and gives no type. Each variant of an enum gives one.
 fn only_checks(choice: &Value) -> bool {
     let is_such = |(keyword, value): (&String, &Value)| match keyword.as_str() {
@@ -176,8 +190,7 @@ fn only_checks(choice: &Value) -> bool {
         "oneOf" | "anyOf" | "allOf" => value.as_array().is_some_and(|choices| choices.iter().all(only_checks)),
         "properties" => value.as_object().is_some_and(|fields| fields.values().all(only_checks)),
         "required" | "enum" | "format" | "pattern" | "multipleOf" => true,
-        "exclusiveMinimum" | "exclusiveMaximum" => value.is_boolean(),
-        bound => bound.starts_with("min") || bound.starts_with("max"),
+        bound => ["min", "max", "exclusiveM"].iter().any(|start| bound.starts_with(start)),
     };
     choice.as_object().is_some_and(|keywords| !keywords.is_empty() && keywords.iter().all(is_such))
 }

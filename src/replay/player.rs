@@ -274,7 +274,7 @@ impl Transport for Player {
                 None if self.is_discovery_that_was_never_recorded(&request) => {
                     Ok(Response::whole(StatusCode::NOT_FOUND, "the recorded run did not ask for this API"))
                 }
-                None if request.is_write() => {
+                None if request.is_write() && !self.journal.is_spinning() => {
                     Err(TransportError::new(Failure::Other, "the recording has no such write"))
                 }
                 None => pending().await,

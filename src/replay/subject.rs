@@ -30,7 +30,12 @@ impl Call {
             // An Event is named after its object and the time.
             path = format!("{events}/events/{}.*", name.rsplit_once('.').unwrap_or_default().0);
         } else {
-            about.extend([text("/involvedObject/name"), text("/reason")].into_iter().flatten().map(str::to_owned));
+            about.extend(
+                [text("/involvedObject/name"), text("/regarding/name"), text("/reason")]
+                    .into_iter()
+                    .flatten()
+                    .map(str::to_owned),
+            );
         }
         let about = if about.is_empty() { String::new() } else { format!(" ({})", about.join(", ")) };
         format!("{}{} {path}{about}", self.to.as_ref().map(|to| format!("{to}: ")).unwrap_or_default(), self.method)
@@ -39,6 +44,7 @@ impl Call {
     pub(crate) fn is_about_an_event(&self) -> bool {
         let steps: Vec<_> = self.path.split(['/', '?']).collect();
         matches!(steps[..], ["", "api", "v1", "namespaces", _, "events", ..])
+            || matches!(steps[..], ["", "apis", "events.k8s.io", _, "namespaces", _, "events", ..])
     }
 
     pub(crate) fn parameters(&self) -> form_urlencoded::Parse<'_> {

@@ -71,6 +71,9 @@ impl Storage {
 
                 let mut nulls = Leaves::from_iter(leaves_and_nulls_of(&wanted, &traits));
                 nulls.retain(|path, _| path[0].name() != "metadata" && is_ownable(path, part, traits.definition));
+                let replaces_a_list_with = |path: &[PathStep]| {
+                    (1..path.len()).any(|end| leaves.get(&path[..end]).is_some_and(|list| items(list).len() > 1))
+                };
                 let mut outdated = Vec::from_iter(present.iter().filter(|(path, old)| leaves.get(*path) != Some(old)));
                 // An item that had lost another key would no longer be found.
                 outdated.sort_by_key(|(path, _)| !is_a_first_key(path));
@@ -82,6 +85,8 @@ impl Storage {
                     } else if nulls.contains_key(path) {
                         check_takeover(key, path, old, traits.definition, request)?;
                         remove(&mut object, path);
+                    } else if replaces_a_list_with(path) {
+                        return Err(Refusal::not_modelled("an apply whose list has two items with one key"));
                     }
                 }
                 let was_there = |(path, value): &(&Vec<PathStep>, &Value)| present.get(*path) == Some(value);
@@ -136,7 +141,9 @@ impl Storage {
 fn is_among(set: &Value, path: &[PathStep]) -> bool {
     let [step, rest @ ..] = path else { return true };
     // Any other map looks the same if it was written empty, and has been filled since.
-    let may_be_whole = ["selector", "Selector", "Ref"].iter().any(|ending| step.name().ends_with(ending))
+    let may_be_whole = ["selector", "Selector", "Ref", "DuringExecution", "required", "dataSource"]
+        .iter()
+        .any(|ending| step.name().ends_with(ending))
         || path.iter().take(2).any(|step| matches!(step, PathStep::Item { .. }));
     step.within(set).is_some_and(|inner| (may_be_whole && *inner == json!({})) || is_among(inner, rest))
 }

@@ -176,7 +176,9 @@ impl Storage {
 
 fn object_in(request: &Request, resource: &Resource) -> Result<Value, Refusal> {
     let object = body(request)?;
-    for (field, expected) in [("apiVersion", resource.api_version()), ("kind", resource.kind())] {
+    // A drive that has seen only metadata takes the plural for the kind.
+    let known = [("apiVersion", resource.api_version()), ("kind", resource.kind())];
+    for (field, expected) in known.into_iter().filter(|(_, expected)| *expected != resource.plural()) {
         if let Some(given) = object[field].as_str().filter(|given| !["", expected].contains(given)) {
             return Err(Refusal::bad_request(format_args!("the {field} of the object is {given}, not {expected}")));
         }

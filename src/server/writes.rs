@@ -71,14 +71,19 @@ impl Storage {
             let message = "resourceVersion should not be set on objects to be created";
             return Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "", message));
         }
-        let serial = self.version + 1;
+        let uid = |serial: u64| format!("{:08x}{UID_MIDDLE}{serial:012x}", self.number);
+        // A drive may have brought in objects that another server of this kind had made.
+        let mut serial = self.version + 1;
+        while self.places.contains_key(&uid(serial)) || self.gone.contains(&uid(serial)) {
+            serial += 1;
+        }
         if meta(&object, "name").is_empty() && !meta(&object, "generateName").is_empty() {
             object["metadata"]["name"] = generated_name(&object, serial).into();
         }
         for field in SERVER_OWNED {
             object["metadata"][field] = Value::Null;
         }
-        object["metadata"]["uid"] = format!("{:08x}{UID_MIDDLE}{serial:012x}", self.number).into();
+        object["metadata"]["uid"] = uid(serial).into();
         object["metadata"]["creationTimestamp"] = format!("{:.0}", self.now()).into();
         if rules::counts_generations(resource, definition) {
             object["metadata"]["generation"] = 1.into();

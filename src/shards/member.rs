@@ -131,6 +131,7 @@ impl Member {
     /// Starts all that this member does while it is in the group. `group` is open for as long as that is sure.
     fn start_term(self: &Arc<Self>, term: &Tasks, group: &Fence) {
         term.spawn(ELECTION_TASK, own_turn(self.clone().keep_surveying()).map(Ok));
+        term.spawn(ELECTION_TASK, own_turn(self.clone().clear_dead_seats()).map(Ok));
         term.spawn_graceful(ELECTION_TASK, own_turn(self.clone().keep_a_seat(term.clone())).map(Ok));
         for shard in 0..self.holdings.count.get() {
             let tend = self.clone().tend_shard(shard, group.clone(), term.clone());
@@ -150,6 +151,18 @@ impl Member {
             self.health.note_outcome(SURVEY, outcome.as_ref().err());
             outcome.into_iter().for_each(|survey| self.survey.set(survey));
             sleep(self.candidate.config.retry_period / 2).await;
+        }
+    }
+
+    /// A replica that starts later would count a dead one as a member for a whole lease duration, and leave it its share.
+    async fn clear_dead_seats(self: Arc<Self>) {
+        loop {
+            sleep(self.candidate.config.lease_duration).await;
+            for seat in self.in_a_later_survey(|survey| Some(survey.seats.clone())).await {
+                if let Err(error) = seat.vacate_if_expired().await {
+                    tracing::debug!(%error, "cannot clear the seat of a replica that has gone");
+                }
+            }
         }
     }
 

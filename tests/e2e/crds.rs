@@ -244,7 +244,7 @@ async fn rules_that_an_author_adds_to_a_schema_are_kept() {
     struct Peer {
         #[schemars(extend("anyOf" = [{"format": "ipv4"}, {"format": "ipv6"}]))]
         address: String,
-        #[schemars(range(min = 0), extend("exclusiveMinimum" = true))]
+        #[schemars(range(min = 0), extend("exclusiveMinimum" = true, "allOf" = [{"exclusiveMaximum": 1}]))]
         share: f64,
     }
     let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Either", "eithers"));
@@ -256,7 +256,9 @@ async fn rules_that_an_author_adds_to_a_schema_are_kept() {
 
     let resource = Resource::namespaced("example.com/v1", "Peer", "peers");
     define(&cluster, &Crd::new::<Peer, ()>(&resource), &resource).await;
-    for (address, share, is_valid) in [("::1", 0.5, true), ("host", 0.5, false), ("::1", 0.0, false)] {
+    for (address, share, is_valid) in
+        [("::1", 0.5, true), ("host", 0.5, false), ("::1", 0.0, false), ("::1", 1.0, false)]
+    {
         let peer = json!({"metadata": {"generateName": "a"}, "spec": {"address": address, "share": share}});
         assert_eq!(cluster.api(&resource).create(&peer).await.is_ok(), is_valid, "{peer}");
     }

@@ -797,3 +797,17 @@ fn the_namespace_of_a_recorded_election_is_there() {
         .iter()
         .for_each(kubeloop::drive::Outcome::assert_ok);
 }
+
+#[test]
+fn a_step_that_would_be_lost_is_refused() {
+    let pod = |metadata: &str| format!("{{apiVersion: v1, kind: Pod, metadata: {{{metadata}}}}}");
+    let ending = pod("name: a, deletionTimestamp: '2026-01-01T00:00:00Z'");
+    for (text, cause) in [
+        (format!("create: {}\ncreate: {}", pod("name: a"), pod("name: b")), "f:2: two steps need"),
+        (format!("patch: {ending}"), "use `delete`"),
+        (ending, "needs a finalizer"),
+        (format!("delete: {}", pod("name: shop/web")), "no slash"),
+    ] {
+        assert!(Drive::parse("f", text).is_err_and(|error| error.to_string().contains(cause)), "{cause}");
+    }
+}

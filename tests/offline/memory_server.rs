@@ -195,3 +195,15 @@ fn each_cluster_has_uids_of_its_own() {
 fn a_key_that_could_never_match_is_refused() {
     MemoryServer::new().get(&Resource::namespaced("v1", "Pod", "pods"), "shop/web");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_apply_that_repeats_a_key_does_not_erase_the_items_of_others() {
+    let server = MemoryServer::new();
+    let nodes = server.client().api::<kubeloop::k8s_openapi::api::core::v1::Node>();
+    let with = |kinds: &[&str]| {
+        let conditions = Vec::from_iter(kinds.iter().map(|kind| serde_json::json!({"type": kind, "status": "True"})));
+        serde_json::json!({"metadata": {"name": "a"}, "status": {"conditions": conditions}})
+    };
+    nodes.create(&with(&["Theirs"])).await.unwrap();
+    assert!(nodes.patch_status("a", &kubeloop::client::Patch::apply("us", with(&["A", "A"]))).await.is_err());
+}

@@ -502,3 +502,15 @@ async fn a_new_node_is_not_given_to_a_dead_machine_that_had_its_address() {
         assert_eq!(cluster.link(), Value::Null, "{is_terminating}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_link_into_a_namespace_that_is_not_watched_stays() {
+    let (cluster, mut config) = (Cluster::with_pair(), Config::default());
+    config.namespace = Some("default".into());
+    cluster.0.patch(&nodes(), "n", json!({"metadata": {"annotations": {LINK: "elsewhere/x"}}}));
+    let manager = Manager::new(cluster.0.client()).controller(nodelink::NAME, |context| nodelink::run(context, config));
+    let _running = Running::start(manager).await;
+    assert_eq!(cluster.node()["metadata"]["annotations"][LINK], "elsewhere/x");
+    cluster.change_node(json!({"metadata": {"annotations": null}})).await;
+    assert_eq!(cluster.node()["metadata"]["annotations"][LINK], "default/m");
+}

@@ -461,3 +461,15 @@ fn a_recording_opens_wherever_in_a_number_it_was_cut() {
         Recording::parse("f", &text[..end]).unwrap();
     }
 }
+
+#[test]
+fn a_replay_ends_although_an_extra_write_is_retried_without_a_pause() {
+    let report =
+        replay(r#"{"kubeloopRecording":2,"origin":"edited"} {"at":1,"is":"stop","ending":"at-rest"}"#, |client| {
+            Manager::new(client).controller("c", |context| async move {
+                while context.api::<Node>().patch("a", &Patch::merge(json!({}))).await.is_err() {}
+                Ok(())
+            })
+        });
+    assert_eq!(report.differences().len(), 1, "{report}");
+}

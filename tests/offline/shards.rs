@@ -792,3 +792,16 @@ async fn an_informer_that_syncs_while_a_new_shard_waits_for_another_does_not_sto
     pass(200).await;
     assert!(server.requests().iter().any(|request| request.path.contains("/configmaps/map-")), "no sync has run");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_crashed_long_ago_is_dealt_no_shards_by_one_that_joins() {
+    let fleet = Fleet::new();
+    let (_a, crashing) = (fleet.start("a", 8).await, fleet.start("g", 8).await);
+    pass(30).await;
+    drop(crashing);
+    pass(60).await;
+    let _b = fleet.start("b", 8).await;
+    pass(6).await;
+    assert_eq!(fleet.shares(), [4, 4], "{}", fleet.holders());
+    assert!(!fleet.holders().contains('-'));
+}

@@ -126,11 +126,13 @@ impl Controller for Mirrorer {
             return Ok(());
         }
         if let Some(obstacle) = self.obstacle(&mirror) {
-            return self.report(key, &[obstacle]).await;
+            return self.report(&mirror, &[obstacle]).await;
         }
         if mirror.is_deleting() {
             return match self.release(&mirror).await {
-                Err(error) if !cache_was_behind(&error) => self.report(key, &[error.to_string()]).await.and(Err(error)),
+                Err(error) if !cache_was_behind(&error) => {
+                    self.report(&mirror, &[error.to_string()]).await.and(Err(error))
+                }
                 outcome => outcome,
             };
         }
@@ -149,7 +151,7 @@ impl Controller for Mirrorer {
             Err(error) => problems.push(error.to_string()),
             Ok(()) => {}
         }
-        self.report(key, &problems).await.and(outcome)
+        self.report(&mirror, &problems).await.and(outcome)
     }
 }
 
@@ -225,7 +227,10 @@ impl Mirrorer {
             for key in &wanted {
                 match place.cache.get(key) {
                     None => outcome = outcome.and(self.create_copy(place, mirror, key, &content).await),
-                    Some(other) if other.label(OWNER) != Some(mirror.identity().uid) => {
+                    Some(other)
+                        if other.label(OWNER) != Some(mirror.identity().uid)
+                            || is_at_home(&other) == place.is_remote =>
+                    {
                         problems.push(format!("{key} is taken"));
                     }
                     Some(copy) if content_of(&copy) != content => {
@@ -323,9 +328,10 @@ impl Mirrorer {
         Ok(())
     }
 
-    async fn report(&self, key: &ObjectKey, problems: &[String]) -> Result<(), SyncError> {
-        // Read again: the caches already show what this sync wrote.
-        let Some(mirror) = self.mirrors.get(key) else { return Ok(()) };
+    async fn report(&self, synced: &Mirror, problems: &[String]) -> Result<(), SyncError> {
+        // Read again: the caches already show what this sync wrote. Of a newer spec, the next sync will tell.
+        let (key, spec_of) = (synced.key(), |it: &Mirror| (it.metadata.uid.clone(), it.metadata.generation));
+        let Some(mirror) = self.mirrors.get(&key).filter(|now| spec_of(now) == spec_of(synced)) else { return Ok(()) };
         let mut status = mirror.status.clone();
         status.copies = self
             .places

@@ -306,3 +306,27 @@ async fn copies_stay_while_the_cache_does_not_show_that_their_mirror_has_a_new_s
     tokio::join!(run(&server, &flags), move_the_source);
     assert!(server.requests().iter().all(|request| request.method != "DELETE"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_spec_that_changes_during_a_sync_is_not_reported_as_done() {
+    let server = cluster("web", json!({}));
+    server.inject(|request| (request.method == "POST").then_some(Fault::Delay(Duration::from_secs(10))));
+    let change_it = async {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        server.patch(&mirrors(), "web", json!({"spec": {"to": ["a", "b"]}}));
+        tokio::time::sleep(Duration::from_secs(10)).await;
+        assert_eq!(server.get(&mirrors(), "web").unwrap()["status"]["conditions"], Value::Null);
+    };
+    let flags = Flags::default();
+    tokio::join!(run(&server, &flags), change_it);
+    assert_eq!(server.get(&mirrors(), "web").unwrap()["status"]["copies"], 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_that_has_lost_its_owner_reference_is_reported() {
+    let server = cluster("web", json!({}));
+    run(&server, &Flags::default()).await;
+    server.patch(&maps(), web("a"), json!({"metadata": {"ownerReferences": null}}));
+    run(&server, &Flags::default()).await;
+    assert!(complaint(&server, "web").contains("a/web is taken"));
+}

@@ -139,3 +139,10 @@ async fn a_timeout_without_end_is_sent_as_one_that_go_can_read() {
         ["3153600000000ms", "3153600000"]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_that_comes_with_200_is_no_empty_discovery() {
+    let (script, client) = Script::connect();
+    script.ok(&status(500, "InternalError"));
+    assert!(client.resources("example.com/v1").await.is_err());
+}

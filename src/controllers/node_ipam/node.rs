@@ -121,7 +121,8 @@ impl Node {
 
     /// Whether it has its ranges, and differs from `old` in nothing that we read. Most updates are such heartbeats.
     pub fn is_as_settled_as(&self, old: &Self) -> bool {
+        let network = |node: &Self| (node.has_network(), node.has_another_network_problem());
         !self.spec.pod_cidrs.is_empty()
-            && (&self.metadata.uid, &self.spec, self.has_network()) == (&old.metadata.uid, &old.spec, old.has_network())
+            && (&self.metadata.uid, &self.spec, network(self)) == (&old.metadata.uid, &old.spec, network(old))
     }
 }

@@ -21,6 +21,8 @@ pub(super) type Rivals = Vec<ObjectKey>;
 #[derive(Clone)]
 pub(super) struct Matcher {
     api: MachineApi,
+    /// Set if only the Machines of this namespace are cached.
+    namespace: Option<String>,
     pub nodes: Cache,
     pub machines: Cache,
     nodes_by_link: Index<Node>,
@@ -59,11 +61,12 @@ impl Cache {
 impl Matcher {
     pub fn new(
         api: MachineApi,
+        namespace: Option<String>,
         nodes: &SharedInformer<Node>,
         machines: &SharedInformer<Machine>,
     ) -> Result<Self, InformerError> {
         let nodes_by_link = nodes.add_index("link", move |node| node.link(api).into_iter().cloned().collect())?;
-        Ok(Self { api, nodes: Cache::new(nodes)?, machines: Cache::new(machines)?, nodes_by_link })
+        Ok(Self { api, namespace, nodes: Cache::new(nodes)?, machines: Cache::new(machines)?, nodes_by_link })
     }
 
     /// Tries three rules, the strongest first. A weaker one must not settle what a stronger one left open.
@@ -79,6 +82,10 @@ impl Matcher {
 
         let link = node.link(self.api).and_then(|link| link.parse::<ObjectKey>().ok());
         let link = link.filter(|key| key.namespace().is_some());
+        // We cannot see that Machine, which does not mean that it is gone.
+        if link.as_ref().zip(self.namespace.as_deref()).is_some_and(|(link, ours)| link.namespace() != Some(ours)) {
+            return Ok(None);
+        }
         let linked = link.as_ref().and_then(|link| self.machines.all.get(link));
         if let Some(machine) = linked.filter(|machine| self.could_be_the_same_host(node, machine))
             && !is_namesake(&machine, node)

@@ -94,7 +94,8 @@ async fn link_nodes(
             not_served.notify_one();
         }
     })?;
-    let matcher = Matcher::new(machine_api, &nodes, &machines)?;
+    let matcher =
+        Matcher::new(machine_api, config.namespace.clone().filter(|name| !name.is_empty()), &nodes, &machines)?;
 
     let queue = context.queue(NAME, default_controller_rate_limiter());
     context.enqueue(&nodes, &queue, |event| [event.key()])?;

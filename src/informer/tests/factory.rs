@@ -155,4 +155,5 @@ async fn a_wait_ends_if_the_factory_was_shut_down_before_its_start() {
     factory.shut_down().await;
     factory.start();
     assert_eq!(tokio::time::timeout(SECOND, informer.wait_for_sync()).await, Ok(false));
+    assert!(!factory.wait_for_cache_sync().await);
 }

@@ -277,3 +277,12 @@ async fn the_watches_of_several_namespaces_open_although_only_one_at_a_time_is_a
     sleep(10 * SECOND).await;
     assert_eq!(informer.lister().keys().len(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_change_to_an_object_without_a_version_is_no_resync() {
+    let rig = Rig::new(plain());
+    let at = |color| with_metadata(colored("a", 1, &[color]), "resourceVersion", "");
+    let watch = rig.sync(&[at("red")]).await;
+    let _watch = rig.relist(watch, 11, &[at("blue")]).await;
+    assert_eq!(rig.heard.take().await, ["updated a@ to "]);
+}

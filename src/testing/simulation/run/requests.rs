@@ -37,6 +37,10 @@ impl<S: Scenario> Run<S> {
             _ => None,
         };
         let wire = match state.weather {
+            // A cache that is held back can make a sound controller repeat itself. A QPS limit would slow that down too.
+            _ if state.requests > MOST_REQUESTS / 20 && now < state.troubled_until && !request.unrecorded => {
+                [Duration::from_millis(200), Duration::ZERO]
+            }
             Weather::Trouble => [(); 2].map(|()| Duration::from_millis(state.random.u64(1..=self.setting.latency))),
             // Renewals are most of a calm run, so they are spared the timer.
             _ if request.unrecorded => [Duration::ZERO; 2],
