@@ -21,6 +21,13 @@ spec:
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
         - {key: node.cilium.io/agent-not-ready, operator: Exists}
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+      # With those, it could land on a Node that is broken.
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
       containers:
         - name: controller-manager
           args:

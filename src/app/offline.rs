@@ -111,6 +111,9 @@ fn chosen_flags<Flags: Args>(
     name: &str,
     header: Option<&Header>,
 ) -> Result<Flags, Exit> {
+    // As in a live run, `install` may make things that need one.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Exit::usage)?;
+    let _inside = runtime.enter();
     let checked = |arguments| given::parse(arguments).and_then(|flags| program.check(&flags).map(|_| flags));
     let Some(header) = header.filter(|_| arguments.is_empty()) else { return checked(arguments) };
     checked(&header.flags).map_err(|(Exit::Usage(cause) | Exit::Failure(cause))| {

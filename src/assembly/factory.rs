@@ -139,7 +139,11 @@ impl InformerFactory {
             self.tasks.spawn_graceful(format!("informer {}", entry.informer.name()), async {
                 tokio::select! {
                     biased;
-                    outcome = run => outcome.map_err(Into::into),
+                    outcome = run => match outcome {
+                        // The factory was dropped just as this task began, on another thread.
+                        Err(InformerError::Stopped) => Ok(()),
+                        outcome => outcome.map_err(Into::into),
+                    },
                     never = restore_check => match never {},
                 }
             });

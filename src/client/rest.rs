@@ -137,6 +137,7 @@ impl Client {
     }
 
     /// Gives up on a call after this long, retries included, and tells the server so. Watches are not affected.
+    /// Once a reply has begun, this takes the place of the usual limit of 70 s of silence.
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
     }
@@ -267,7 +268,11 @@ impl Client {
             return Ok(response);
         }
         let code = response.status;
-        let body = response.bytes(wire::MAX_OBJECT_BYTES).await.unwrap_or_default();
+        let body = match response.bytes(wire::MAX_OBJECT_BYTES).await {
+            // Only the body tells a conflict from an object that exists already.
+            Err(cause) if code == http::StatusCode::CONFLICT => return Err(request.broke(cause)),
+            body => body.unwrap_or_default(),
+        };
         let status = wire::status(&body).filter(|status| status.status == "Failure");
         Err(request.refused(status.unwrap_or_else(|| Status::from_code(code, &request.method, &body))))
     }

@@ -56,8 +56,9 @@ impl Veto {
         _ = CURRENT.try_with(|current| current.borrow_mut().retain(|veto| !may_go(veto)));
     }
 
+    /// The first that stands. What was read after it may have been read only because of it.
     pub fn current() -> Option<Self> {
-        CURRENT.try_with(|current| current.borrow().last().cloned()).ok().flatten()
+        CURRENT.try_with(|current| current.borrow().first().cloned()).ok().flatten()
     }
 }
 

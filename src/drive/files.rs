@@ -10,6 +10,7 @@ use serde_saphyr::DuplicateKeyPolicy;
 
 use super::{
     history::{Chronicle, ObjectName, Seen, Sighting, differ, grace_of, name_of, typed, version_of},
+    others::NOTHING_HOLDS_IT,
     recorded,
     script::{Deed, Script, USUAL_PAUSE},
 };
@@ -188,7 +189,7 @@ impl Reading {
         // The recorded time that has been played.
         let mut played = Duration::ZERO;
         let mut wait_until = |time: Duration| {
-            let gap = Duration::from_secs(time.saturating_sub(played).as_secs());
+            let gap = Duration::from_secs((time.saturating_sub(played) + Duration::from_millis(500)).as_secs());
             played = if gap >= NOTABLE_GAP { time } else { time.min(played + USUAL_PAUSE) };
             (gap >= NOTABLE_GAP).then(|| (String::new(), Deed::Wait(gap)))
         };
@@ -283,6 +284,9 @@ fn usual_name_of(object: &Value) -> ObjectName {
 
 fn step(verb: &str, value: Value) -> Result<Deed, String> {
     Ok(match verb {
+        "create" if is_deleting(&value) && finalizers(&value).is_empty() && grace_of(&value) == 0 => {
+            return Err(NOTHING_HOLDS_IT.into());
+        }
         "create" => Deed::Create(fit_to_create(value)?),
         "patch" if is_deleting(&value) => return Err("only the server sets a deletionTimestamp; use `delete`".into()),
         "patch" => Deed::Patch(named(value)?),
@@ -297,12 +301,6 @@ fn step(verb: &str, value: Value) -> Result<Deed, String> {
 }
 
 fn fit_to_create(object: Value) -> Result<Value, String> {
-    let is_held = !finalizers(&object).is_empty() || grace_of(&object) > 0 || object["kind"] == "Namespace";
-    if is_deleting(&object) && !is_held && meta(&object, "resourceVersion").is_empty() {
-        return Err(
-            "an object that is being deleted needs a finalizer or deletionGracePeriodSeconds, or it is gone".into()
-        );
-    }
     if meta(&object, "generateName").is_empty() { named(object) } else { identified(object, "/metadata/generateName") }
 }
 

@@ -187,8 +187,18 @@ impl Chronicle {
         let (partial, whole): (Vec<_>, Vec<_>) = self.sightings.iter_mut().partition(|sighting| sighting.is_partial);
         let whole = BTreeMap::from_iter(whole.into_iter().map(|it| ((name_of(&it.object), it.version), &it.object)));
         for sighting in partial {
-            if let Some(object) = whole.get(&(name_of(&sighting.object), sighting.version)) {
+            let name = name_of(&sighting.object);
+            if let Some(object) = whole.get(&(name.clone(), sighting.version)) {
                 (sighting.object, sighting.is_partial) = ((*object).clone(), false);
+            } else if let Some(((_, version), first)) = whole.range((name.clone(), 0)..=(name, u64::MAX)).next()
+                && *version > sighting.version
+                && is_the_same_one(first, &sighting.object)
+                && self.written_by_us.contains(&version_id_of(first))
+            {
+                // That version is no step, so nothing else would ever bring its content.
+                let metadata = sighting.object["metadata"].take();
+                sighting.object.clone_from(first);
+                sighting.object["metadata"] = metadata;
             }
         }
     }

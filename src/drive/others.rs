@@ -21,6 +21,9 @@ use crate::{
 /// The fields by which the items of a list are told apart, the most telling first.
 const ITEM_KEYS: [&str; 5] = ["uid", "name", "type", "key", "ip"];
 
+pub(super) const NOTHING_HOLDS_IT: &str =
+    "an object that is being deleted needs a finalizer or deletionGracePeriodSeconds, or it is gone";
+
 pub(crate) struct Others {
     script: Arc<Script>,
     clusters: BTreeMap<String, OthersInCluster>,
@@ -65,7 +68,8 @@ impl Others {
             let created =
                 steps.filter_map(|(_, step)| if let Deed::Create(object) = step { Some(object) } else { None });
             let mut made_anew = opening.made_by_us.clone();
-            made_anew.extend(created.chain(&opening.start).map(|object| (uid(object), just_the_name(object))));
+            let captured = created.chain(&opening.start).filter(|object| !is_written_by_hand(object));
+            made_anew.extend(captured.map(|object| (uid(object), just_the_name(object))));
             let mut cluster = OthersInCluster { server, resources: BTreeMap::new(), made_anew, captured_uids };
             let definitions = objects.clone().filter(|object| object["kind"] == "CustomResourceDefinition");
             definitions.flat_map(resources_defined_by).for_each(|it| cluster.server.serve_unless_served(&it));
@@ -74,6 +78,15 @@ impl Others {
             clusters.insert(name.clone(), cluster);
         }
         (Self { script: script.clone(), clusters }, refusals)
+    }
+
+    /// Whether the step with this number creates an object whose predecessor has not gone yet.
+    pub fn must_wait(&mut self, number: usize) -> bool {
+        let Some((cluster, Deed::Create(object))) = self.script.steps.get(number) else { return false };
+        self.clusters.get_mut(cluster).is_some_and(|cluster| {
+            let (resource, key) = cluster.place_of(object);
+            cluster.server.get(&resource, key).is_some_and(|present| is_in_the_way(&present, object))
+        })
     }
 
     /// Takes the step with this number, but does not wait. An error says why that could not be done.
@@ -113,6 +126,8 @@ impl OthersInCluster {
             let (resource, key) = self.place_of(object);
             if self.server.get(&resource, &key).is_some() {
                 refusals.note(object, self.server.try_delete(&resource, &key, grace_of(object)).err());
+                let is_lost = is_written_by_hand(object) && self.server.get(&resource, &key).is_none();
+                refusals.note(object, is_lost.then(|| format!("{} {key}: {NOTHING_HOLDS_IT}", resource.kind())));
             }
         }
     }
@@ -134,6 +149,9 @@ impl OthersInCluster {
         let (resource, key) = self.place_of(object);
         match (step, self.server.get(&resource, &key)) {
             (Deed::Create(_), Some(_)) if is_strict => Err("it exists already".into()),
+            (Deed::Create(object), Some(present)) if is_in_the_way(&present, object) => {
+                Err("its predecessor is still being deleted".into())
+            }
             (Deed::Create(object), _) => self.create(object),
             // The garbage collector may have been first.
             (Deed::Delete { .. } | Deed::Finish(_), None) if !is_strict => Ok(()),
@@ -199,6 +217,11 @@ impl OthersInCluster {
             else {
                 continue;
             };
+            let [api_version, kind] = ["apiVersion", "kind"].map(|field| made_then[field].as_str().unwrap_or_default());
+            // Its definition may be still to come, and a guess would take its place.
+            if self.server.resource_of(api_version, kind).is_none() {
+                continue;
+            }
             let (resource, key) = self.place_of(&made_then);
             if let Some(made_now) = self.server.get(&resource, key)
                 && !self.captured_uids.contains(meta(&made_now, "uid"))
@@ -231,6 +254,10 @@ impl OthersInCluster {
         };
         self.resources.entry([api_version, kind].map(String::from)).or_insert_with(find).clone()
     }
+}
+
+fn is_in_the_way(present: &Value, new: &Value) -> bool {
+    is_deleting(present) && !is_deleting(new)
 }
 
 fn just_the_name(object: &Value) -> Value {

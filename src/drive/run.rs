@@ -133,12 +133,19 @@ impl Driver<'_> {
             }
             self.skip_what_others_did();
             if let Deed::Wait(time) = step {
-                self.wait(*time).await?;
+                // The pauses before and after it are part of a recorded gap.
+                let pauses = if is_by_hand { Duration::ZERO } else { self.pause.saturating_mul(2) };
+                self.wait(time.saturating_sub(pauses)).await?;
             }
             if is_by_hand && step.object().is_some_and(|object| object["kind"] == "Lease") {
                 self.wait_for_the_leases().await;
             }
             self.come_to_rest().await?;
+            // The controllers may take their finalizer off after a while, and the files may not say how long that was.
+            for _ in (0..MOST_PAUSES).take_while(|_| number + 1 < script.captured_steps && others.must_wait(number + 1))
+            {
+                sleep(self.pause).await;
+            }
             self.check_the_answer()?;
         }
         Ok(())

@@ -130,7 +130,8 @@ impl Story {
         let [about, text] =
             if event["apiVersion"] == "v1" { ["involvedObject", "message"] } else { ["regarding", "note"] };
         let about = &event[about];
-        let name = self.teller.name("", &serde_json::json!({"kind": about["kind"], "metadata": about}));
+        let metadata = serde_json::json!({"namespace": about["namespace"], "name": about["name"]});
+        let name = self.teller.name("", &serde_json::json!({"kind": about["kind"], "metadata": metadata}));
         let [kind, reason, message] = ["type", "reason", text].map(|field| event[field].as_str().unwrap_or_default());
         format!("! {}: {kind} {reason}: {}", self.teller.steady(&name), self.teller.steady(message))
     }

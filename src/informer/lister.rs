@@ -67,14 +67,7 @@ impl<K: Object> Lister<K> {
         let mut keys = store.keys(namespace);
         // The last copy that did decode may have labels that the object has lost since.
         for (key, unreadable) in &store.contents().undecodable {
-            let is_that_copy = store.get(key).zip(store.contents().get(key)).is_some_and(|(a, b)| Arc::ptr_eq(a, b));
-            let written = store
-                .get(key)
-                .filter(|_| !is_that_copy)
-                .and_then(|shown| shown.identity().resource_version.parse::<u64>().ok());
-            let is_mended =
-                written > unreadable.error.metadata.resource_version.as_ref().and_then(|it| it.parse().ok());
-            if !is_mended && !selector.matches(unreadable.error.metadata.labels.as_ref()) {
+            if !store.shows_mended(key) && !selector.matches(unreadable.error.metadata.labels.as_ref()) {
                 keys.remove(key);
             }
         }

@@ -39,6 +39,11 @@ pub trait Store<K>: Send + Sync {
 
     fn get(&self, key: &ObjectKey) -> Option<&Stored<K>>;
 
+    /// Whether readers see a copy that decodes, and is newer than the one under `key` that does not.
+    fn shows_mended(&self, _key: &ObjectKey) -> bool {
+        false
+    }
+
     /// The keys in `namespace`, or in all if it is empty.
     fn keys(&self, namespace: &str) -> BTreeSet<ObjectKey>;
 

@@ -84,7 +84,7 @@ impl<K: Object> OwnWrites<K> {
     /// Whether a write at `version` is news.
     pub fn is_behind(&self, key: &ObjectKey, version: u64) -> bool {
         // After a list without a version, only the object itself can tell.
-        let seen = self.watched.get(key).filter(|_| self.watched.resource_version.is_empty());
+        let seen = self.watched.get(key).filter(|_| is_no_version(&self.watched.resource_version));
         self.reached_for(key).is_some_and(|reached| reached < version)
             && seen.and_then(|seen| seen.identity().resource_version.parse().ok()) < Some(version)
             && self.versions.get(key).is_none_or(|&written| written < version)
@@ -256,6 +256,10 @@ impl<K: Object> OwnWrites<K> {
     }
 }
 
+fn is_no_version(version: &str) -> bool {
+    matches!(version, "" | "0")
+}
+
 impl<K: Object> Store<K> for OwnWrites<K> {
     fn insert(&mut self, key: &ObjectKey, object: &Stored<K>) -> Option<Stored<K>> {
         self.note_namespace_of(key);
@@ -277,7 +281,7 @@ impl<K: Object> Store<K> for OwnWrites<K> {
     fn replace(&mut self, objects: Objects<K>, resource_version: &str) -> Objects<K> {
         self.latest_namespace.clear();
         // The lists of some extension APIs have no version. Nothing else would ever catch up with our writes.
-        if resource_version.is_empty() {
+        if is_no_version(resource_version) {
             self.forget_everything();
         }
         let shown = self.written.objects.clone();
@@ -323,6 +327,11 @@ impl<K: Object> Store<K> for OwnWrites<K> {
     fn get(&self, key: &ObjectKey) -> Option<&Stored<K>> {
         let map = if self.versions.contains_key(key) { &self.written } else { &self.watched };
         if self.is_deleted(map, key) { None } else { map.get(key) }
+    }
+
+    fn shows_mended(&self, key: &ObjectKey) -> bool {
+        let broken = self.watched.undecodable.get(key).and_then(|it| it.error.metadata.resource_version.as_ref());
+        self.versions.get(key).copied() > broken.and_then(|version| version.parse().ok())
     }
 
     fn keys(&self, namespace: &str) -> BTreeSet<ObjectKey> {

@@ -191,6 +191,15 @@ impl<K: Object + Serialize> Lister<K> {
         }
         let json = serde_json::to_vec(&*stored.object()).unwrap_or_default();
         let projection = Form::Json.decode(&json);
-        projection.map(Some).map_err(|cause| Undecodable::new(&Raw::json(json.into()), cause))
+        projection.map(Some).map_err(|cause| Undecodable::new(&Raw::json(json.into()), without_values(cause)))
+    }
+}
+
+/// serde quotes what it refuses. A lister does not know whether it holds Secrets, and its errors reach the log.
+fn without_values(cause: String) -> String {
+    match cause.rsplit_once(", expected ") {
+        _ if cause.starts_with("missing field") => cause,
+        Some((_, wanted)) => format!("a value does not fit its type: expected {wanted}"),
+        None => "a value does not fit its type".into(),
     }
 }

@@ -18,6 +18,8 @@ pub use recorder::Recorder;
 #[cfg(feature = "replay")]
 pub(crate) use redact::{Masks, Secrecy, Spelling};
 #[cfg(feature = "replay")]
+pub(crate) use tap::as_a_line;
+#[cfg(feature = "replay")]
 pub(crate) use {
     format::json_values,
     json::{FileText, parse_within},

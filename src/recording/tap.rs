@@ -95,7 +95,7 @@ impl Exchange {
                         let (event, text) = masks.body(secrecy, &frame);
                         Entry::Frame { id, event, text }
                     });
-                    Some((Ok(frame), Some((exchange, values))))
+                    Some((Ok(as_a_line(&frame)), Some((exchange, values))))
                 }
                 Ok(None) => {
                     exchange.end(|_| Entry::End { id });
@@ -114,4 +114,9 @@ impl Drop for Exchange {
             self.notebook.note(&mut |_| Entry::Abandon { id: self.id });
         }
     }
+}
+
+/// The server ends each frame of a watch so, and a reader may go by that.
+pub(crate) fn as_a_line(frame: &[u8]) -> bytes::Bytes {
+    [frame, b"\n"].concat().into()
 }

@@ -108,13 +108,6 @@ impl Journal {
         }
     }
 
-    /// Whether one unrecorded request has been made over and over, with no pause in which the replay could go on.
-    pub fn is_spinning(&self) -> bool {
-        let pages = self.0.lock();
-        let Some([first, rest @ ..]) = pages.surprises.last_chunk::<100>() else { return false };
-        rest.iter().all(|other| (other.line, &other.verdict.subject) == (first.line, &first.verdict.subject))
-    }
-
     /// The write must be the latest step.
     fn keep_write(&self, verdict: &Verdict) {
         if let Pages { moments: Some(moments), writes: Some(writes), .. } = &mut *self.0.lock() {

@@ -10,7 +10,10 @@ use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
 use http::{StatusCode, header::RETRY_AFTER};
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
 
 use super::{
     comparison::{Comparison, content},
@@ -20,9 +23,12 @@ use super::{
 use crate::{
     client::{Failure, Request, Response, Transport, TransportError},
     instruments::current_sync,
-    recording::{Call, Entry, JsonText, Recording, Secrecy, join_body, split_body},
+    recording::{Call, Entry, JsonText, Recording, Secrecy, as_a_line, join_body, split_body},
     runtime::signal::Signal,
 };
+
+/// An extra write fails at once. A loop that tries it again without a pause would keep the replay from going on.
+const MOST_EXTRA_WRITES_AT_ONCE: u32 = 10_000;
 
 type Answer = Result<Response, TransportError>;
 
@@ -31,6 +37,8 @@ pub(super) struct Player {
     comparison: Mutex<Comparison>,
     cut_syncs: CutSyncs,
     journal: Arc<Journal>,
+    /// When the latest extra write was made, and how many were at that moment.
+    extra_writes: Mutex<Option<(Instant, u32)>>,
 }
 
 #[derive(Default)]
@@ -59,7 +67,13 @@ struct Slot {
 impl Player {
     pub fn new(recording: &Recording, journal: Arc<Journal>) -> Self {
         let comparison = Mutex::new(Comparison::new(recording.header()));
-        let player = Self { state: Signal::default(), comparison, cut_syncs: CutSyncs::of(&recording.lines), journal };
+        let player = Self {
+            state: Signal::default(),
+            comparison,
+            cut_syncs: CutSyncs::of(&recording.lines),
+            journal,
+            extra_writes: Mutex::default(),
+        };
         let is_exact = recording.header().exact_seed().is_some();
         player.state.update(|state| {
             for line in &recording.lines {
@@ -97,6 +111,15 @@ impl Player {
         is_discovery
             && !request.is_write()
             && self.state.read(|state| !state.awaited.contains_key(&Call::of(0, request, (None, None)).subject()))
+    }
+
+    /// Counts an extra write.
+    fn is_spinning(&self) -> bool {
+        let mut extra_writes = self.extra_writes.lock();
+        extra_writes.take_if(|(at, _)| *at != Instant::now());
+        let (_, count) = extra_writes.get_or_insert((Instant::now(), 0));
+        *count += 1;
+        *count > MOST_EXTRA_WRITES_AT_ONCE
     }
 
     /// Whether the running sync had lost its shard, on the line `loss`, before it could make this request.
@@ -185,7 +208,7 @@ impl Player {
                     slot.answer.take().into_iter().zip([response]).for_each(|(to, response)| _ = to.send(Ok(response)));
                 }
                 Entry::Frame { event, text, .. } => {
-                    slot.frames.iter().for_each(|to| _ = to.send(Ok(bytes(event, text))));
+                    slot.frames.iter().for_each(|to| _ = to.send(Ok(as_a_line(&bytes(event, text)))));
                 }
                 Entry::Error { failure, message, .. } => slot.fail(TransportError::new(*failure, message)),
                 // Its sync was dropped with its shard, and heard of no failure.
@@ -274,7 +297,7 @@ impl Transport for Player {
                 None if self.is_discovery_that_was_never_recorded(&request) => {
                     Ok(Response::whole(StatusCode::NOT_FOUND, "the recorded run did not ask for this API"))
                 }
-                None if request.is_write() && !self.journal.is_spinning() => {
+                None if request.is_write() && !self.is_spinning() => {
                     Err(TransportError::new(Failure::Other, "the recording has no such write"))
                 }
                 None => pending().await,

@@ -17,7 +17,11 @@ use crate::{
     election::Role,
     manager::{AnyWorker, RunWorkers, TaskForEachWorker},
     recording::{Entry, Line, Origin, Recording},
-    runtime::{clock::instant_after, signal::Signal, tasks::Tasks},
+    runtime::{
+        clock::instant_after,
+        signal::Signal,
+        tasks::{Tasks, unless_cancelled},
+    },
     shards::Holdings,
     telemetry::trace::{Hold, Tracer},
 };
@@ -158,7 +162,7 @@ impl RunWorkers for Theatre {
         let workers = Arc::new(RecordedWorkers::new(worker, count, tasks.clone()));
         self.workers.lock().insert(name.to_owned(), Arc::downgrade(&workers));
         async move {
-            tasks.stopping().cancelled().await;
+            unless_cancelled(tasks.stopping(), workers.worked_off()).await;
             drop(workers);
             tasks.join().await;
         }

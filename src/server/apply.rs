@@ -17,7 +17,7 @@ use super::{
     kinds::Traits,
     merging::{is_an_atomic_list, last_names},
     ownership::{Leaves, PathStep},
-    rules::{drop_unset, raw_field},
+    rules::{drop_unset, may_be_of_kind, raw_field},
     store::Serialized,
 };
 use crate::{
@@ -35,7 +35,7 @@ impl Storage {
         part: Part,
     ) -> Result<(StatusCode, Arc<Serialized>), Refusal> {
         let manager = request.query("fieldManager").ok_or_else(|| Refusal::invalid("fieldManager is required"))?;
-        if wanted["apiVersion"] != resource.api_version() || wanted["kind"] != resource.kind() {
+        if wanted["apiVersion"] != resource.api_version() || !may_be_of_kind(resource, &wanted["kind"]) {
             return Err(Refusal::bad_request("an apply must name the resource's apiVersion and kind"));
         }
         let (manager, traits) = ((manager, part), self.table(resource)?.traits.clone());
@@ -72,7 +72,10 @@ impl Storage {
                 let mut nulls = Leaves::from_iter(leaves_and_nulls_of(&wanted, &traits));
                 nulls.retain(|path, _| path[0].name() != "metadata" && is_ownable(path, part, traits.definition));
                 let replaces_a_list_with = |path: &[PathStep]| {
-                    (1..path.len()).any(|end| leaves.get(&path[..end]).is_some_and(|list| items(list).len() > 1))
+                    let has_a_key = |step: &PathStep| step.first_key().is_some();
+                    (1..path.len()).any(|end| {
+                        has_a_key(&path[end]) && leaves.get(&path[..end]).is_some_and(|list| items(list).len() > 1)
+                    })
                 };
                 let mut outdated = Vec::from_iter(present.iter().filter(|(path, old)| leaves.get(*path) != Some(old)));
                 // An item that had lost another key would no longer be found.
@@ -274,7 +277,7 @@ fn is_empty(value: &Value) -> bool {
 }
 
 fn is_a_first_key(path: &[PathStep]) -> bool {
-    matches!(path, [.., PathStep::Item { keys, .. }, PathStep::Field(name)] if keys.first() == Some(name))
+    matches!(path, [.., item, PathStep::Field(name)] if item.first_key() == Some(name))
 }
 
 /// A map goes with its last field, and a list with its last item.

@@ -160,7 +160,7 @@ impl MemoryServer {
     }
 
     /// Creates an object, and its namespace if need be. Unlike a request, it keeps a given `status` and
-    /// `creationTimestamp`.
+    /// `creationTimestamp`. A `deletionTimestamp` is dropped: give it a finalizer, and [`delete`](Self::delete) it.
     ///
     /// # Panics
     /// If the server refuses.
@@ -184,7 +184,8 @@ impl MemoryServer {
             .clone()
     }
 
-    /// Deletes an object, with no grace period. If it has finalizers, it is only marked.
+    /// Deletes an object, with no grace period. If it has finalizers, it is only marked. As in a request without a
+    /// policy, a Job or a ReplicationController leaves its Pods behind.
     ///
     /// # Panics
     /// If the server refuses.
@@ -321,7 +322,7 @@ impl MemoryServer {
     }
 
     pub(crate) fn object_count(&self) -> u64 {
-        self.store().places.len() as u64
+        self.routes.inner().all_stores().iter().map(|(_, store)| store.lock().places.len() as u64).sum()
     }
 
     /// The requests from the one with this number on.

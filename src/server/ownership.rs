@@ -36,6 +36,13 @@ impl PathStep {
         if let Self::Field(name) = self { name } else { "" }
     }
 
+    /// For an item, the first of its keys that it has. One with a default may have been left out.
+    pub fn first_key(&self) -> Option<&String> {
+        let Self::Item { keys, identity } = self else { return None };
+        let identity: Value = identity.parse().ok()?;
+        keys.iter().find(|key| !identity[key].is_null())
+    }
+
     /// Takes this step in a set of fields as `managedFields` writes it: `f:name`, `k:{"port":80}` or `v:"text"`.
     pub fn within<'a>(&self, set: &'a Value) -> Option<&'a Value> {
         if let Self::Field(name) = self {

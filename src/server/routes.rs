@@ -13,6 +13,7 @@ use super::{
     faults::Faulty,
     fields::body,
     reads::{Selection, Shape},
+    rules::may_be_of_kind,
     store::Serialized,
     watch,
 };
@@ -176,12 +177,12 @@ impl Storage {
 
 fn object_in(request: &Request, resource: &Resource) -> Result<Value, Refusal> {
     let object = body(request)?;
-    // A drive that has seen only metadata takes the plural for the kind.
-    let known = [("apiVersion", resource.api_version()), ("kind", resource.kind())];
-    for (field, expected) in known.into_iter().filter(|(_, expected)| *expected != resource.plural()) {
-        if let Some(given) = object[field].as_str().filter(|given| !["", expected].contains(given)) {
-            return Err(Refusal::bad_request(format_args!("the {field} of the object is {given}, not {expected}")));
-        }
+    let is_given = |field| object[field].as_str().is_some_and(|text: &str| !text.is_empty());
+    let [api_version, kind] = [&object["apiVersion"], &object["kind"]];
+    if (is_given("apiVersion") && *api_version != resource.api_version())
+        || (is_given("kind") && !may_be_of_kind(resource, kind))
+    {
+        return Err(Refusal::bad_request(format_args!("a {kind} of {api_version} does not belong among {resource}")));
     }
     Ok(object)
 }

@@ -140,6 +140,11 @@ pub fn admit(resource: &Resource, definition: Definition, old: Option<&Value>, n
     }
 }
 
+/// A drive that has seen only metadata does not know the kind, and has taken the plural for it.
+pub fn may_be_of_kind(resource: &Resource, kind: &Value) -> bool {
+    *kind == resource.kind() || resource.kind() == resource.plural()
+}
+
 /// The field that is stored as it came.
 pub fn raw_field(resource: &Resource) -> Option<&'static str> {
     (resource.kind() == "ControllerRevision").then_some("data")

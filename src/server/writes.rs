@@ -163,6 +163,9 @@ impl Storage {
         if ![meta(old, "uid"), ""].contains(&meta(&new, "uid")) {
             return Err(Refusal::invalid("metadata.uid: field is immutable"));
         }
+        if is_deleting(&new) && !is_deleting(old) {
+            return Err(Refusal::invalid("metadata.deletionTimestamp: field is immutable; only a deletion sets it"));
+        }
         for field in SERVER_OWNED {
             new["metadata"][field] = old["metadata"][field].clone();
         }

@@ -61,6 +61,7 @@ macro_rules! for_each_rule {
         $each!(patches::an_applied_null_takes_a_field_from_its_owner);
         $each!(kinds::an_object_of_another_kind_is_refused);
         $each!(collector::a_namespace_can_orphan_what_it_owns);
+        $each!(patches::a_patch_cannot_begin_a_deletion);
         $each!(kinds::only_a_pod_has_a_log_or_can_be_evicted);
         $each!(patches::a_field_that_was_taken_over_does_not_go_back_with_its_value);
         $each!(collector::a_second_deletion_can_change_the_policy);

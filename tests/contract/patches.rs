@@ -213,3 +213,9 @@ pub async fn an_applied_null_takes_a_field_from_its_owner(scope: Scope) {
     assert_eq!(refusal(leases.patch("a", &apply("two", Value::Null)).await), "409 Conflict");
     assert_eq!(ok(leases.patch("a", &apply("two", Value::Null).force()).await)["spec"]["holderIdentity"], Value::Null);
 }
+
+pub async fn a_patch_cannot_begin_a_deletion(scope: Scope) {
+    scope.maps().create(&json!({"metadata": {"name": "a"}})).await.unwrap();
+    let patch = Patch::merge(json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}));
+    assert_eq!(refusal(scope.maps().patch("a", &patch).await), "422 Invalid");
+}

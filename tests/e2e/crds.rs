@@ -244,7 +244,7 @@ async fn rules_that_an_author_adds_to_a_schema_are_kept() {
     struct Peer {
         #[schemars(extend("anyOf" = [{"format": "ipv4"}, {"format": "ipv6"}]))]
         address: String,
-        #[schemars(range(min = 0), extend("exclusiveMinimum" = true, "allOf" = [{"exclusiveMaximum": 1}]))]
+        #[schemars(range(min = 0), extend("exclusiveMinimum" = true, "anyOf" = [{"exclusiveMaximum": 1}, {"exclusiveMinimum": 5}]))]
         share: f64,
     }
     let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Either", "eithers"));

@@ -805,9 +805,34 @@ fn a_step_that_would_be_lost_is_refused() {
     for (text, cause) in [
         (format!("create: {}\ncreate: {}", pod("name: a"), pod("name: b")), "f:2: two steps need"),
         (format!("patch: {ending}"), "use `delete`"),
-        (ending, "needs a finalizer"),
+        (format!("create: {ending}"), "needs a finalizer"),
         (format!("delete: {}", pod("name: shop/web")), "no slash"),
     ] {
         assert!(Drive::parse("f", text).is_err_and(|error| error.to_string().contains(cause)), "{cause}");
     }
+    assert!(Drive::parse("f", ending).unwrap().run(Manager::new).failure().is_some());
+}
+
+#[test]
+fn a_successor_is_created_once_the_controller_has_let_its_predecessor_go() {
+    let (old, mut new) = (object("v1", "Node", "a", 1), object("v1", "Node", "a", 3));
+    new["metadata"]["uid"] = json!("new");
+    let events =
+        [("ADDED", &old), ("DELETED", &old), ("ADDED", &new)].map(|(what, it)| json!({"type": what, "object": it}));
+    let hold_for_a_while = |turn: Turn| async move {
+        let Some(node) = turn.nodes.get(&turn.key) else { return Ok(()) };
+        let (api, ours) =
+            (turn.context.api::<kubeloop::k8s_openapi::api::core::v1::Node>(), kubeloop::operator::Finalizer("a.io/b"));
+        if node.metadata.deletion_timestamp.is_none() {
+            return Ok(ours.add(&api, &node.metadata).await?);
+        }
+        turn.context.spawn(async move {
+            pass(3).await;
+            Ok(ours.remove(&api, &node.metadata).await?)
+        });
+        Ok(())
+    };
+    let drive = Drive::parse("f", String::from_iter(events.map(|event| event.to_string()))).unwrap();
+    let outcome = drive.run(|client| toy(Manager::new(client), 1, hold_for_a_while));
+    assert_eq!(outcome.server().get(&nodes(), "a").unwrap()["metadata"]["uid"], "new", "{outcome}");
 }

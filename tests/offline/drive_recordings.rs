@@ -401,7 +401,7 @@ fn a_busy_recording_keeps_its_length() {
     let maps = outcome.server().list(&kubeloop::client::Resource::namespaced("v1", "ConfigMap", "configmaps"));
     let times = Vec::from_iter(maps.iter().map(|map| map["metadata"]["creationTimestamp"].as_str().unwrap()));
     let latest = *times.iter().max().unwrap();
-    assert!(("2026-01-01T00:06:35Z".."2026-01-01T00:10:00Z").contains(&latest), "{latest}");
+    assert!(("2026-01-01T00:06:35Z".."2026-01-01T00:06:50Z").contains(&latest), "{latest}");
 }
 
 #[test]
@@ -590,4 +590,18 @@ fn an_own_patch_that_adds_an_empty_list_is_no_step() {
     ];
     let states = [("ADDED", json!({})), ("MODIFIED", json!({"list": []}))];
     assert!(!steps_around(MAPS, "ConfigMap", &states, 1, write).contains("change"));
+}
+
+#[test]
+fn content_that_first_shows_after_an_own_write_is_there_from_the_start() {
+    let [partial, mut whole] =
+        [("PartialObjectMetadata", 5), ("ConfigMap", 6)].map(|(kind, version)| object("v1", kind, "a", version));
+    whole["data"] = json!({"v": "1"});
+    let text = recording_of(&[
+        ("GET /api/v1/configmaps", list("PartialObjectMetadata", &[partial])),
+        ("PATCH /api/v1/namespaces/default/configmaps/a", whole),
+    ]);
+    let outcome = Drive::parse("f", text).unwrap().run(Manager::new);
+    let maps = kubeloop::client::Resource::namespaced("v1", "ConfigMap", "configmaps");
+    assert_eq!(outcome.server().get(&maps, "a").unwrap()["data"]["v"], "1");
 }

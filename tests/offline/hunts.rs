@@ -336,3 +336,12 @@ fn a_manager_may_come_with_an_election_of_its_own() {
     let election = || kubeloop::manager::LeaderElection::new("default", "lock");
     drive(CREATE).hunt(move |manager| toy(manager.leader_election(election()), 1, |turn| turn.label("us")));
 }
+
+#[test]
+fn an_invariant_that_panics_gets_time_to_hold() {
+    let drive = Drive::parse("f", CREATE).unwrap().invariant(|server| {
+        every_node_is_labelled(server).unwrap();
+        Ok(())
+    });
+    drive.hunt(|manager| toy(manager, 1, |turn| turn.label("us")));
+}

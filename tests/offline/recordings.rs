@@ -473,3 +473,30 @@ fn a_replay_ends_although_an_extra_write_is_retried_without_a_pause() {
         });
     assert_eq!(report.differences().len(), 1, "{report}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_replay_goes_on_after_a_queue_that_was_shut_down_is_worked_off() {
+    struct Idle;
+    impl kubeloop::controllers::Controller for Idle {
+        type Key = kubeloop::ObjectKey;
+
+        async fn sync(&self, _: &Self::Key) -> Result<(), kubeloop::controllers::SyncError> {
+            Ok(())
+        }
+    }
+    let in_two_parts = |client| {
+        Manager::new(client).controller("c", |context| async move {
+            let batch = context.queue("batch", kubeloop::workqueue::default_controller_rate_limiter());
+            ["a", "b"].into_iter().for_each(|key| batch.add(key.into()));
+            batch.shut_down();
+            context.run(Idle, batch, 1).await?;
+            run_toy(context, 1, |turn| turn.label("us")).await
+        })
+    };
+    let server = MemoryServer::new();
+    add_node(&server, "n");
+    let text = record(&server, async |client| in_two_parts(client).run(pass(5)).await.unwrap()).await;
+    let report = replay(&text, in_two_parts);
+    report.assert_same();
+    assert_eq!(report.same_writes(), 1);
+}

@@ -236,3 +236,10 @@ async fn warnings_and_long_waits_are_logged_but_do_not_flood() {
         assert_eq!(levels("QPS limit"), expected);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_conflict_whose_body_is_lost_is_not_taken_for_an_object_that_exists() {
+    let (script, client) = Script::connect();
+    script.feed_with(http::StatusCode::CONFLICT).fail(Failure::Lost);
+    assert_eq!(widgets(&client).create(&widget("a", 1)).await.unwrap_err().failure(), Some(Failure::Lost));
+}

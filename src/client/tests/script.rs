@@ -62,8 +62,12 @@ impl Script {
 
     /// A 200 whose body the test writes as it goes.
     pub fn feed(&self) -> Feed {
+        self.feed_with(StatusCode::OK)
+    }
+
+    pub fn feed_with(&self, code: StatusCode) -> Feed {
         let (sender, mut chunks) = mpsc::unbounded_channel();
-        self.push(Ok(Response::new(StatusCode::OK, stream::poll_fn(move |context| chunks.poll_recv(context)).boxed())));
+        self.push(Ok(Response::new(code, stream::poll_fn(move |context| chunks.poll_recv(context)).boxed())));
         Feed(sender)
     }
 

@@ -130,7 +130,6 @@ impl<C: Cloud> Controller for CloudAllocator<C> {
                 })?;
                 self.write_range(&node, alias).await?;
             }
-            Action::Agree if node.has_another_network_problem() => return Ok(()),
             Action::Agree => {}
             Action::Mismatch { range, alias } => {
                 // Pods may be using either, so a person must choose.
@@ -139,6 +138,10 @@ impl<C: Cloud> Controller for CloudAllocator<C> {
                 return Ok(());
             }
             Action::InvalidMode => return Err(self.invalid_mode(&node, alias).into()),
+        }
+        // Once a Node has its range, its network plugin has the say.
+        if !node.spec.pod_cidrs.is_empty() && node.has_another_network_problem() {
+            return Ok(());
         }
         self.report_network(&node).await
     }

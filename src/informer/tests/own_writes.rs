@@ -327,18 +327,20 @@ async fn an_object_that_a_quick_restore_brings_back_shows_again_without_a_second
 
 #[tokio::test(start_paused = true)]
 async fn an_own_write_does_not_hide_lists_that_have_no_version() {
-    let rig = Rig::new(plain());
-    let watch = rig.script.ok(&json!({"metadata": {}, "items": [widget("a", 1)]})).feed();
-    rig.start();
-    settle().await;
-    rig.write(&widget("a", 5)).await;
-    assert_eq!(rig.cached().await, ["a@5"]);
-    watch.error(410, "Expired");
-    let _watch = rig.script.ok(&json!({"metadata": {}, "items": [widget("a", 6)]})).feed();
-    sleep(60 * SECOND).await;
-    assert_eq!(rig.cached().await, ["a@6"]);
-    rig.write(&widget("a", 5)).await;
-    assert_eq!(rig.cached().await, ["a@6"]);
+    for metadata in [json!({}), json!({"resourceVersion": "0"})] {
+        let rig = Rig::new(plain());
+        let watch = rig.script.ok(&json!({"metadata": metadata, "items": [widget("a", 1)]})).feed();
+        rig.start();
+        settle().await;
+        rig.write(&widget("a", 5)).await;
+        assert_eq!(rig.cached().await, ["a@5"]);
+        watch.error(410, "Expired");
+        let _watch = rig.script.ok(&json!({"metadata": metadata, "items": [widget("a", 6)]})).feed();
+        sleep(60 * SECOND).await;
+        assert_eq!(rig.cached().await, ["a@6"]);
+        rig.write(&widget("a", 5)).await;
+        assert_eq!(rig.cached().await, ["a@6"]);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -36,3 +36,20 @@ async fn packed_objects_behave_like_decoded_ones() {
         assert_eq!(observe(seed, true).await, observe(seed, false).await, "seed {seed}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_projection_that_does_not_fit_does_not_quote_the_value() {
+    #[derive(Debug, serde::Deserialize)]
+    struct Numbers {
+        #[serde(rename = "colors")]
+        _colors: Vec<u8>,
+    }
+    let (script, client) = Script::connect();
+    let api = client.api_at::<crate::DynamicObject>(widgets(&client).resource().clone());
+    let informer = SharedInformer::new(api, plain().packed(true));
+    let _watch = script.list(10, &[colored("a", 1, &["hunter2"])]).feed();
+    tokio::spawn(informer.run_until(CancellationToken::new()));
+    informer.wait_for_sync().await;
+    let error = informer.lister().get_as::<Numbers>(&"a".into()).unwrap_err().to_string();
+    assert!(error.contains("expected u8") && !error.contains("hunter2"), "{error}");
+}

@@ -1,11 +1,16 @@
 //! A [`Drive`] as a scenario: its steps are the churn, and its invariants are what the cluster must converge to.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{Scenario, Simulation, World};
 use crate::{
     drive::{Drive, Others},
     manager::{Duty, Manager},
+    runtime::tasks::panic_message,
 };
 
 /// A hunt plays each wait hundreds of times.
@@ -34,7 +39,9 @@ impl Scenario for Driven {
     }
 
     fn converged(&mut self, world: &World) -> Result<(), String> {
-        self.drive.invariants.iter().try_for_each(|holds| holds(world))
+        // It is asked before the controllers are at rest, when one that unwraps or asserts may not hold yet.
+        let all_hold = AssertUnwindSafe(|| self.drive.invariants.iter().try_for_each(|holds| holds(world)));
+        catch_unwind(all_hold).unwrap_or_else(|panic| Err(panic_message(&*panic).to_owned()))
     }
 }
 
