@@ -31,7 +31,7 @@ debian_mirror() {
 # unpack_debian MIRROR FOLDER PACKAGE [SUITE]: unpacks a package, by default of Debian 13, and the Go sources that it needs.
 # apt gets a state of its own, which leaves the system's package lists alone.
 unpack_debian() (
-  work=$(mktemp -d)
+  work=$(mktemp -d) || exit
   trap 'rm -rf "$work"' EXIT
   cd "$work" || exit
   mkdir -p lists/partial cache/archives/partial
@@ -39,9 +39,9 @@ unpack_debian() (
   echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $1 ${4:-trixie} main" >sources.list
   private=(-o "Dir::Etc::sourcelist=$work/sources.list" -o Dir::Etc::sourceparts=- -o "Dir::State::lists=$work/lists"
     -o "Dir::State::status=$work/status" -o "Dir::Cache=$work/cache" -o "APT::Sandbox::User=$(id -un)")
-  apt-get "${private[@]}" -qq update
+  apt-get "${private[@]}" -qq update || exit
   mapfile -t sources < <(apt-get "${private[@]}" --simulate --no-install-recommends install "$3" |
     awk '$1 == "Inst" && $2 ~ /^golang-.*-dev$/ { print $2 }')
-  apt-get "${private[@]}" -qq download "$3" "${sources[@]}"
+  apt-get "${private[@]}" -qq download "$3" "${sources[@]}" || exit
   for package in *.deb; do dpkg-deb -x "$package" "$2"; done
 )

@@ -54,7 +54,7 @@ pub struct NoFlags;
 
 impl<Flags: Args + Sync> App<Flags> {
     /// `install` adds the controllers. It is first tried on a manager that never runs, and an error of its own is one
-    /// of usage. `name` is also that of the Lease.
+    /// of usage. It may start tasks and timers, but no I/O, which a replay lacks. `name` is also that of the Lease.
     ///
     /// The log has `info!` and `debug!` from kubeloop, from the crates of `install` and `Flags`, and from the crate that
     /// is called `name`. From any other it has only warnings and errors, unless you set up a subscriber yourself first.

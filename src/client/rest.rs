@@ -270,7 +270,9 @@ impl Client {
         let code = response.status;
         let body = match response.bytes(wire::MAX_OBJECT_BYTES).await {
             // Only the body tells a conflict from an object that exists already.
-            Err(cause) if code == http::StatusCode::CONFLICT => return Err(request.broke(cause)),
+            Err(cause) if code == http::StatusCode::CONFLICT && request.method == http::Method::POST => {
+                return Err(request.broke(cause));
+            }
             body => body.unwrap_or_default(),
         };
         let status = wire::status(&body).filter(|status| status.status == "Failure");

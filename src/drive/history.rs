@@ -193,11 +193,15 @@ impl Chronicle {
             } else if let Some(((_, version), first)) = whole.range((name.clone(), 0)..=(name, u64::MAX)).next()
                 && *version > sighting.version
                 && is_the_same_one(first, &sighting.object)
-                && self.written_by_us.contains(&version_id_of(first))
+                && let Some(OwnPatch { body: patch @ Value::Object(_), .. }) = self.patches.get(&version_id_of(first))
             {
                 // That version is no step, so nothing else would ever bring its content.
                 let metadata = sighting.object["metadata"].take();
                 sighting.object.clone_from(first);
+                json_patch::merge(&mut sighting.object, &undoing(patch));
+                for field in ["apiVersion", "kind"] {
+                    sighting.object[field] = first[field].clone();
+                }
                 sighting.object["metadata"] = metadata;
             }
         }
@@ -209,6 +213,11 @@ impl Chronicle {
         let used = objects().map(|object| meta(object, "namespace"));
         used.filter(|name| !name.is_empty() && !seen.contains(name)).map(String::from).collect()
     }
+}
+
+/// A merge patch that removes what `patch` sets.
+fn undoing(patch: &Value) -> Value {
+    patch.as_object().map(|fields| fields.iter().map(|(name, it)| (name, undoing(it))).collect()).unwrap_or_default()
 }
 
 fn is_the_same_one(before: &Value, after: &Value) -> bool {

@@ -116,15 +116,15 @@ pub(super) async fn run(
 impl Driver<'_> {
     async fn play(&mut self, script: &Script, others: &mut Others) -> Result<(), String> {
         self.come_to_rest().await?;
-        if self.syncs.is_standby() {
-            self.wait_for_the_leases().await;
-            self.come_to_rest().await?;
-        }
-        self.check_the_answer()?;
+        self.wait_while(|| self.syncs.is_standby()).await?;
         for (number, (cluster, step)) in script.steps.iter().enumerate() {
-            self.story.step(cluster, step);
             // A captured one may no longer fit what today's controllers do.
             let is_by_hand = number >= script.captured_steps;
+            // They may take their finalizer off after a while, and the files may not say how long that was.
+            self.wait_while(|| !is_by_hand && others.must_wait(number)).await?;
+            self.check_the_answer()?;
+
+            self.story.step(cluster, step);
             if let Err(why) = others.take_step(number, is_by_hand) {
                 self.story.refused(&why);
                 if is_by_hand {
@@ -137,24 +137,23 @@ impl Driver<'_> {
                 let pauses = if is_by_hand { Duration::ZERO } else { self.pause.saturating_mul(2) };
                 self.wait(time.saturating_sub(pauses)).await?;
             }
-            if is_by_hand && step.object().is_some_and(|object| object["kind"] == "Lease") {
-                self.wait_for_the_leases().await;
-            }
             self.come_to_rest().await?;
-            // The controllers may take their finalizer off after a while, and the files may not say how long that was.
-            for _ in (0..MOST_PAUSES).take_while(|_| number + 1 < script.captured_steps && others.must_wait(number + 1))
-            {
-                sleep(self.pause).await;
+            if is_by_hand && step.object().is_some_and(|object| object["kind"] == "Lease") {
+                self.wait_while(|| self.syncs.is_standby()).await?;
             }
-            self.check_the_answer()?;
         }
-        Ok(())
+        self.check_the_answer()
     }
 
-    async fn wait_for_the_leases(&self) {
-        for _ in (0..MOST_PAUSES).take_while(|_| self.syncs.is_standby()) {
+    /// For a limited time. If it had to wait at all, it then lets the controllers come to rest again.
+    async fn wait_while(&self, mut holds: impl FnMut() -> bool) -> Result<(), String> {
+        if !holds() {
+            return Ok(());
+        }
+        for _ in (0..MOST_PAUSES).take_while(|_| holds()) {
             sleep(self.pause).await;
         }
+        self.come_to_rest().await
     }
 
     /// The controllers may go on changing things meanwhile, but not in a hot loop, whose writes would fill the memory.

@@ -22,7 +22,7 @@ pub(super) struct RecordedWorkers {
     count: usize,
     tasks: Tasks,
     order: RecordedOrder,
-    started_one: Notify,
+    sync_ended: Arc<Notify>,
     /// How many adds of each key were merged away. In the recorded run, a worker may have taken the key between any
     /// two of them, and so have synced it that much more often.
     merged: Mutex<BTreeMap<String, (AnyKey, usize)>>,
@@ -44,7 +44,7 @@ impl RecordedWorkers {
     pub fn new(worker: Arc<dyn AnyWorker>, count: usize, tasks: Tasks) -> Self {
         let order = RecordedOrder::default();
         worker.set_order(Box::new(order.clone()));
-        Self { worker, count, tasks, order, started_one: Notify::new(), merged: Mutex::default() }
+        Self { worker, count, tasks, order, sync_ended: Arc::default(), merged: Mutex::default() }
     }
 
     /// Starts a sync of the key of this name. False if it is not waiting for one.
@@ -59,17 +59,17 @@ impl RecordedWorkers {
         }
         self.order.call(name);
         let Some(sync) = self.worker.clone().process_ready_item() else { return false };
-        self.tasks.spawn_graceful(self.worker.queue_name(), sync.map(Ok));
-        self.started_one.notify_one();
+        let sync_ended = self.sync_ended.clone();
+        self.tasks.spawn_graceful(self.worker.queue_name(), sync.map(move |()| sync_ended.notify_one()).map(Ok));
         true
     }
 
-    /// Completes once the queue is shut down, and each key that was ready has had its sync started.
+    /// Completes once the queue is shut down, and has no key left.
     pub async fn worked_off(&self) {
         // No key is ever handed out unasked, so this waits for the shutdown alone.
         self.worker.clone().wait_for_item().await;
-        while self.order.len() > 0 {
-            self.started_one.notified().await;
+        while self.order.len() > 0 || self.worker.processing() > 0 {
+            self.sync_ended.notified().await;
         }
     }
 

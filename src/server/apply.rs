@@ -72,7 +72,9 @@ impl Storage {
                 let mut nulls = Leaves::from_iter(leaves_and_nulls_of(&wanted, &traits));
                 nulls.retain(|path, _| path[0].name() != "metadata" && is_ownable(path, part, traits.definition));
                 let replaces_a_list_with = |path: &[PathStep]| {
-                    let has_a_key = |step: &PathStep| step.first_key().is_some();
+                    let has_a_key = |step: &PathStep| {
+                        step.first_key().is_some() || matches!(step, PathStep::Item { keys, .. } if keys.is_empty())
+                    };
                     (1..path.len()).any(|end| {
                         has_a_key(&path[end]) && leaves.get(&path[..end]).is_some_and(|list| items(list).len() > 1)
                     })

@@ -596,12 +596,13 @@ fn an_own_patch_that_adds_an_empty_list_is_no_step() {
 fn content_that_first_shows_after_an_own_write_is_there_from_the_start() {
     let [partial, mut whole] =
         [("PartialObjectMetadata", 5), ("ConfigMap", 6)].map(|(kind, version)| object("v1", kind, "a", version));
-    whole["data"] = json!({"v": "1"});
+    whole["data"] = json!({"v": "1", "ours": "1"});
     let text = recording_of(&[
         ("GET /api/v1/configmaps", list("PartialObjectMetadata", &[partial])),
         ("PATCH /api/v1/namespaces/default/configmaps/a", whole),
     ]);
+    let text = text.replace(r#""method":"PATCH""#, r#""method":"PATCH","body":{"data":{"ours":"1"}}"#);
     let outcome = Drive::parse("f", text).unwrap().run(Manager::new);
     let maps = kubeloop::client::Resource::namespaced("v1", "ConfigMap", "configmaps");
-    assert_eq!(outcome.server().get(&maps, "a").unwrap()["data"]["v"], "1");
+    assert_eq!(outcome.server().get(&maps, "a").unwrap()["data"], json!({"v": "1"}));
 }

@@ -7,6 +7,7 @@ mod contract;
 mod demo;
 mod drive;
 mod drive_recordings;
+mod drive_waits;
 mod election;
 mod events;
 mod harness;

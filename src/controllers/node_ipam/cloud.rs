@@ -139,10 +139,6 @@ impl<C: Cloud> Controller for CloudAllocator<C> {
             }
             Action::InvalidMode => return Err(self.invalid_mode(&node, alias).into()),
         }
-        // Once a Node has its range, its network plugin has the say.
-        if !node.spec.pod_cidrs.is_empty() && node.has_another_network_problem() {
-            return Ok(());
-        }
         self.report_network(&node).await
     }
 }
@@ -214,7 +210,10 @@ impl<C: Cloud> CloudAllocator<C> {
     }
 
     async fn report_network(&self, node: &Node) -> Result<(), SyncError> {
-        let Some(node) = self.latest(node).filter(|node| !node.has_network()) else { return Ok(()) };
+        // Once a Node has its range, its network plugin has the say.
+        let had_a_range = !node.spec.pod_cidrs.is_empty();
+        let is_left_alone = |now: &Arc<Node>| now.has_network() || (had_a_range && now.has_another_network_problem());
+        let Some(node) = self.latest(node).filter(|now| !is_left_alone(now)) else { return Ok(()) };
         let now = self.context.env().timestamp();
         let condition = json!({
             "type": NETWORK_UNAVAILABLE, "status": "False", "reason": "RouteCreated",
