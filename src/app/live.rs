@@ -46,8 +46,7 @@ async fn run_controllers<Flags: Args>(
     election(&flags.election, "default")?;
     let mut client = logging::before_the_start(&flags.observation, &program.crates, || {
         let client = connect(&flags.connection)?;
-        let Some(connect) = &program.connect else { return Ok(client) };
-        connect(&own_flags, client).map_err(Exit::usage)
+        program.connect.iter().try_fold(client, |client, connect| connect(&own_flags, client)).map_err(Exit::usage)
     })?;
     let election = election(&flags.election, client.default_namespace())?;
     let listener = listen(&flags.observation.http_bind_address).await?;
@@ -64,7 +63,10 @@ async fn run_controllers<Flags: Args>(
     let stop_requested = signals.stop_requested();
     logging::start(&flags.observation, &program.crates, client.env().metrics());
     tracing::info!(version = program.version, controllers, "starting");
-    let mut manager = program.manager(&own_flags, &client).debug(flags.observation.enable_debug);
+    let mut manager = program.manager(&own_flags, &client);
+    if flags.observation.enable_debug {
+        manager = manager.debug(true);
+    }
     if let Some(election) = election {
         manager = match flags.election.shards {
             Some(shards) => manager.sharded_election(election, shards),

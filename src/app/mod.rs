@@ -55,6 +55,7 @@ pub struct NoFlags;
 impl<Flags: Args + Sync> App<Flags> {
     /// `install` adds the controllers. It is first tried on a manager that never runs, and an error of its own is one
     /// of usage. It may start tasks and timers, but no I/O, which a replay lacks. `name` is also that of the Lease.
+    /// The election comes from the flags, so `install` must not set one.
     ///
     /// The log has `info!` and `debug!` from kubeloop, from the crates of `install` and `Flags`, and from the crate that
     /// is called `name`. From any other it has only warnings and errors, unless you set up a subscriber yourself first.
@@ -81,18 +82,18 @@ impl<Flags: Args + Sync> App<Flags> {
 
     /// Adds [back ends](Client::with_backend) or [other clusters](Client::with_cluster) to the client. It is not called
     /// offline, so a replay needs no credentials. Whatever must hold offline too, such as a dry run, belongs in the
-    /// controller's set-up.
+    /// controller's set-up. Several calls add up.
     pub fn connect(
         mut self,
         connect: impl Fn(&Flags, Client) -> Result<Client, SyncError> + Send + Sync + 'static,
     ) -> Self {
-        self.0.connect = Some(Box::new(connect));
+        self.0.connect.push(Box::new(connect));
         self
     }
 
     /// Sets up the server of the subcommand `drive`: with [stand-ins](MemoryServer::serve_backend) for back ends, say.
     pub fn stand_ins(mut self, set_up: impl Fn(&MemoryServer) + Send + Sync + 'static) -> Self {
-        self.0.stand_ins = Some(std::sync::Arc::new(set_up));
+        self.0.stand_ins.push(std::sync::Arc::new(set_up));
         self
     }
 

@@ -26,8 +26,8 @@ pub struct Program<Flags> {
     pub secret_flags: Vec<&'static str>,
     pub definitions: Vec<Value>,
     pub demo: Option<&'static [u8]>,
-    pub connect: Option<Hook<Flags, Client>>,
-    pub stand_ins: Option<StandIns>,
+    pub connect: Vec<Hook<Flags, Client>>,
+    pub stand_ins: Vec<StandIns>,
     install: Hook<Flags, Manager>,
 }
 
@@ -43,8 +43,8 @@ impl<Flags> Program<Flags> {
             secret_flags: Vec::new(),
             definitions: Vec::new(),
             demo: None,
-            connect: None,
-            stand_ins: None,
+            connect: Vec::new(),
+            stand_ins: Vec::new(),
             install,
         }
     }
@@ -52,12 +52,33 @@ impl<Flags> Program<Flags> {
     /// Finds out whether the flags are in order, before anything is connected to. Gives the controllers.
     pub fn check(&self, flags: &Flags) -> Result<Vec<(String, Duty)>, Exit> {
         let manager = (self.install)(flags, Manager::new(MemoryServer::new().client()));
-        Ok(manager.map_err(|error| Exit::Usage(error.to_string()))?.controllers())
+        let manager = manager.map_err(|error| Exit::Usage(error.to_string()))?;
+        // The flags' election would take its place, and this process could lead beside one that holds the other Lease.
+        if manager.has_an_election() {
+            return Err(Exit::usage("App::new: `install` must not set an election; use `App::lease` and the flags"));
+        }
+        Ok(manager.controllers())
     }
 
     /// For flags that have passed the [`check`](Self::check). Should it fail all the same, so does the manager.
     pub fn manager(&self, flags: &Flags, client: &Client) -> Manager {
         let fail = |error| Manager::new(client.clone()).unelected_controller(self.name, |_| async { Err(error) });
         (self.install)(flags, Manager::new(client.clone())).unwrap_or_else(fail)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::election::LeaderElection;
+
+    #[tokio::test]
+    async fn an_election_that_the_flags_would_replace_is_refused() {
+        let install = |elects: &bool, manager: Manager| {
+            Ok(if *elects { manager.leader_election(LeaderElection::new("ops", "lock")) } else { manager })
+        };
+        let program = Program::new("p", Box::new(install), Vec::new());
+        assert!(program.check(&false).is_ok());
+        assert!(matches!(program.check(&true), Err(Exit::Usage(cause)) if cause.contains("App::lease")));
     }
 }

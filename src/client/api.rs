@@ -17,7 +17,7 @@ use super::{
     BuiltIn, Client, Collection, DeleteOptions, Error, Patch, Request, Resource, Written,
     patch::APPLY,
     resource::segment,
-    wire::{self, Raw},
+    wire::{self, Raw, without_values},
 };
 use crate::{
     Object, ObjectKey,
@@ -232,7 +232,7 @@ impl<K: Object> Api<K> {
     /// Why an object does not decode. That may quote a value, and will be in logs and Events.
     pub(super) fn fit_to_tell(&self, cause: String) -> String {
         let is_secret = (self.resource().group(), self.resource().plural()) == ("", "secrets");
-        if is_secret && !cause.starts_with("missing field") { "a value does not fit its type".into() } else { cause }
+        if is_secret { without_values(cause) } else { cause }
     }
 
     fn request(method: Method, path: String) -> Request {

@@ -92,8 +92,9 @@ impl Error {
         let Some(ApiPath { namespace, plural, name, .. }) = ApiPath::parse(path) else { return false };
         let is_about_the_object = match &status.details {
             // A Namespace that was removed by force leaves its objects behind, and the server refuses to change them.
+            // A webhook with a namespace selector makes it refuse their deletion too.
             Some(details) if details.kind == "namespaces" && namespace.as_ref() == Some(&details.name) => {
-                matches!(method, "GET" | "DELETE")
+                method == "GET"
             }
             // It is from the kubelet, which may be the wrong one.
             Some(details) if details.kind == "pods/log" => false,

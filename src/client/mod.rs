@@ -52,6 +52,7 @@ pub use conflict::{ConflictRetry, retry_on_conflict};
 pub use error::Error;
 pub(crate) use fence::Fence;
 pub(crate) use namespaces::SeveralNamespaces;
+pub(crate) use options::is_unset_or_zero;
 pub use options::{DeleteOptions, ListOptions, Propagation, WatchOptions};
 pub use patch::Patch;
 pub(crate) use reads::RawWatch;

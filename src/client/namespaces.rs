@@ -18,7 +18,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 use tokio::{sync::mpsc, time::sleep};
 
-use super::{Body, Failure, Request, Response, Transport, TransportError, api::with_query, wire::JsonValues};
+use super::{
+    Body, Failure, Request, Response, Transport, TransportError, api::with_query, is_unset_or_zero, wire::JsonValues,
+};
 use crate::Meta;
 
 /// For one page. With no limit on its objects, that is a whole namespace.
@@ -70,7 +72,7 @@ impl SeveralNamespaces {
             // Any other version is that of one namespace's watch, and in pages it would mean exactly that old state.
             (0, "") => vec![("resourceVersion", "")],
             // The lists of some extension APIs have no version to ask for.
-            (_, "") if matches!(&*version, "" | "0") => {
+            (_, "") if is_unset_or_zero(&version) => {
                 vec![("continue", ""), ("resourceVersion", ""), ("resourceVersionMatch", "")]
             }
             (_, "") => vec![("continue", ""), ("resourceVersion", &version), ("resourceVersionMatch", "Exact")],
@@ -122,7 +124,7 @@ impl SeveralNamespaces {
             let FrameHead { r#type, object } = head.unwrap_or_default();
             let mut reached = reached.lock();
             // A watch from no version begins with all that exists, in no order.
-            let is_in_order = r#type != "ADDED" || !matches!(&*reached[place], "" | "0");
+            let is_in_order = r#type != "ADDED" || !is_unset_or_zero(&reached[place]);
             if is_in_order && !object.metadata.resource_version.is_empty() {
                 reached[place] = object.metadata.resource_version;
             }

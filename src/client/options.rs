@@ -6,6 +6,11 @@ use serde_json::{Value, json};
 
 use crate::AsObject;
 
+/// Whether this names no point in the server's history. `""` is none at all, and `"0"` stands for any.
+pub(crate) fn is_unset_or_zero(resource_version: &str) -> bool {
+    matches!(resource_version, "" | "0")
+}
+
 /// Which snapshot to list, and how much of it. The default is all of the most recent one.
 #[derive(Clone, Debug, Default)]
 pub struct ListOptions {

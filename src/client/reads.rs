@@ -10,6 +10,7 @@ use tokio_stream::Stream;
 use super::{
     Api, Client, Error, Failure, ListOptions, Request, Response, Status, WatchOptions,
     api::with_query,
+    is_unset_or_zero,
     negotiation::{Offer, Verb},
     wire::{Decoder, EventType, ListMeta, Raw, WireError},
 };
@@ -77,7 +78,7 @@ impl<K: Object> Api<K> {
     /// Lists the collection, or a page of it.
     pub async fn list(&self, options: &ListOptions) -> Result<List<K>, Error> {
         // Left to itself, the server takes a version with a limit to mean exactly that old state.
-        let would_be_exact = options.limit > 0 && !matches!(&*options.resource_version, "" | "0");
+        let would_be_exact = options.limit > 0 && !is_unset_or_zero(&options.resource_version);
         let options =
             &ListOptions { version_match: if would_be_exact { "NotOlderThan" } else { "" }, ..options.clone() };
         match self.list_once(options).await {
@@ -110,7 +111,7 @@ impl<K: Object> Api<K> {
         options: &WatchOptions,
     ) -> Result<impl Stream<Item = Result<WatchEvent<K>, Error>> + Send + Unpin + use<K>, Error> {
         // Its first objects come in no order, so it cannot be resumed from the version of the last.
-        let begins_with_all = options.initial_events || matches!(&*options.resource_version, "" | "0");
+        let begins_with_all = options.initial_events || is_unset_or_zero(&options.resource_version);
         let next = move |state: Option<(Self, RawWatch)>| async move {
             let (api, mut watch) = state?;
             match watch.next().await {

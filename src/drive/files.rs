@@ -28,6 +28,8 @@ const NOTABLE_GAP: Duration = Duration::from_secs(5);
 /// A watch begins with all that exists, and does not say where that ends. Up to this many are told one by one.
 const MOST_OPENING_STEPS: usize = 100;
 
+const VERBS: [&str; 4] = ["create", "patch", "delete", "wait"];
+
 /// The files that have been read so far.
 #[derive(Default)]
 pub(super) struct Reading {
@@ -59,7 +61,11 @@ impl Reading {
         let text = file.as_str();
         let opening = text.trim_start().strip_prefix('{').map(str::trim_start).unwrap_or_default();
         if opening.lines().next().is_some_and(|first_line| first_line.contains("\"kubeloopRecording\"")) {
-            self.recordings.push(Recording::from_text(name, file)?);
+            let recording = Recording::from_text(name, file)?;
+            if let Some(line) = recorded::line_of_an_unreadable_list(&recording) {
+                return Err(RecordingError::new(name, Some(line), "this list is nested too deeply to be driven"));
+            }
+            self.recordings.push(recording);
             return Ok(());
         }
         let is_json = opening.starts_with('"') && !text.lines().any(|line| line.trim_end() == "---");
@@ -94,6 +100,11 @@ impl Reading {
             _ if document["kind"] == "CustomResourceDefinition" => self.add_to_the_start(named(document)?),
             // What kubectl prints of a live object has a version, and a manifest has none.
             _ if version_of(&document).is_some() => watch.add(named(document)?, Seen::Later),
+            fields if fields.iter().any(|field| *field == "cluster" || VERBS.contains(field)) => {
+                return Err("a step needs a line `---` before it, and `cluster` goes beside a step; \
+                    if this object has such a field of its own, put it into a List"
+                    .into());
+            }
             _ => self.start().push(fit_to_create(document)?),
         }
         Ok(())
@@ -142,7 +153,8 @@ impl Reading {
     }
 
     fn add_recording(&mut self, recording: &Recording) {
-        self.script.header.get_or_insert_with(|| recording.header().clone());
+        let first = self.script.header.get_or_insert_with(|| recording.header().clone());
+        self.script.has_mixed_flags |= first.flags != recording.header().flags;
         for cluster in recorded::clusters_in(recording) {
             let opening = self.script.clusters.entry(cluster.clone()).or_default();
             let collections = self.collections.entry(cluster.clone()).or_default();
@@ -246,7 +258,9 @@ impl WatchFile {
 
     fn finish(mut self, has_a_list: bool, is_inseparable: bool) -> Vec<Sighting> {
         let opening = self.opening();
-        if (opening > MOST_OPENING_STEPS || is_inseparable) && !has_a_list {
+        // That is what `kubectl get KIND NAME` prints.
+        let is_one_object = self.sightings.len() == 1 && !self.has_event_types;
+        if is_one_object || ((opening > MOST_OPENING_STEPS || is_inseparable) && !has_a_list) {
             self.sightings[..opening].iter_mut().for_each(|sighting| sighting.how = Seen::AtTheStart);
         }
         // Without the types of events, a deletion shows as an object that is printed one last time, unchanged.
@@ -356,13 +370,21 @@ fn json_documents(name: &str, text: &str) -> Result<Vec<(Option<usize>, Value)>,
 
 /// Of two equal keys the last one wins, as in kubectl. That must not lose a step.
 fn refuse_two_steps_in_one_document(name: &str, text: &str) -> Result<(), RecordingError> {
-    let mut has_a_step = false;
+    // The indentation of the present document's own keys.
+    let (mut margin, mut has_a_step) = (None, false);
     for (number, line) in (1..).zip(text.lines()) {
-        let is_a_step = ["create:", "patch:", "delete:", "wait:"].iter().any(|verb| line.starts_with(verb));
-        if is_a_step && has_a_step {
-            return Err(RecordingError::new(name, Some(number), "two steps need a line `---` between them"));
+        let content = line.trim_start();
+        if line.starts_with("---") {
+            (margin, has_a_step) = (None, false);
+        } else if !content.is_empty() && !content.starts_with('#') {
+            let indentation = line.len() - content.len();
+            let is_a_step = indentation == *margin.get_or_insert(indentation)
+                && content.split_once(':').is_some_and(|(key, _)| VERBS.contains(&key));
+            if is_a_step && has_a_step {
+                return Err(RecordingError::new(name, Some(number), "two steps need a line `---` between them"));
+            }
+            has_a_step |= is_a_step;
         }
-        has_a_step = (has_a_step || is_a_step) && !line.starts_with("---");
     }
     Ok(())
 }

@@ -70,6 +70,8 @@ pub struct Outcome {
     server: MemoryServer,
     story: String,
     failure: Option<String>,
+    #[cfg_attr(not(feature = "testing"), expect(dead_code, reason = "only a hunt reads it"))]
+    pub(crate) waited: Vec<Duration>,
 }
 
 impl Drive {
@@ -115,7 +117,7 @@ impl Drive {
 
     /// For how long the controllers must change nothing to count as at rest. The default is 1 s.
     /// The drive fails if they change an object in more than 10 pauses of one step, and have not come to rest
-    /// 60 pauses later.
+    /// 60 pauses later. It also fails if they sync one key 10,000 times within a minute.
     pub fn pause(self, pause: Duration) -> Self {
         Self { pause: pause.max(Duration::from_millis(1)), ..self }
     }
@@ -128,10 +130,10 @@ impl Drive {
     pub fn run(&self, build: impl FnOnce(Client) -> Manager + Send) -> Outcome {
         let drive = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-            let (server, story, failure) = runtime
+            let run::Played { server, story, failure, waited } = runtime
                 .expect("a runtime without I/O needs no resources")
                 .block_on(run::run(&self.script, &self.prepare, &self.invariants, self.pause, build));
-            Outcome { server, story, failure }
+            Outcome { server, story, failure, waited }
         };
         // On its own thread, so that it can be called from an async test too.
         std::thread::scope(|scope| scope.spawn(drive).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))

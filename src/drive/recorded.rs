@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 use super::{
@@ -120,6 +120,27 @@ pub(super) fn namespace_of_the_election(recording: &Recording) -> Option<String>
     Some(lease?.split_once('/')?.0.to_owned())
 }
 
+/// JSON that is nested too deeply is recorded as text. Its objects would all look absent.
+pub(super) fn line_of_an_unreadable_list(recording: &Recording) -> Option<usize> {
+    let mut lists = BTreeSet::new();
+    for Line { number, entry, .. } in &recording.lines {
+        match entry {
+            Entry::Request(call)
+                if !call.is_write() && ApiPath::parse(&call.path).is_some_and(|it| it.name.is_none()) =>
+            {
+                lists.insert(call.id);
+            }
+            Entry::Reply { id, status: 200, text: Some(text), .. }
+                if lists.contains(id) && serde_json::from_str::<IgnoredAny>(text).is_ok() =>
+            {
+                return Some(*number);
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
 /// `earlier` is how long the recordings before this one are.
 pub(super) fn read(
     recording: &Recording,
@@ -199,7 +220,10 @@ impl RecordingReader<'_> {
         } else if route.name.is_some() {
             self.sighting(&route, body, Seen::AtTheStart);
         } else if call.parameter("watch").is_none() {
-            self.page(call, &route, &body);
+            // What is not JSON, such as a proxy's page, was no list to the recorded process either.
+            if body.is_object() {
+                self.page(call, &route, &body);
+            }
         } else if call.parameter("sendInitialEvents").is_some() {
             self.begin_snapshot(call);
         }
@@ -318,13 +342,14 @@ impl RecordingReader<'_> {
         let Some(place) = watched.snapshot(&Sequel::Call(call.id)) else { return };
         watched.has_had_a_snapshot = true;
         let missing = watched.snapshots.remove(place).1.into_iter();
+        let selector = call.parameter("labelSelector").and_then(|text| text.parse::<LabelSelector>().ok());
         for mut object in Vec::from_iter(missing.filter_map(|name| watched.members.remove(&name))) {
             // It has changed so that it is no longer selected. That wider view will tell of its end.
             if has_a_selector(call) && self.shown_unselected.get(meta(&object, "uid")).copied() > version_of(&object) {
                 continue;
             }
-            let selector = call.parameter("labelSelector").and_then(|text| text.parse::<LabelSelector>().ok());
-            if selector.zip(self.labels.get(meta(&object, "uid"))).is_some_and(|(it, (_, now))| !it.matches(Some(now)))
+            if let (Some(selector), Some((_, labels))) = (&selector, self.labels.get(meta(&object, "uid")))
+                && !selector.matches(Some(labels))
             {
                 continue;
             }

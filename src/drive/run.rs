@@ -49,16 +49,26 @@ struct Driver<'a> {
     told: (u64, usize),
     /// What the controllers list or watch, by cluster, apiVersion and plural.
     listed: BTreeMap<(Option<&'static str>, [String; 2]), ApiPath>,
+    waited: Vec<Duration>,
 }
 
-/// Gives the server as it is in the end, the story, and why that ended early.
+/// How a drive has ended.
+pub(super) struct Played {
+    pub server: MemoryServer,
+    pub story: String,
+    /// Why it ended early.
+    pub failure: Option<String>,
+    /// For each step, how long it had to wait for the controllers to let an object of its name go.
+    pub waited: Vec<Duration>,
+}
+
 pub(super) async fn run(
     script: &Arc<Script>,
     prepare: &[Prepare],
     invariants: &[Invariant],
     pause: Duration,
     build: impl FnOnce(Client) -> Manager,
-) -> (MemoryServer, String, Option<String>) {
+) -> Played {
     let server = MemoryServer::new();
     prepare.iter().for_each(|prepare| prepare(&server));
     let (mut others, refusals) = Others::set_up(script, &server);
@@ -72,20 +82,23 @@ pub(super) async fn run(
         probes: env.probes.clone(),
         told: (0, 0),
         listed: BTreeMap::new(),
+        waited: Vec::new(),
     };
     driver.skip_what_others_did();
     driver.story.start(script.clusters.values().map(|opening| opening.start.len()).sum(), &refusals.reasons);
 
     if refusals.has_one_written_by_hand {
         let story = driver.story.text;
-        return (server, story, Some("an object that was written by hand cannot be created".into()));
+        let failure = Some("an object that was written by hand cannot be created".into());
+        return Played { server, story, failure, waited: Vec::new() };
     }
 
     let wire = Faulty::new(server.clone());
     wire.inject(|_| Some(Fault::Delay(LATENCY)));
     let spin = Arc::new(Signal::default());
     let found = spin.clone();
-    env.tracer = minding_spins(Tracer::to(driver.syncs.clone()), move |cause| found.set(Some(cause)));
+    env.tracer =
+        minding_spins(Tracer::to(driver.syncs.clone()), LOOK_FOR_HOT_LOOPS, move |cause| found.set(Some(cause)));
     let client = Client::from_transport(wire).with_env(env);
     let manager = build(client.with_default_namespace(script.namespace()));
 
@@ -93,7 +106,7 @@ pub(super) async fn run(
     let play = async {
         verdict = tokio::select! {
             biased;
-            cause = spin.wait_for(Clone::clone) => Err(cause),
+            cause = spin.wait_for(Clone::clone) => Err(driver.loop_of_changes().unwrap_or(cause)),
             verdict = driver.play(script, &mut others) => verdict,
         };
         verdict = verdict.clone().and_then(|()| driver.check_the_election());
@@ -109,8 +122,8 @@ pub(super) async fn run(
     let stopped = manager.run(play).await;
     _ = driver.tell_the_answer();
     let failure = stopped.map_err(|failure| format!("the manager stopped: {failure}")).and(verdict).err();
-    let story = driver.story.text;
-    (server, story, failure)
+    let (story, waited) = (driver.story.text, driver.waited);
+    Played { server, story, failure, waited }
 }
 
 impl Driver<'_> {
@@ -121,7 +134,9 @@ impl Driver<'_> {
             // A captured one may no longer fit what today's controllers do.
             let is_by_hand = number >= script.captured_steps;
             // They may take their finalizer off after a while, and the files may not say how long that was.
+            let began = Instant::now();
             self.wait_while(|| !is_by_hand && others.must_wait(number)).await?;
+            self.waited.push(began.elapsed());
             self.check_the_answer()?;
 
             self.story.step(cluster, step);
@@ -172,6 +187,14 @@ impl Driver<'_> {
             }
         }
         Ok(())
+    }
+
+    /// If the key that spins is brought back by its own changes, that says more.
+    fn loop_of_changes(&self) -> Option<String> {
+        let changes = self.server.alterations_after(self.told.0);
+        let last = changes.last()?;
+        let repeats = changes.iter().filter(|change| place_of(change) == place_of(last)).count();
+        (repeats > HOT_LOOP as usize / 2).then(|| restless(last))
     }
 
     fn most_changes(&self) -> u64 {

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
-    client::Resource,
+    client::{Resource, is_unset_or_zero},
     recording::Header,
     server::{MemoryServer, meta},
 };
@@ -24,6 +24,8 @@ pub(crate) type Invariant = Arc<dyn Fn(&MemoryServer) -> Result<(), String> + Se
 #[derive(Default)]
 pub(crate) struct Script {
     pub header: Option<Header>,
+    /// Whether a later recording has other flags than that header.
+    pub has_mixed_flags: bool,
     /// By name. The client's own has none.
     pub clusters: BTreeMap<String, Opening>,
     /// Each with the name of its cluster.
@@ -43,7 +45,7 @@ impl Script {
         let recorded = self.header.as_ref().map(Header::started).filter(|time| *time != Timestamp::UNIX_EPOCH);
         let at_the_start = self.clusters.values().flat_map(|opening| &opening.start);
         let objects = at_the_start.chain(self.steps.iter().filter_map(|(_, step)| step.object()));
-        let captured = objects.filter(|object| !matches!(meta(object, "resourceVersion"), "" | "0"));
+        let captured = objects.filter(|object| !is_unset_or_zero(meta(object, "resourceVersion")));
         recorded.or_else(|| captured.filter_map(|object| meta(object, "creationTimestamp").parse().ok()).max())
     }
 }

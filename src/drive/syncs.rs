@@ -58,8 +58,10 @@ impl TraceSink for Syncs {
             Stage::Backoff | Stage::Drop => {
                 // That of a backoff begins with the number of the retry and its delay.
                 let error = if stage == Stage::Drop { &detail } else { detail.split_once(": ").unwrap_or_default().1 };
-                seen.hopeful.remove(&sync);
-                seen.failing.insert(sync, error.to_owned());
+                // A queue without a name tells neither of a sync's start nor of its success.
+                if seen.hopeful.remove(&sync) {
+                    seen.failing.insert(sync, error.to_owned());
+                }
             }
             Stage::Done if seen.hopeful.remove(&sync) => _ = seen.failing.remove(&sync),
             Stage::Standby | Stage::Leading => seen.waits_to_lead = stage == Stage::Standby,

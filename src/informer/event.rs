@@ -72,7 +72,7 @@ impl<K: Object> Event<K> {
 
     /// Whether nothing changed, and this is only a reminder to look again.
     pub fn is_resync(&self) -> bool {
-        matches!(self, Self::Updated { old, new } if Arc::ptr_eq(old, new) || is_same_version(old.identity(), new.identity()))
+        self.repeats_a_version(K::identity)
     }
 
     /// The event as it looks to someone who sees only the objects that `keep` accepts: one that begins to pass is
@@ -110,9 +110,12 @@ impl<K: ?Sized> Event<K> {
             Self::Deleted(Deleted::Tombstone(object)) => Event::Deleted(Deleted::Tombstone(convert(object))),
         }
     }
-}
 
-/// The objects of some extension APIs have no version, which proves nothing.
-pub(super) fn is_same_version(old: Identity, new: Identity) -> bool {
-    old == new && !new.resource_version.is_empty()
+    /// Whether it is an update from one version to the same.
+    pub(super) fn repeats_a_version(&self, identity: impl Fn(&K) -> Identity<'_>) -> bool {
+        let Self::Updated { old, new } = self else { return false };
+        // The objects of some extension APIs have no version, which proves nothing.
+        let has_a_version = !identity(new).resource_version.is_empty();
+        Arc::ptr_eq(old, new) || (has_a_version && identity(old) == identity(new))
+    }
 }

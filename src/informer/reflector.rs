@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Object,
-    client::{Error, Failure, WatchOptions, wire::EventType},
+    client::{Error, Failure, WatchOptions, is_unset_or_zero, wire::EventType},
     runtime::{backoff::Backoff, clock::Clock, random::Random, signal::Signal},
 };
 
@@ -364,10 +364,6 @@ async fn start_resync<K>(fifo: &Fifo<K>, period: &Signal<Duration>) -> Infallibl
             fifo.push(Delta::Resync(Instant::now()));
         }
     }
-}
-
-fn is_unset_or_zero(resource_version: &str) -> bool {
-    matches!(resource_version, "" | "0")
 }
 
 /// Whether the server is down or busy.

@@ -9,8 +9,7 @@ use tokio::time::Instant;
 
 use super::{
     Deleted, Delta, Event, Index, InformerError, InformerObserver, ListWatch, Lister, ReflectorConfig, Registration,
-    Store, StoredEvent, Transform,
-    event::is_same_version,
+    Store, StoredEvent, StoredObject, Transform,
     fifo::{Change, Fifo, Snapshot},
     handler_tasks::HandlerTasks,
     listener::Listener,
@@ -418,8 +417,7 @@ impl<K: Object> InformerState<K> {
 /// Puts an event into the buffer of each listener that wants it.
 fn distribute<K: Object>(listeners: &[Listener<K>], event: &StoredEvent<K>) {
     // A new list reports every object, also those that have not changed. To a handler, that is a resync.
-    let is_sync = matches!(event, Event::Updated { old, new }
-        if Arc::ptr_eq(old, new) || is_same_version(old.identity(), new.identity()));
+    let is_sync = event.repeats_a_version(StoredObject::identity);
     for listener in listeners {
         if !is_sync || listener.is_syncing {
             listener.add(event.duplicate());

@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use crate::{
     Object, ObjectKey,
-    client::Undecodable,
+    client::{Undecodable, is_unset_or_zero},
     informer::{IndexFn, IndexedMap, InformerError, InformerState, Objects, Store, Stored},
 };
 
@@ -84,7 +84,7 @@ impl<K: Object> OwnWrites<K> {
     /// Whether a write at `version` is news.
     pub fn is_behind(&self, key: &ObjectKey, version: u64) -> bool {
         // After a list without a version, only the object itself can tell.
-        let seen = self.watched.get(key).filter(|_| is_no_version(&self.watched.resource_version));
+        let seen = if is_unset_or_zero(&self.watched.resource_version) { self.watched.get(key) } else { None };
         self.reached_for(key).is_some_and(|reached| reached < version)
             && seen.and_then(|seen| seen.identity().resource_version.parse().ok()) < Some(version)
             && self.versions.get(key).is_none_or(|&written| written < version)
@@ -123,7 +123,8 @@ impl<K: Object> OwnWrites<K> {
     fn mark_undecodable_writes(&mut self) {
         for (key, (version, error)) in std::mem::take(&mut self.undecodable) {
             if self.is_behind(&key, version) {
-                if !self.watched.undecodable.contains_key(&key) {
+                // An older mark has the labels from before this write.
+                if self.watched.undecodable.get(&key).is_none_or(|mark| version_of(&mark.error) < version_of(&error)) {
                     self.watched.mark_undecodable(key.clone(), error.clone());
                 }
                 self.undecodable.insert(key, (version, error));
@@ -256,8 +257,8 @@ impl<K: Object> OwnWrites<K> {
     }
 }
 
-fn is_no_version(version: &str) -> bool {
-    matches!(version, "" | "0")
+fn version_of(object: &Undecodable) -> Option<u64> {
+    object.metadata.resource_version.as_ref()?.parse().ok()
 }
 
 impl<K: Object> Store<K> for OwnWrites<K> {
@@ -281,7 +282,7 @@ impl<K: Object> Store<K> for OwnWrites<K> {
     fn replace(&mut self, objects: Objects<K>, resource_version: &str) -> Objects<K> {
         self.latest_namespace.clear();
         // The lists of some extension APIs have no version. Nothing else would ever catch up with our writes.
-        if is_no_version(resource_version) {
+        if is_unset_or_zero(resource_version) {
             self.forget_everything();
         }
         let shown = self.written.objects.clone();

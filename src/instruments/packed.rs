@@ -18,7 +18,7 @@ use crate::{
     Identity, Meta, Object, ObjectKey,
     client::{
         Api, Undecodable,
-        wire::{Form, Raw, SeenFields},
+        wire::{Form, Raw, SeenFields, without_values},
     },
     informer::{
         Index, IndexFn, InformerError, Intake, Lister, SharedInformer, StoredObject, TakenIn, Transform, decode,
@@ -191,15 +191,7 @@ impl<K: Object + Serialize> Lister<K> {
         }
         let json = serde_json::to_vec(&*stored.object()).unwrap_or_default();
         let projection = Form::Json.decode(&json);
+        // A lister does not know whether it holds Secrets.
         projection.map(Some).map_err(|cause| Undecodable::new(&Raw::json(json.into()), without_values(cause)))
-    }
-}
-
-/// serde quotes what it refuses. A lister does not know whether it holds Secrets, and its errors reach the log.
-fn without_values(cause: String) -> String {
-    match cause.rsplit_once(", expected ") {
-        _ if cause.starts_with("missing field") => cause,
-        Some((_, wanted)) => format!("a value does not fit its type: expected {wanted}"),
-        None => "a value does not fit its type".into(),
     }
 }

@@ -86,7 +86,7 @@ impl RestoreCheck {
         }
     }
 
-    /// `None` if it is not a number.
+    /// `None` if it is not a number, or is the 0 of an API that has no versions.
     async fn server_version(&self) -> Result<Option<u64>, Error> {
         let first_object = ListOptions::default().limit(1);
         // A selector on anything but the name can make the server search the whole collection, so that is left out
@@ -99,7 +99,7 @@ impl RestoreCheck {
             Err(error) if error.is_forbidden() => self.api.list(&first_object).await?,
             outcome => outcome?,
         };
-        Ok(list.resource_version.parse().ok())
+        Ok(list.resource_version.parse().ok().filter(|&version| version > 0))
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
     client::Veto,
     control_loop::{Controller, SyncError},
     informer::CacheRead,
-    runtime::tasks::Tasks,
+    runtime::tasks::{Tasks, catch_panic},
     workqueue::WorkQueue,
 };
 
@@ -69,7 +69,10 @@ impl<C: Controller> Controller for UndecodableGuard<C> {
     const MAX_RETRIES: u32 = C::MAX_RETRIES;
 
     async fn sync(&self, key: &C::Key) -> Result<(), SyncError> {
-        let mut sync = pin!(async { self.controller.sync(key).await });
+        // On the heap, since each layer around a large future copies it on the stack.
+        let sync = Box::pin(async { self.controller.sync(key).await });
+        // A sync may panic because it did not find the object, and must then run again like any other.
+        let mut sync = pin!(async { catch_panic(sync).await.unwrap_or_else(|panic| Err(SyncError::from(panic))) });
         let until_vetoed = poll_fn(|context| {
             let step = sync.as_mut().poll(context);
             Veto::current().map_or(step.map(Ok), |veto| Poll::Ready(Err(veto)))

@@ -14,6 +14,10 @@ pub(super) struct OwnRoute<F>(pub String, pub F);
 
 impl<F: Fn(&http::Request<()>) -> http::Response<String> + Send + Sync> Probe for OwnRoute<F> {
     fn page(&self, request: &http::Request<()>) -> Option<http::Response<String>> {
-        (request.uri().path() == self.0).then(|| self.1(request))
+        self.serves(request.uri().path()).then(|| self.1(request))
+    }
+
+    fn serves(&self, path: &str) -> bool {
+        path == self.0
     }
 }

@@ -315,10 +315,12 @@ impl Context {
     ) -> Result<(), SyncError> {
         let tasks = self.provided.tasks.child();
         let name = if queue.name().is_empty() { self.health.name.clone() } else { queue.name().to_owned() };
-        if !self.note_first_run(&queue) && queue.is_shutting_down() && !tasks.stopping().is_cancelled() {
+        let is_first_run = self.note_first_run(&queue);
+        let has_ended = queue.is_shutting_down() && !tasks.stopping().is_cancelled();
+        if has_ended && !is_first_run {
             return Err(SyncError::fatal(format!("the queue {name} has ended with an earlier `run`; make a new one")));
         }
-        if self.is_sharded() && queue.is_shutting_down() && !tasks.stopping().is_cancelled() {
+        if has_ended && self.is_sharded() {
             return Err(SyncError::fatal(format!(
                 "the queue {name} is shut down, so its keys cannot wait for their shards"
             )));
@@ -433,6 +435,7 @@ impl Context {
     /// anyone who can connect may ask. The answer is plain text unless it says otherwise.
     ///
     /// `/healthz`, `/readyz`, `/metrics` and `/debug` are the manager's own. Asking for one of those logs an error.
+    /// Of two routes with one path, the earlier answers, and a warning says so.
     pub fn add_route(
         &self,
         path: &str,
@@ -440,6 +443,9 @@ impl Context {
     ) {
         if ["/healthz", "/readyz", "/metrics", "/debug"].contains(&path) {
             return tracing::error!(path, "this route is the manager's own, so the one that was added is not served");
+        }
+        if self.env().probes.all().iter().any(|probe| probe.serves(path)) {
+            tracing::warn!(path, "this route was added before, and the earlier one answers for as long as it lives");
         }
         self.keep_probe(OwnRoute(path.to_owned(), answer));
     }

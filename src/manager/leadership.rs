@@ -19,6 +19,11 @@ use crate::{
 pub trait Leadership: Send {
     /// Starts deciding, on `tasks` if it needs any. A task that fails there must be named [`ELECTION_TASK`].
     fn start(self: Box<Self>, duties: &[Duty], client: &Client, events: &EventSink, tasks: &Tasks) -> Mandates;
+
+    #[cfg(feature = "app")]
+    fn is_an_election(&self) -> bool {
+        true
+    }
 }
 
 /// In which processes a controller acts.
@@ -66,6 +71,11 @@ pub struct AlwaysLeads;
 impl Leadership for AlwaysLeads {
     fn start(self: Box<Self>, _: &[Duty], client: &Client, _: &EventSink, _: &Tasks) -> Mandates {
         Mandates { elected: Mandate::unlimited(client), sharded: None }
+    }
+
+    #[cfg(feature = "app")]
+    fn is_an_election(&self) -> bool {
+        false
     }
 }
 

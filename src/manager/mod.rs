@@ -154,6 +154,11 @@ impl Manager {
         self.controllers.iter().map(|controller| (controller.name.clone(), controller.duty)).collect()
     }
 
+    #[cfg(feature = "app")]
+    pub(crate) fn has_an_election(&self) -> bool {
+        self.leadership.is_an_election()
+    }
+
     /// Lets only one process at a time act. No lease is taken if every controller is unelected.
     pub fn leader_election(self, election: LeaderElection) -> Self {
         Self { leadership: Box::new(election), ..self }

@@ -131,21 +131,18 @@ fn structural(schema: Value) -> Value {
         schema.insert(PRESERVE.into(), true.into());
     }
     schema.retain(|keyword, value| !UNWANTED.contains(&keyword.as_str()) && !value.is_null());
-    if let Some(constant) = schema.remove("const") {
-        schema.insert("enum".into(), json!([constant]));
-    }
-    // As for a signed `NonZero`.
-    if let Some(excluded) = schema.get_mut("not").filter(|not| not.get("const").is_some()) {
-        *excluded = json!({"enum": [excluded["const"].take()]});
-    }
-    restate_bounds(&mut schema);
+    restate_checks(&mut schema);
     take_out_null(&mut schema);
     make_inner_schemas_structural(&mut schema);
     for keyword in ["allOf", "oneOf", "anyOf"] {
-        let is_a_rule = schema.get(keyword).and_then(Value::as_array).is_some_and(|it| it.iter().all(only_checks));
-        if !is_a_rule && let Some(Value::Array(choices)) = schema.remove(keyword) {
-            absorb(&mut schema, choices);
+        let Some(Value::Array(all)) = schema.remove(keyword) else { continue };
+        // Each entry of an `allOf` holds by itself, so a rule may stand beside flattened enums there.
+        let are_rules = keyword == "allOf" || all.iter().all(only_checks);
+        let (rules, choices): (Vec<_>, Vec<_>) = all.into_iter().partition(|entry| are_rules && only_checks(entry));
+        if !rules.is_empty() {
+            schema.insert(keyword.into(), rules.into());
         }
+        absorb(&mut schema, choices);
     }
     // No `enum` accepts null, even one that lists it. Without the flag, the server drops a null, except in an apply.
     if let Some(Value::Array(values)) = schema.get_mut("enum") {
@@ -165,8 +162,12 @@ fn structural(schema: Value) -> Value {
     schema.into()
 }
 
-/// The server knows an exclusive bound only as a flag beside the inclusive one. This also looks into choices.
-fn restate_bounds(schema: &mut Map<String, Value>) {
+/// The server knows no `const`, and an exclusive bound only as a flag beside the inclusive one. This also looks into
+/// rules, which `structural` leaves as they are.
+fn restate_checks(schema: &mut Map<String, Value>) {
+    if let Some(constant) = schema.remove("const").filter(|constant| !constant.is_null()) {
+        schema.insert("enum".into(), json!([constant]));
+    }
     for (bound, inclusive) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
         if let Some(limit) = schema.get(bound).filter(|limit| limit.is_number()).cloned() {
             schema.extend([(inclusive.into(), limit), (bound.into(), true.into())]);
@@ -179,7 +180,7 @@ fn restate_bounds(schema: &mut Map<String, Value>) {
             ("not" | "items", value) => vec![value],
             _ => Vec::new(),
         };
-        inner.into_iter().filter_map(Value::as_object_mut).for_each(restate_bounds);
+        inner.into_iter().filter_map(Value::as_object_mut).for_each(restate_checks);
     }
 }
 
@@ -188,7 +189,7 @@ fn only_checks(choice: &Value) -> bool {
     let is_such = |(keyword, value): (&String, &Value)| match keyword.as_str() {
         "not" | "items" => only_checks(value),
         "oneOf" | "anyOf" | "allOf" => value.as_array().is_some_and(|choices| choices.iter().all(only_checks)),
-        "properties" => value.as_object().is_some_and(|fields| fields.values().all(only_checks)),
+        "properties" => value.as_object().is_some_and(|all| all.values().all(|it| *it == json!({}) || only_checks(it))),
         "required" | "enum" | "format" | "pattern" | "multipleOf" => true,
         bound => ["min", "max", "exclusiveM"].iter().any(|start| bound.starts_with(start)),
     };

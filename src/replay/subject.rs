@@ -1,6 +1,9 @@
 //! What a request is about.
 
-use crate::recording::{Call, JsonText};
+use crate::{
+    client::ApiPath,
+    recording::{Call, JsonText},
+};
 
 impl Call {
     pub(crate) fn is_an_apply(&self) -> bool {
@@ -42,9 +45,7 @@ impl Call {
     }
 
     pub(crate) fn is_about_an_event(&self) -> bool {
-        let steps: Vec<_> = self.path.split(['/', '?']).collect();
-        matches!(steps[..], ["", "api", "v1", "namespaces", _, "events", ..])
-            || matches!(steps[..], ["", "apis", "events.k8s.io", _, "namespaces", _, "events", ..])
+        ApiPath::parse(&self.path).is_some_and(|route| route.is_about_events())
     }
 
     pub(crate) fn parameters(&self) -> form_urlencoded::Parse<'_> {

@@ -1,6 +1,6 @@
 //! An API server in memory. It sits below the transport seam, so everything above runs as it does in production.
 //!
-//! A request passes the log (here) and the injected faults, and is then routed (`routes.rs`) to a read (`reads.rs`,
+//! A request passes the log (`log.rs`) and the injected faults, and is then routed (`routes.rs`) to a read (`reads.rs`,
 //! `watch.rs`) or a write (`writes.rs`, `patch.rs`, `apply.rs`, `rules.rs`) on the store (`store.rs`).
 //! After a write, garbage is collected (`collector.rs`).
 
@@ -9,6 +9,7 @@ mod collector;
 mod faults;
 mod fields;
 mod kinds;
+mod log;
 mod merging;
 mod ownership;
 mod patch;
@@ -29,7 +30,10 @@ use http::Method;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
-pub use self::faults::{Fault, Faulty};
+pub use self::{
+    faults::{Fault, Faulty},
+    log::LoggedRequest,
+};
 pub(crate) use self::{
     fields::{finalizers, is_deleting, items, meta},
     kinds::{built_in_kind, built_in_spelling, is_a_slip, resource, resources_defined_by},
@@ -37,6 +41,7 @@ pub(crate) use self::{
 };
 use self::{
     kinds::{BUILT_IN, Definition},
+    log::RequestLog,
     ownership::Part,
     refusal::Refusal,
     routes::Router,
@@ -73,51 +78,6 @@ pub struct MemoryServer {
     log: Arc<Mutex<RequestLog>>,
 }
 
-#[derive(Default)]
-struct RequestLog {
-    requests: Vec<LoggedRequest>,
-    /// How many of them `take_writes` has been through.
-    taken: usize,
-    clients: u64,
-}
-
-/// A request that reached a [`MemoryServer`].
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct LoggedRequest {
-    /// When it was sent, on tokio's clock, counted from the making of the server.
-    pub at: Duration,
-    /// The back end that it was for. `None` is the API server.
-    pub backend: Option<&'static str>,
-    /// The HTTP method.
-    pub method: Method,
-    /// Path and query.
-    pub path: String,
-    /// `null` if there was none, and a string if it was not JSON.
-    pub body: Value,
-    /// The HTTP status of the reply, injected or not. `None` if there has been no reply.
-    pub status: Option<u16>,
-    pub(crate) goes_to_a_cluster: bool,
-}
-
-impl LoggedRequest {
-    /// What it names, unless it is for a back end.
-    pub(crate) fn route(&self) -> Option<ApiPath> {
-        ApiPath::parse(&self.path).filter(|_| self.goes_to_a_cluster)
-    }
-
-    pub(crate) fn is_about_events(&self) -> bool {
-        self.route().is_some_and(|route| route.is_about_events())
-    }
-}
-
-/// `PATCH /api/v1/nodes/a`.
-impl fmt::Display for LoggedRequest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.method, self.path)
-    }
-}
-
 impl MemoryServer {
     /// A server that holds only the namespaces `default` and `kube-system`. Its wall clock starts at 2026-01-01.
     pub fn new() -> Self {
@@ -141,9 +101,10 @@ impl MemoryServer {
     }
 
     /// Another cluster, to which [`Client::cluster`] leads under this name. It comes to be when it is first asked for.
-    /// This server's log and faults cover the requests to it.
+    /// This server's log and faults cover the requests that its clients send there. That cluster's own log has them too.
     pub fn cluster(&self, name: &str) -> Self {
-        Self { routes: self.routes.inner().cluster(name), log: Arc::default() }
+        let log = self.log.lock().of_clusters.entry(name.to_owned()).or_default().clone();
+        Self { routes: self.routes.inner().cluster(name), log }
     }
 
     /// A new client with no QPS limit, whose wall clock is the server's and whose jitter repeats from run to run.
@@ -202,15 +163,18 @@ impl MemoryServer {
     /// An object, if it exists. Here as in the other methods, a bare name is looked for in the namespace `default`.
     ///
     /// # Panics
-    /// If the resource is served only with another version, kind or scope, or the name holds a slash. No object would
-    /// ever be found.
+    /// If the resource is served only with another version, kind, plural or scope, or the name holds a slash. No object
+    /// would ever be found.
     #[track_caller]
     pub fn get(&self, resource: &Resource, key: impl Into<ObjectKey>) -> Option<Value> {
         let (store, key) = (self.store(), in_default_namespace(resource, key));
-        let is_alike = |other: &Resource| (other.group(), other.plural()) == (resource.group(), resource.plural());
+        let is_alike = |other: &Resource| {
+            other.group() == resource.group()
+                && (other.plural() == resource.plural() || other.kind() == resource.kind())
+        };
         assert!(
             store.tables.contains_key(resource) || !store.served().any(|(other, _)| is_alike(other)),
-            "{resource} is served, but with another version, kind or scope than {resource:?}"
+            "{resource} is served, but with another version, kind, plural or scope than {resource:?}"
         );
         store.get(resource, &key).ok().map(|object| object.value.clone())
     }
@@ -418,14 +382,22 @@ impl Transport for MemoryServer {
                 body => serde_json::from_slice(body).unwrap_or_else(|_| String::from_utf8_lossy(body).into()),
             };
             let (at, method, path) = (self.store().started.elapsed(), request.method.clone(), request.path.clone());
-            let index = {
-                let requests = &mut self.log.lock().requests;
-                let (backend, goes_to_a_cluster) = (request.backend, request.goes_to_a_cluster());
-                requests.push(LoggedRequest { at, backend, method, path, body, status: None, goes_to_a_cluster });
-                requests.len() - 1
-            };
+            let (backend, goes_to_a_cluster) = (request.backend, request.goes_to_a_cluster());
+            let logged = LoggedRequest { at, backend, method, path, body, status: None, goes_to_a_cluster };
+            let is_a_cluster =
+                |name: &&str| goes_to_a_cluster && !self.routes.inner().backends.lock().contains_key(name);
+            let mut entries = Vec::new();
+            if let Some(name) = backend.filter(is_a_cluster) {
+                let log = self.cluster(name).log;
+                let place = log.lock().add(LoggedRequest { backend: None, ..logged.clone() });
+                entries.push((log, place));
+            }
+            entries.push((self.log.clone(), self.log.lock().add(logged)));
+
             let response = self.routes.send(request).await?;
-            self.log.lock().requests[index].status = Some(response.status.as_u16());
+            for (log, place) in entries {
+                log.lock().requests[place].status = Some(response.status.as_u16());
+            }
             Ok(response)
         }
         .boxed()

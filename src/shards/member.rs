@@ -1,6 +1,6 @@
 //! One replica among several: it joins the group, takes a seat, and contends for the shards that are dealt to it.
 
-use std::{convert::Infallible, sync::Arc};
+use std::sync::Arc;
 
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::{task::yield_now, time::sleep};
@@ -72,15 +72,14 @@ impl Member {
             health.standing_by();
             health.attempt_answered();
         }
+        if unless_cancelled(tasks.stopping(), self.wait_for_the_rights()).await.is_none() {
+            return Ok(());
+        }
         let mut group = GroupLease::new(&self.candidate, self.holdings.count, &self.health);
         loop {
             let (term, fence) = (tasks.child(), Fence::default());
             let be_in_the_group = async {
-                let deadline = tokio::select! {
-                    biased;
-                    deadline = group.join() => deadline,
-                    never = self.check_the_rights() => match never {},
-                };
+                let deadline = group.join().await;
                 fence.open_until(deadline);
                 self.start_term(&term, &fence);
                 group.stay(&fence, deadline).await
@@ -105,14 +104,14 @@ impl Member {
         }
     }
 
-    /// While it waits to join. If it were ready without them, a rolling update would end the replicas that do work.
-    async fn check_the_rights(&self) -> Infallible {
+    /// Without them it could do no work. If it were ready, a rolling update would end the replicas that can, and if it
+    /// took the group's Lease, it would lock them out.
+    async fn wait_for_the_rights(&self) {
         while let Err(error) = self.read_the_leases().await {
             self.health.note_outcome(SURVEY, Some(&error));
             sleep(self.candidate.config.retry_period).await;
         }
         self.health.note_outcome(SURVEY, None);
-        std::future::pending().await
     }
 
     /// A role that was written for fewer shards lacks the last ones.

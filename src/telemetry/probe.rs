@@ -42,6 +42,11 @@ pub trait Probe: Send + Sync {
         None
     }
 
+    /// Whether it has a [`page`](Self::page) at this path.
+    fn serves(&self, _path: &str) -> bool {
+        false
+    }
+
     /// Whether it has work that is not done yet.
     fn is_busy(&self) -> bool {
         false

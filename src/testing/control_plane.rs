@@ -212,14 +212,13 @@ impl ControlPlane {
             .args(["--tls-cert-file=server.crt", "--tls-private-key-file=server.key", "--client-ca-file=ca.crt"])
             .args(["--token-auth-file=tokens.csv", "--authorization-mode=RBAC", "--allow-privileged"])
             .args(["--service-account-key-file=sa.pub", "--service-account-signing-key-file=sa.key"])
-            .args([
-                "--service-account-issuer=https://kubernetes.default.svc",
-                "--service-cluster-ip-range=10.96.0.0/16",
-            ])
+            .arg("--service-cluster-ip-range=10.96.0.0/16")
             // No controller creates the `default` ServiceAccount, without which this plugin admits no Pod.
             .arg("--disable-admission-plugins=ServiceAccount")
             .args(&self.api_server_flags)
-            .args(more_flags);
+            .args(more_flags)
+            // This flag may be repeated, and the first one issues the tokens.
+            .arg("--service-account-issuer=https://kubernetes.default.svc");
         let mut process = ServerProcess::spawn("kube-apiserver", command, self.dir())?;
         let transport = connect(&self.config)?;
         // The server creates its namespaces in the background, and may report ready before it has.

@@ -46,8 +46,12 @@ impl WatchFixture {
                     "it is not a watch event with a `type` and an `object`; kubectl needs --output-watch-events",
                 ));
             }
-            if frame["type"] == "ERROR" {
-                continue;
+            match frame["type"].as_str().unwrap_or_default() {
+                "ADDED" | "MODIFIED" | "DELETED" | "BOOKMARK" => {}
+                "ERROR" => continue,
+                other => {
+                    return Err(fail(&format!("the type of an event is ADDED, MODIFIED or DELETED, not {other:?}")));
+                }
             }
             fixture.has_snapshot |= frame["object"]["metadata"]["annotations"][END] == "true";
             fixture.ends_with_a_version = !is_a_start(frame["object"]["metadata"]["resourceVersion"].as_str());

@@ -224,6 +224,58 @@ async fn an_object_without_a_status_can_be_applied() {
 }
 
 #[tokio::test]
+async fn a_rule_that_names_fields_or_stands_beside_flattened_enums_leaves_their_types() {
+    #[derive(JsonSchema)]
+    #[expect(dead_code, reason = "only its schema is used")]
+    enum Source {
+        Git(String),
+        Url(String),
+    }
+    #[derive(JsonSchema)]
+    #[expect(dead_code, reason = "only its schema is used")]
+    enum Target {
+        Path(String),
+        Bucket(String),
+    }
+    #[derive(JsonSchema)]
+    #[schemars(extend("anyOf" = [
+        {"properties": {"a": {}}, "required": ["a"]},
+        {"properties": {"mode": {"const": "bare"}}, "required": ["mode"]}
+    ]))]
+    #[expect(dead_code, reason = "only its schema is used")]
+    struct Named {
+        a: Option<String>,
+        mode: Option<String>,
+    }
+    #[derive(JsonSchema)]
+    #[schemars(extend("allOf" = [{"oneOf": [{"required": ["Git"]}, {"required": ["Url"]}]}]))]
+    #[serde(transparent)]
+    struct OneSource(#[expect(dead_code, reason = "only its schema is used")] Source);
+    #[derive(JsonSchema)]
+    #[expect(dead_code, reason = "only its schema is used")]
+    struct Spec {
+        named: Option<Named>,
+        #[serde(flatten)]
+        source: OneSource,
+        #[serde(flatten)]
+        target: Target,
+    }
+    let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Copy", "copies"));
+    define(&cluster, &Crd::new::<Spec, ()>(&resource), &resource).await;
+    for (spec, is_valid) in [
+        (json!({"Git": "g", "Path": "p", "named": {"a": "1"}}), true),
+        (json!({"Git": "g", "Path": "p", "named": {"mode": "bare"}}), true),
+        (json!({"Git": "g", "Path": "p", "named": {"mode": "other"}}), false),
+        (json!({"Git": "g", "Path": "p", "named": {"a": 5}}), false),
+        (json!({"Git": "g", "Url": "u", "Path": "p"}), false),
+        (json!({"Git": "g", "Path": 5}), false),
+    ] {
+        let outcome = cluster.api(&resource).create(&json!({"metadata": {"generateName": "a"}, "spec": spec})).await;
+        assert_eq!(outcome.is_ok(), is_valid, "{spec}");
+    }
+}
+
+#[tokio::test]
 async fn rules_that_an_author_adds_to_a_schema_are_kept() {
     #[derive(JsonSchema)]
     #[schemars(extend("oneOf" = [{"required": ["a"]}, {"required": ["b"]}]))]

@@ -621,6 +621,9 @@ fn a_step_that_would_be_lost_is_refused() {
     let ending = pod("name: a, deletionTimestamp: '2026-01-01T00:00:00Z'");
     for (text, cause) in [
         (format!("create: {}\ncreate: {}", pod("name: a"), pod("name: b")), "f:2: two steps need"),
+        (format!("# Two.\n  create: {}\n  create: {}", pod("name: a"), pod("name: b")), "f:3: two steps need"),
+        (format!("apiVersion: v1\nkind: Pod\nmetadata: {{name: a}}\ndelete: {}", pod("name: a")), "needs a line `---`"),
+        ("{cluster: remote, apiVersion: a.io/v1, kind: Widget, metadata: {name: a}}".into(), "beside a step"),
         (format!("patch: {ending}"), "use `delete`"),
         (format!("create: {ending}"), "needs a finalizer"),
         (format!("delete: {}", pod("name: shop/web")), "no slash"),
@@ -628,4 +631,9 @@ fn a_step_that_would_be_lost_is_refused() {
         assert!(Drive::parse("f", text).is_err_and(|error| error.to_string().contains(cause)), "{cause}");
     }
     assert!(Drive::parse("f", ending).unwrap().run(Manager::new).failure().is_some());
+}
+
+#[test]
+fn an_object_that_kubectl_printed_alone_is_there_at_the_start() {
+    assert!(story(object("v1", "Node", "a", 7).to_string()).starts_with("the controllers start, with 1 object\n"));
 }

@@ -606,3 +606,15 @@ fn content_that_first_shows_after_an_own_write_is_there_from_the_start() {
     let maps = kubeloop::client::Resource::namespaced("v1", "ConfigMap", "configmaps");
     assert_eq!(outcome.server().get(&maps, "a").unwrap()["data"], json!({"v": "1"}));
 }
+
+#[test]
+fn a_list_that_is_nested_too_deeply_is_refused_rather_than_taken_for_empty() {
+    let text = format!(r#"{{"kind": "NodeList", "items": [{}{}]}}"#, "[".repeat(130), "]".repeat(130));
+    let lines = [
+        json!({"kubeloopRecording": 1, "origin": "edited"}),
+        json!({"is": "request", "id": 1, "method": "GET", "path": "/api/v1/nodes"}),
+        json!({"is": "reply", "id": 1, "status": 200, "text": text}),
+    ];
+    let error = Drive::parse("f", lines.map(|line| line.to_string()).join("\n")).err().unwrap();
+    assert_eq!(error.to_string(), "f:3: this list is nested too deeply to be driven");
+}

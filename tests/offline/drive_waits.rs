@@ -156,13 +156,30 @@ fn a_successor_is_created_once_the_controller_has_let_its_predecessor_go() {
         }
         turn.context.spawn(async move {
             pass(3).await;
-            Ok(ours.remove(&api, &node.metadata).await?)
+            while ours.remove(&api, &node.metadata).await.is_err_and(|it| !it.is_not_found() && !it.is_conflict()) {
+                pass(1).await;
+            }
+            Ok(())
         });
         Ok(())
     };
     let drive = Drive::parse("f", String::from_iter(events.map(|event| event.to_string()))).unwrap();
     let outcome = drive.run(|client| toy(Manager::new(client), 1, hold_for_a_while));
     assert_eq!(outcome.server().get(&nodes(), "a").unwrap()["metadata"]["uid"], "new", "{outcome}");
+
+    let runs_with_it = std::sync::Arc::new(parking_lot::Mutex::new(0));
+    let count = runs_with_it.clone();
+    drive.hunt(move |manager| {
+        let count = count.clone();
+        toy(manager, 1, move |turn| {
+            let is_new = |node: &kubeloop::k8s_openapi::api::core::v1::Node| {
+                node.metadata.uid.as_deref() == Some("new") && node.metadata.finalizers.is_none()
+            };
+            *count.lock() += u32::from(turn.nodes.get(&turn.key).is_some_and(|node| is_new(&node)));
+            hold_for_a_while(turn)
+        })
+    });
+    assert!(*runs_with_it.lock() > 50, "the 50 storms alone could have come that far");
 }
 
 fn elected_and_sharded(drive: &Drive, namespace: &str, lease: &str) -> [kubeloop::drive::Outcome; 2] {
@@ -214,4 +231,27 @@ fn the_namespace_of_a_recorded_election_is_there() {
     elected_and_sharded(&Drive::parse("f", text).unwrap(), "ops", "lock")
         .iter()
         .for_each(kubeloop::drive::Outcome::assert_ok);
+}
+
+#[test]
+fn a_hot_loop_of_reads_ends_the_drive() {
+    struct Poller(kubeloop::controllers::Context, kubeloop::workqueue::WorkQueue<kubeloop::ObjectKey>);
+    impl kubeloop::controllers::Controller for Poller {
+        type Key = kubeloop::ObjectKey;
+
+        async fn sync(&self, key: &Self::Key) -> Result<(), kubeloop::controllers::SyncError> {
+            self.0.api::<kubeloop::k8s_openapi::api::core::v1::Node>().get(key).await?;
+            self.1.add(key.clone());
+            Ok(())
+        }
+    }
+    let drive = Drive::parse("f", "{apiVersion: v1, kind: Node, metadata: {name: a}}").unwrap();
+    let outcome = drive.run(|client| {
+        Manager::new(client).controller("poller", |context| async move {
+            let queue = context.queue("poller", kubeloop::workqueue::default_controller_rate_limiter());
+            queue.add("a".into());
+            context.run(Poller(context.clone(), (**queue).clone()), queue, 1).await
+        })
+    });
+    assert!(outcome.failure().is_some_and(|why| why.starts_with("a hot loop")), "{outcome}");
 }

@@ -3,8 +3,9 @@
 use std::{process::Output, time::Duration};
 
 use kubeloop::{
-    TaskFailure,
+    ObjectKey, TaskFailure,
     client::Resource,
+    controllers::{Controller, SyncError},
     k8s_openapi::api::core::v1::{Event, Node},
     manager::Manager,
     testing::{LoggedRequest, MemoryServer},
@@ -13,6 +14,17 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 /// The pauses of the default limiter before each of 15 retries, in milliseconds.
 pub const DEFAULT_DELAYS: [u128; 15] = [5, 10, 20, 40, 80, 160, 320, 640, 1280, 2560, 5120, 10240, 20480, 40960, 81920];
+
+/// A controller whose syncs do nothing.
+pub struct Idle;
+
+impl Controller for Idle {
+    type Key = ObjectKey;
+
+    async fn sync(&self, _: &ObjectKey) -> Result<(), SyncError> {
+        Ok(())
+    }
+}
 
 /// A manager at work. Dropping it is a crash.
 pub struct Running {

@@ -150,7 +150,7 @@ async fn each_fault_lands_or_not_and_is_answered_as_it_says() {
 }
 
 #[tokio::test(start_paused = true)]
-#[should_panic(expected = "is served, but with another version, kind or scope")]
+#[should_panic(expected = "is served, but with another version, kind, plural or scope")]
 async fn an_object_is_not_called_absent_because_its_resource_was_described_wrongly() {
     let server = MemoryServer::new();
     server.serve(Resource::cluster("example.com/v1", "Widget", "widgets"));
@@ -206,4 +206,27 @@ async fn an_apply_that_repeats_a_key_does_not_erase_the_items_of_others() {
     };
     nodes.create(&with(&["Theirs"])).await.unwrap();
     assert!(nodes.patch_status("a", &kubeloop::client::Patch::apply("us", with(&["A", "A"]))).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_cluster_has_a_log_of_the_requests_that_were_for_it() {
+    let server = MemoryServer::new();
+    for (client, name) in [(server.client(), "here"), (server.client().cluster("remote"), "there")] {
+        client.api::<Node>().create(&json!({"metadata": {"name": name}})).await.unwrap();
+    }
+    let writes = server.cluster("remote").take_writes();
+    assert_eq!((writes.len(), &writes[0].body["metadata"]["name"], writes[0].status), (1, &json!("there"), Some(201)));
+    assert_eq!((server.cluster("remote").take_writes().len(), server.take_writes().len()), (0, 2));
+}
+
+#[tokio::test(start_paused = true)]
+#[should_panic(expected = "another version, kind, plural or scope")]
+async fn an_object_is_not_called_absent_because_the_plural_is_wrong() {
+    MemoryServer::new().get(&Resource::cluster("v1", "Node", "nodeses"), "a");
+}
+
+#[test]
+fn a_watch_fixture_with_an_unknown_type_of_event_is_refused() {
+    let error = kubeloop::testing::WatchFixture::parse("f", r#"{"type": "Modified", "object": {}}"#).unwrap_err();
+    assert!(error.to_string().starts_with("f:1: the type of an event is"), "{error}");
 }

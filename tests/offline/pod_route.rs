@@ -393,6 +393,20 @@ async fn the_flow_of_a_pod_that_does_not_decode_survives_a_restart() {
     assert_eq!(cluster.flows(), json!({"192.168.1.13": HOST}));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_term_begins_once_a_gateway_that_did_not_decode_is_gone() {
+    let cluster = Cluster::with_pod();
+    cluster.add_gateway("odd");
+    let odd = cluster.server.list(&gateways()).pop().unwrap();
+    let odd = kubeloop::ObjectKey::new(odd["metadata"]["namespace"].as_str().unwrap(), "odd");
+    cluster.server.patch(&gateways(), &odd, json!({"metadata": {"annotations": {"a": ["no text"]}}}));
+    let _running = Running::start(cluster.manager()).await;
+    assert_eq!(cluster.flows(), json!({}));
+    cluster.server.delete(&gateways(), &odd);
+    pass(10).await;
+    assert_eq!(cluster.flows(), json!({IP: HOST}));
+}
+
 #[test]
 fn the_recorded_fixture_replays() {
     assert_fixture_replays("pod-route");

@@ -476,14 +476,6 @@ fn a_replay_ends_although_an_extra_write_is_retried_without_a_pause() {
 
 #[tokio::test(start_paused = true)]
 async fn a_replay_goes_on_after_a_queue_that_was_shut_down_is_worked_off() {
-    struct Idle;
-    impl kubeloop::controllers::Controller for Idle {
-        type Key = kubeloop::ObjectKey;
-
-        async fn sync(&self, _: &Self::Key) -> Result<(), kubeloop::controllers::SyncError> {
-            Ok(())
-        }
-    }
     let in_two_parts = |client| {
         Manager::new(client).controller("c", |context| async move {
             let batch = context.queue("batch", kubeloop::workqueue::default_controller_rate_limiter());

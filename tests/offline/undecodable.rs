@@ -288,3 +288,14 @@ async fn what_is_said_of_a_secret_that_does_not_decode_quotes_nothing_of_it() {
         assert!(said.contains("does not fit") && !said.contains("aHVudGVyMg"), "{said}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stopped_sync_that_panics_runs_again_when_the_object_is_mended() {
+    let server = cluster();
+    let _running = Running::start(sweeper(&server, |mirrors, _| mirrors.list()[0].key().name() != "a")).await;
+    pass(600).await;
+    assert!(server.get(&Resource::of::<ConfigMap>(), "a").is_some());
+    server.patch(&mirrors(), "a", json!({"spec": {"mode": "Copy"}}));
+    settle().await;
+    assert!(server.get(&Resource::of::<ConfigMap>(), "a").is_none());
+}

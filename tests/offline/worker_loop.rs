@@ -377,14 +377,6 @@ async fn a_backlog_of_syncs_that_never_wait_leaves_room_for_other_tasks() {
 
 #[tokio::test(start_paused = true)]
 async fn a_queue_that_an_earlier_run_has_ended_is_refused() {
-    struct Idle;
-    impl kubeloop::controllers::Controller for Idle {
-        type Key = kubeloop::ObjectKey;
-
-        async fn sync(&self, _: &Self::Key) -> Result<(), kubeloop::controllers::SyncError> {
-            Ok(())
-        }
-    }
     let manager = Manager::new(MemoryServer::new().client()).controller("c", |context| async move {
         let [batch, queue] =
             ["q"; 2].map(|name| context.queue(name, kubeloop::workqueue::default_controller_rate_limiter()));

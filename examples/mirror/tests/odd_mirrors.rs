@@ -40,6 +40,13 @@ async fn run(server: &MemoryServer, flags: &Flags) {
     manager.run(tokio::time::sleep(Duration::from_secs(60))).await.unwrap();
 }
 
+/// The watch of `collection` ends, and takes 20 s to open again.
+fn blind_the_cache(server: &MemoryServer, collection: &'static str) {
+    let is_its_watch = move |path: &str| path.contains(collection) && path.contains("watch");
+    server.inject(move |request| is_its_watch(&request.path).then_some(Fault::Delay(Duration::from_secs(20))));
+    server.close_watches();
+}
+
 fn only_in(namespaces: &[&str]) -> Flags {
     Flags { namespaces: namespaces.iter().map(ToString::to_string).collect(), ..Flags::default() }
 }
@@ -259,10 +266,7 @@ async fn copies_stay_while_the_cache_does_not_show_their_new_source() {
     let server = cluster("web", json!({}));
     let move_the_source = async {
         tokio::time::sleep(Duration::from_secs(10)).await;
-        let is_a_watch_of_maps = |path: &str| path.contains("/configmaps?") && path.contains("watch");
-        server
-            .inject(move |request| is_a_watch_of_maps(&request.path).then_some(Fault::Delay(Duration::from_secs(20))));
-        server.close_watches();
+        blind_the_cache(&server, "/configmaps?");
         server.create(&maps(), json!({"metadata": {"namespace": "b", "name": "web"}, "data": {"v": "2"}}));
         server.patch(&mirrors(), "web", json!({"spec": {"from": "b"}}));
     };
@@ -295,9 +299,7 @@ async fn copies_stay_while_the_cache_does_not_show_that_their_mirror_has_a_new_s
     let server = cluster("web", json!({}));
     let move_the_source = async {
         tokio::time::sleep(Duration::from_secs(10)).await;
-        let is_its_watch = |path: &str| path.contains("/mirrors?") && path.contains("watch");
-        server.inject(move |request| is_its_watch(&request.path).then_some(Fault::Delay(Duration::from_secs(20))));
-        server.close_watches();
+        blind_the_cache(&server, "/mirrors?");
         server.create(&maps(), json!({"metadata": {"namespace": "b", "name": "web"}, "data": {"v": "1"}}));
         server.patch(&mirrors(), "web", json!({"spec": {"from": "b"}}));
         server.delete(&maps(), web("source"));

@@ -181,6 +181,8 @@ async fn delete_if_exists_excuses_only_a_missing_object() {
     script.reply(404, &[], about(json!({"kind": "namespaces", "name": "shop"})).to_string());
     let error = in_shop.patch(crate::ObjectKey::new("shop", "a"), &Patch::merge(json!({}))).await.unwrap_err();
     assert!(error.is_not_found() && !error.is_missing_object());
+    script.reply(404, &[], about(json!({"kind": "namespaces", "name": "shop"})).to_string());
+    assert!(in_shop.delete_if_exists(crate::ObjectKey::new("shop", "a"), &DeleteOptions::default()).await.is_err());
 
     for (path, kind, is_missing) in [
         ("/api/v1/namespaces/shop/pods/a/log", "pods", true),

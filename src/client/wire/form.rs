@@ -46,6 +46,17 @@ impl Form {
     }
 }
 
+/// Why an object does not decode, without the value that serde quotes. For what may be a Secret.
+pub fn without_values(cause: String) -> String {
+    if cause.starts_with("missing field") {
+        return cause;
+    }
+    match cause.rsplit_once(", expected ") {
+        Some((_, wanted)) => format!("a value does not fit its type: expected {wanted}"),
+        None => "a value does not fit its type".into(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -16,7 +16,7 @@ mod table;
 pub(crate) mod tests;
 
 pub(crate) use decoder::{Decoder, status};
-pub(crate) use form::Form;
+pub(crate) use form::{Form, without_values};
 pub(crate) use frame::{EventType, ListMeta, MAX_OBJECT_BYTES, WireError};
 pub(crate) use json::JsonValues;
 pub(crate) use raw::{ProtobufReading, Raw};

@@ -129,6 +129,10 @@ impl PodRoute {
         if let Some(term) = term {
             return term.check().await;
         }
+        // The manager has stopped this sync then, and would not start the term's tasks.
+        if let Some(gateway) = self.gateways.undecodable().pop() {
+            return Err(gateway.into());
+        }
         *term = Some(Term::new(&self.context, &self.node_name, &self.queue)?);
         self.context.note(format_args!("{} is the gateway; watching Pods", self.node_name));
         Ok(())

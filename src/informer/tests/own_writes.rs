@@ -277,6 +277,17 @@ async fn a_write_that_does_not_decode_outlasts_an_older_event() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_that_does_not_decode_replaces_an_older_mark() {
+    let rig = Rig::new(plain());
+    let watch = rig.sync(&[]).await;
+    watch.event("ADDED", &broken("a", 11));
+    settle().await;
+    rig.script.ok(&broken("a", 20));
+    widgets(&rig.client).patch("a", &Patch::merge(json!({}))).await.unwrap_err();
+    assert_eq!(rig.informer.lister().undecodable()[0].metadata.resource_version.as_deref(), Some("20"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_we_deleted_stays_hidden_through_a_slow_list() {
     let rig = Rig::new(plain());
     let watch = rig.sync(&[widget("a", 1)]).await;

@@ -81,6 +81,10 @@ impl Drive {
         settings.trouble = settings.trouble.max(Duration::from_secs(2 * self.script.steps.len() as u64));
         self.script.namespace().clone_into(&mut settings.namespace);
         settings.waits = self.script.steps.iter().map(|(_, step)| step.time().min(LONGEST_WAIT)).collect();
+        // A step that had to wait for the controllers in the plain run would otherwise be lost in every other.
+        for (after_the_step_before, waited) in settings.waits.iter_mut().zip(outcome.waited.iter().skip(1)) {
+            *after_the_step_before += *waited;
+        }
         simulation.hunt_in(1, self.script.steps.len(), usize::MAX);
     }
 }

@@ -1,6 +1,6 @@
 //! Starts the processes of a run, and starts each one again when it ends, as a kubelet would.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -81,6 +81,7 @@ async fn supervise<S: Scenario>(run: Arc<Run<S>>, replica: char) {
 
 fn failing_on_spins<S: Scenario>(run: &Arc<Run<S>>, client: Client) -> Client {
     let (run, mut env) = (Arc::downgrade(run), client.env().clone());
-    env.tracer = minding_spins(env.tracer, move |cause| run.upgrade().iter().for_each(|run| run.fail(&cause)));
+    env.tracer =
+        minding_spins(env.tracer, Duration::ZERO, move |cause| run.upgrade().iter().for_each(|run| run.fail(&cause)));
     client.with_env(env)
 }
