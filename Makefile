@@ -28,7 +28,9 @@ test:
 lint:
 	cargo fmt --check --all
 	cargo fmt --check --manifest-path tests/interleavings/Cargo.toml
-	cargo clippy --locked --workspace --all-targets --test e2e -- -D warnings
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	@# `--all-targets` passes over what `cargo test` does not run, even if it is named beside it.
+	cargo clippy --locked --workspace --test e2e -- -D warnings
 	cargo clippy --locked --all-targets $(INTERLEAVINGS) -- -D warnings
 	cargo clippy --locked --lib --examples --no-default-features --features k8s-openapi/earliest -- -D warnings
 	cargo clippy --locked --package mirror --no-default-features --features oldest -- -D warnings

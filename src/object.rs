@@ -205,15 +205,19 @@ impl<'a> From<&'a ObjectMeta> for Identity<'a> {
 pub struct Meta {
     /// See [`Identity::name`].
     #[prost(string, tag = "1")]
+    #[serde(deserialize_with = "null_as_default")]
     pub name: String,
     /// See [`Identity::namespace`].
     #[prost(string, tag = "3")]
+    #[serde(deserialize_with = "null_as_default")]
     pub namespace: String,
     /// See [`Identity::uid`].
     #[prost(string, tag = "5")]
+    #[serde(deserialize_with = "null_as_default")]
     pub uid: String,
     /// See [`Identity::resource_version`].
     #[prost(string, tag = "6")]
+    #[serde(deserialize_with = "null_as_default")]
     pub resource_version: String,
 }
 
@@ -278,4 +282,13 @@ impl Labeled for PartialObjectMetadata {
 /// empty list or map as `null`, which serde would otherwise refuse.
 pub fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
     Option::deserialize(from).map(Option::unwrap_or_default)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_null_in_metadata_is_an_empty_field_as_in_go() {
+        let meta: super::Meta = serde_json::from_str(r#"{"name": "a", "namespace": null, "uid": null}"#).unwrap();
+        assert_eq!(meta.key().to_string(), "a");
+    }
 }

@@ -111,7 +111,7 @@ pub struct ElectionFlags {
     /// How long a leader goes on without renewing
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
     pub leader_elect_renew_deadline: Duration,
-    /// Pause between attempts to take or renew the Lease
+    /// Pause between attempts to take or renew the Lease; a leader pauses for a third of the renew deadline at most
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration)]
     pub leader_elect_retry_period: Duration,
     /// Name of the Lease
@@ -156,6 +156,9 @@ pub struct RbacFlags {
     /// Also print the bindings for this ServiceAccount
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = service_account)]
     pub service_account: Option<ObjectKey>,
+    /// The name of the roles and bindings, of which each ServiceAccount needs its own [default: that of the program]
+    #[arg(long, value_name = "NAME")]
+    pub name: Option<String>,
     /// Print the roles for this other cluster of the program's
     #[arg(long, value_name = "NAME")]
     pub cluster: Option<String>,

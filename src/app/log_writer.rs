@@ -12,12 +12,14 @@ use std::{
 
 use serde_json::{Map, Value};
 
-use crate::metrics::Counter;
+use crate::{metrics::Counter, runtime::printable::shortened};
 
 /// Lines beyond this many are lost.
 const WAITING_LINES: usize = 4096;
 /// A longer line is cut, which bounds the memory of those that wait.
 const LONGEST_LINE: usize = 16 << 10;
+/// In a line of JSON, each field is cut instead, to this many characters.
+const LONGEST_FIELD: usize = 4 << 10;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Takes one whole line with each write, as `tracing_subscriber` gives them. Never blocks.
@@ -60,7 +62,9 @@ impl LogWriter {
 
 impl Write for LogWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let text = String::from_utf8_lossy(&bytes[..bytes.len().min(LONGEST_LINE)]);
+        let json = (bytes.len() > LONGEST_LINE).then(|| with_short_fields(bytes)).flatten();
+        let whole = json.as_deref().unwrap_or(bytes);
+        let text = String::from_utf8_lossy(&whole[..whole.len().min(LONGEST_LINE)]);
         let line = escape_controls(text.trim_end_matches('\n'), &[]) + "\n";
         if self.to_thread.try_send(ToWrite::Line(line)).is_err() {
             self.lost.inc();
@@ -71,6 +75,17 @@ impl Write for LogWriter {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// `None` if the line is not JSON.
+fn with_short_fields(line: &[u8]) -> Option<Vec<u8>> {
+    let mut fields: Map<String, Value> = serde_json::from_slice(line).ok()?;
+    for field in fields.values_mut() {
+        if let Value::String(text) = field {
+            *text = shortened(text, LONGEST_FIELD);
+        }
+    }
+    serde_json::to_vec(&fields).ok()
 }
 
 /// Log tools look for `controller` and `key` among the fields of a line, and not within its `spans`.
@@ -104,6 +119,16 @@ pub fn escape_controls(text: &str, except: &[char]) -> String {
 mod tests {
     use super::*;
     use crate::Env;
+
+    #[test]
+    fn a_long_line_of_json_is_still_json_and_keeps_its_key() {
+        let (read, pipe) = io::pipe().unwrap();
+        let mut writer = LogWriter::start(pipe, Env::new().metrics().counter("lost_total", "", &[]), true);
+        let line = serde_json::json!({"error": "x".repeat(LONGEST_LINE), "spans": [{"key": "a"}]});
+        writer.write_all(line.to_string().as_bytes()).unwrap();
+        drop(writer);
+        assert_eq!(serde_json::from_reader::<_, Value>(read).unwrap()["key"], "a");
+    }
 
     #[test]
     fn each_line_is_either_written_or_counted_as_lost_while_nobody_reads() {

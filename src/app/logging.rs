@@ -1,6 +1,10 @@
 //! The log on standard error.
 
-use std::{collections::BTreeSet, sync::OnceLock};
+use std::{
+    backtrace::{Backtrace, BacktraceStatus},
+    collections::BTreeSet,
+    sync::OnceLock,
+};
 
 use parking_lot::Mutex;
 use tracing::{Level, Subscriber};
@@ -17,15 +21,18 @@ static WRITER: OnceLock<LogWriter> = OnceLock::new();
 /// `crates` are the program's own. If it has set up a subscriber itself, that one stays.
 pub fn start(flags: &ObservationFlags, crates: &[String], metrics: &Metrics) {
     let writer = WRITER.get_or_init(|| new_writer(flags, metrics));
-    _ = subscriber(flags, crates, writer.clone()).try_init();
+    let has_its_own_log = subscriber(flags, crates, writer.clone()).try_init().is_err();
+    // The default hook writes to standard error itself, and so may block.
+    let earlier_hook = has_its_own_log.then(std::panic::take_hook);
     // A sync that panics does so on each retry. Its failures are logged with their key; the place needs telling once.
     let seen = Mutex::new(BTreeSet::new());
     std::panic::set_hook(Box::new(move |panic| {
         if seen.lock().insert(panic.location().map(ToString::to_string)) {
-            tracing::error!(%panic);
-        }
-        if cfg!(panic = "abort") {
+            let backtrace = Some(Backtrace::capture()).filter(|it| it.status() == BacktraceStatus::Captured);
+            tracing::error!(%panic, backtrace = backtrace.map(tracing::field::display));
+            // It may end the process.
             flush();
+            earlier_hook.iter().for_each(|hook| hook(panic));
         }
     }));
 }

@@ -122,11 +122,15 @@ impl<Flags: Args + Sync> App<Flags> {
     /// Reads the command line, and does what it says. Call it outside any tokio runtime.
     ///
     /// The status is 0 after SIGTERM or SIGINT, 2 for bad usage or configuration, and 1 for any other failure.
+    ///
+    /// A live run sets a panic hook, which logs the first panic of each place in the code, with a backtrace if
+    /// `RUST_BACKTRACE` asks for one. It then calls the program's own hook, if that has its own `tracing` subscriber too.
     pub fn run(self) -> ExitCode {
         let matches = self.command().get_matches();
         let outcome = match matches.subcommand() {
             Some(_) => self.run_subcommand(Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())),
-            None => live::run(&self.0, &matches),
+            None if std::env::args_os().any(|argument| argument == "--") => live::run(&self.0, &matches),
+            None => refuse_a_late_subcommand(&self.command(), &matches).and_then(|()| live::run(&self.0, &matches)),
         };
         exit::status_of(outcome)
     }
@@ -138,6 +142,7 @@ impl<Flags: Args + Sync> App<Flags> {
             Command::Demo { output } => offline::demo(program, &output),
             Command::Drive { files, flags } => offline::drive(program, &files, &flags),
             Command::Rbac(options) => print(&rbac::manifests(program.name, &options)?),
+            Command::Crds if program.definitions.is_empty() => Err(Exit::usage("this program has no definitions")),
             Command::Crds => print(&exit::as_yaml(&program.definitions)?),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
@@ -172,4 +177,33 @@ impl<Flags: Args + Sync> App<Flags> {
     }
 }
 
+/// After a flag, clap takes `replay` for a positional argument, if the program has one. It would then run on a cluster.
+fn refuse_a_late_subcommand(command: &clap::Command, matches: &clap::ArgMatches) -> Result<(), Exit> {
+    let id = command.get_positionals().next().map(|first| first.get_id().as_str());
+    let typed = id.filter(|id| matches.value_source(id) == Some(clap::parser::ValueSource::CommandLine));
+    let first = typed.and_then(|id| matches.get_raw(id)?.next());
+    match first.and_then(|first| command.find_subcommand(first)).filter(|found| !found.is_hide_set()) {
+        Some(found) => Err(Exit::usage(format_args!("put `{found}` before any flag, or after `--` if it is a value"))),
+        None => Ok(()),
+    }
+}
+
 crate::runtime::opaque_debug!(App<Flags>);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_subcommand_after_a_flag_does_not_start_a_live_run() {
+        #[derive(Args)]
+        struct Flags {
+            namespaces: Vec<String>,
+        }
+        let command = App::new("p", |_: &Flags, manager| Ok(manager)).command();
+        for (first, is_refused) in [("replay", true), ("shop", false)] {
+            let matches = command.clone().get_matches_from(["p", "-v=4", first, "run.jsonl"]);
+            assert_eq!(refuse_a_late_subcommand(&command, &matches).is_err(), is_refused, "{first}");
+        }
+    }
+}

@@ -45,7 +45,9 @@ pub fn drive<Flags: Args + Sync>(
 ) -> Result<(), Exit> {
     let drive = Drive::open(files).map_err(Exit::usage)?;
     if arguments.is_empty() && drive.script.has_mixed_flags {
-        return Err(Exit::usage("the recordings were made with different flags; give those for the drive after `--`"));
+        eprintln!(
+            "The recordings have different flags. The drive takes those of the earliest; give others after `--`."
+        );
     }
     let flags = chosen_flags(program, arguments, "the recording", drive.header())?;
     let (definitions, stand_ins) = (program.definitions.clone(), program.stand_ins.clone());

@@ -13,14 +13,15 @@ use super::{
 };
 use crate::{
     ObjectKey,
-    client::ApiPath,
+    client::{ApiPath, is_a_watch},
     recording::{Call, Entry, Recording},
     runtime::printable::Printable,
     shards::LeaseNames,
 };
 
 const CAVEAT: &str = "# These roles allow only what the recorded runs did. A path that they did not take, such as a\n\
-                      # deletion or an Event on some failure, may need more.\n";
+                      # deletion or an Event on some failure, may need more. They replace any roles and bindings of the\n\
+                      # same name, so give a second deployment another with --name.\n";
 const WIDENED: &str = "# The program watches the whole cluster, so these hold in all namespaces, though the runs used them\n\
                        # only in some. Move one into a Role if it concerns a fixed namespace:\n";
 const SECOND_RIGHT: &str = "# A write to a role or a binding also needs the rights that it grants, or `escalate` or `bind`. One to a\n\
@@ -48,6 +49,7 @@ pub fn manifests(program: &str, flags: &RbacFlags) -> Result<String, Exit> {
     if rights.0.is_empty() {
         return Err(Exit::usage("the recordings hold no request to that cluster"));
     }
+    let name = flags.name.as_deref().unwrap_or(program);
     let (mut documents, mut widened) = (Vec::new(), rights.widened());
     let comment =
         CAVEAT.to_owned() + if rights.may_need_a_second() { SECOND_RIGHT } else { "" } + &widened.beyond(&rights);
@@ -55,8 +57,7 @@ pub fn manifests(program: &str, flags: &RbacFlags) -> Result<String, Exit> {
         widened.0.entry(subject).or_default().extend(verbs);
     }
     for (namespace, rules) in widened.rules_by_namespace() {
-        let (kind, mut metadata) =
-            (if namespace.is_empty() { "ClusterRole" } else { "Role" }, json!({"name": program}));
+        let (kind, mut metadata) = (if namespace.is_empty() { "ClusterRole" } else { "Role" }, json!({"name": name}));
         if !namespace.is_empty() {
             metadata["namespace"] = namespace.into();
         }
@@ -67,7 +68,7 @@ pub fn manifests(program: &str, flags: &RbacFlags) -> Result<String, Exit> {
                 "apiVersion": api_version,
                 "kind": format!("{kind}Binding"),
                 "metadata": metadata,
-                "roleRef": {"apiGroup": RBAC, "kind": kind, "name": program},
+                "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
                 "subjects": [{"kind": "ServiceAccount", "namespace": account.namespace(), "name": account.name()}],
             }));
         }
@@ -225,7 +226,7 @@ fn verbs_for(call: &Call) -> &'static [&'static str] {
     let has_name = ApiPath::parse(&call.path).is_some_and(|path| path.name.is_some());
     match call.method.as_str() {
         // An informer that had a streaming list this time lists when it has none.
-        "GET" if call.parameter("watch").is_some() => &["list", "watch"],
+        "GET" if is_a_watch(&call.path) => &["list", "watch"],
         "GET" | "HEAD" if has_name => &["get"],
         "GET" | "HEAD" => &["list"],
         // An Event that comes again is counted with a patch.

@@ -71,7 +71,8 @@ impl InformerOptions {
     /// They are one cache, which is either whole or not updated. While one of them is forbidden, as it is once its
     /// RoleBinding was deleted with it, the informer hears of no change in any, and `/readyz` fails with that cause.
     /// Their snapshots are paged lists in JSON, never streaming lists or protobuf. A page may have 1 GiB.
-    /// Each namespace takes a request under the client's QPS limit, and all must be listed within five minutes.
+    /// Each namespace takes a request under the client's QPS limit, and all must be listed within five minutes, or within
+    /// one if the resource changes all the time. The server has forgotten the changes since their start otherwise.
     /// The watches are opened together. A server that turns some away must admit more each second, and all in a minute.
     pub fn namespaces(self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { namespaces: namespaces.into_iter().map(Into::into).collect(), ..self }

@@ -10,6 +10,8 @@ use bytes::{Bytes, BytesMut};
 use futures_util::{StreamExt, future::BoxFuture, stream::BoxStream};
 use http::{HeaderMap, Method, StatusCode};
 
+use super::ApiPath;
+
 /// Carries requests to a server. Mirrors Go's `http.RoundTripper`.
 pub trait Transport: Send + Sync + 'static {
     /// Sends one request, once. Dropping the future or the response body abandons the request.
@@ -66,7 +68,6 @@ impl Request {
     }
 
     /// Whether it is for an API server, the client's own or another. A back end's paths may look the same.
-    #[cfg(feature = "replay")]
     pub(crate) fn goes_to_a_cluster(&self) -> bool {
         self.backend.is_none() || self.is_for_a_cluster
     }
@@ -84,13 +85,24 @@ impl Request {
 
     /// Whether the reply is an open-ended stream of events.
     pub fn is_watch(&self) -> bool {
-        self.query("watch").is_some_and(|value| value == "true")
+        if self.goes_to_a_cluster() && self.method == Method::GET {
+            is_a_watch(&self.path)
+        } else {
+            self.query("watch").is_some_and(|value| value == "true")
+        }
     }
 
     /// Whether it may change something.
     pub fn is_write(&self) -> bool {
         self.method != Method::GET
     }
+}
+
+/// An API server takes any value but these two for yes, and its own documentation writes `watch=1`.
+pub(crate) fn is_a_watch(path: &str) -> bool {
+    let mut query = form_urlencoded::parse(path.split_once('?').unwrap_or_default().1.as_bytes());
+    let Some((_, value)) = query.find(|(key, _)| key == "watch") else { return false };
+    value == "true" || (value != "0" && !value.eq_ignore_ascii_case("false") && ApiPath::parse(path).is_some())
 }
 
 // The body is left out: it may be a Secret.
@@ -183,5 +195,17 @@ impl TransportError {
     /// What kind of failure it was.
     pub fn failure(&self) -> Failure {
         self.failure
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_back_end_may_mean_something_else_by_watch() {
+        let request = Request::new(Method::GET, "/api/v1/repos?watch=1");
+        assert!(request.is_watch());
+        assert!(!Request { backend: Some("forge"), ..request }.is_watch());
     }
 }

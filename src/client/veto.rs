@@ -9,7 +9,8 @@ use crate::ObjectKey;
 
 tokio::task_local! {
     static CURRENT: RefCell<Vec<Veto>>;
-    static IS_FINAL: ();
+    /// Is set in a sync, and is cancelled when its workers are told to stop.
+    static STOPPING: CancellationToken;
 }
 
 /// Why the running task must not write.
@@ -22,22 +23,36 @@ pub(crate) struct Veto {
     pub missed: (ObjectKey, Box<ObjectMeta>),
     /// Is cancelled once reading again may give a better answer.
     pub outdated: CancellationToken,
+    /// Is cancelled before that if the cache has ended, in which case the object may well be as it was.
+    pub abandoned: CancellationToken,
 }
 
 impl Veto {
+    /// One that no object will ever lift.
+    pub fn for_good(reason: &str) -> Self {
+        let missed = (ObjectKey::named(""), Box::default());
+        let (outdated, abandoned) = Default::default();
+        Self { reason: reason.to_owned(), cache: 0, missed, outdated, abandoned }
+    }
+
     /// Runs `task` so that it can be vetoed. Anywhere else, a veto does nothing.
     pub async fn scope<T>(task: impl Future<Output = T>) -> T {
         CURRENT.scope(RefCell::default(), task).await
     }
 
     /// Like [`scope`](Self::scope), for a task that is short. Reading again does not lift its veto.
-    pub async fn final_scope<T>(task: impl Future<Output = T>) -> T {
-        IS_FINAL.scope((), Self::scope(task)).await
+    pub async fn final_scope<T>(stopping: &CancellationToken, task: impl Future<Output = T>) -> T {
+        STOPPING.scope(stopping.clone(), Self::scope(task)).await
     }
 
     /// Whether the running task is in a [`final_scope`](Self::final_scope), as each sync is.
     pub fn is_final_here() -> bool {
-        IS_FINAL.try_get().is_ok()
+        STOPPING.try_with(|_| ()).is_ok()
+    }
+
+    /// Whether the running task is a sync whose workers have been told to stop.
+    pub fn is_a_last_sync() -> bool {
+        STOPPING.try_with(CancellationToken::is_cancelled).unwrap_or(false)
     }
 
     /// Adds to the vetoes that stand.
@@ -74,6 +89,7 @@ mod tests {
             cache,
             missed: missed.clone(),
             outdated: CancellationToken::new(),
+            abandoned: CancellationToken::new(),
         });
         let task = async {
             Veto::raise(|| first.clone());

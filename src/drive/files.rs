@@ -11,8 +11,9 @@ use serde_saphyr::DuplicateKeyPolicy;
 use super::{
     history::{Chronicle, ObjectName, Seen, Sighting, differ, grace_of, name_of, typed, version_of},
     others::NOTHING_HOLDS_IT,
+    plurals::{kinds_of, put_in_kinds},
     recorded,
-    script::{Deed, Script, USUAL_PAUSE},
+    script::{Deed, NOTABLE_GAP, Script, USUAL_PAUSE},
 };
 use crate::{
     recording::{FileText, Header, Recording, RecordingError, json_values, parse_within},
@@ -23,12 +24,11 @@ use crate::{
 const MAX_DOCUMENT_MIB: usize = 256;
 const MAX_YAML_NODES: usize = 20_000_000;
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
-/// Gaps in a recording are left to the pause after each step, until this much is missing.
-const NOTABLE_GAP: Duration = Duration::from_secs(5);
 /// A watch begins with all that exists, and does not say where that ends. Up to this many are told one by one.
 const MOST_OPENING_STEPS: usize = 100;
 
 const VERBS: [&str; 4] = ["create", "patch", "delete", "wait"];
+const OWN_FIELD: &str = "if the object has such a field of its own, put it into a List";
 
 /// The files that have been read so far.
 #[derive(Default)]
@@ -62,8 +62,8 @@ impl Reading {
         let opening = text.trim_start().strip_prefix('{').map(str::trim_start).unwrap_or_default();
         if opening.lines().next().is_some_and(|first_line| first_line.contains("\"kubeloopRecording\"")) {
             let recording = Recording::from_text(name, file)?;
-            if let Some(line) = recorded::line_of_an_unreadable_list(&recording) {
-                return Err(RecordingError::new(name, Some(line), "this list is nested too deeply to be driven"));
+            if let Some(line) = recorded::line_nested_too_deeply(&recording) {
+                return Err(RecordingError::new(name, Some(line), "an object in it is nested too deeply to be driven"));
             }
             self.recordings.push(recording);
             return Ok(());
@@ -93,18 +93,23 @@ impl Reading {
                     document.get("cluster").map_or(Some(""), Value::as_str).ok_or("`cluster` must be text")?.to_owned();
                 self.by_hand.push((cluster, step(verb, document[verb].take())?));
             }
-            fields if fields.contains(&"cluster") && (is_built_in(&document) || is_a_list(&document)) => {
-                return Err("`cluster` goes beside a step, such as `create`".into());
+            fields if !fields.contains(&"kind") && fields.iter().any(|field| VERBS.contains(field)) => {
+                let fields = fields.join(", ");
+                return Err(format!(
+                    "a step needs a line `---` before it, and has no other field but `cluster`, \
+                    which `wait` does not take; this has {fields}"
+                ));
+            }
+            _ if VERBS.iter().any(|verb| holds_a_step(&document, verb)) => {
+                return Err(format!("a step needs a line `---` before it; {OWN_FIELD}"));
+            }
+            fields if fields.contains(&"cluster") && !is_a_captured_custom_object(&document) => {
+                return Err(format!("`cluster` goes beside a step, such as `create`; {OWN_FIELD}"));
             }
             _ if is_a_list(&document) => self.add_list(&document)?,
             _ if document["kind"] == "CustomResourceDefinition" => self.add_to_the_start(named(document)?),
             // What kubectl prints of a live object has a version, and a manifest has none.
             _ if version_of(&document).is_some() => watch.add(named(document)?, Seen::Later),
-            fields if fields.iter().any(|field| *field == "cluster" || VERBS.contains(field)) => {
-                return Err("a step needs a line `---` before it, and `cluster` goes beside a step; \
-                    if this object has such a field of its own, put it into a List"
-                    .into());
-            }
             _ => self.start().push(fit_to_create(document)?),
         }
         Ok(())
@@ -166,6 +171,33 @@ impl Reading {
         self.recorded = self.recorded.saturating_add(recording.lines.last().map_or(Duration::ZERO, |line| line.at));
     }
 
+    /// `kubectl get KIND NAME` prints what a watch with one change does. It was there at the start, unless it is newer than
+    /// a list of its kind and namespace.
+    fn find_objects_printed_alone(&mut self) {
+        let collection_of = |sighting: &Sighting| name_of(&sighting.object)[..3].to_vec();
+        let mut newest_listed = BTreeMap::<_, u64>::new();
+        for listed in self.history().sightings.iter().filter(|it| it.how == Seen::AtTheStart && it.at.is_none()) {
+            let newest = newest_listed.entry(collection_of(listed)).or_default();
+            *newest = listed.version.max(*newest);
+        }
+        for watch in self.watches.iter_mut().filter(|watch| !watch.has_event_types) {
+            if let [only] = &mut watch.sightings[..]
+                && newest_listed.get(&collection_of(only)).is_none_or(|newest| only.version <= *newest)
+            {
+                only.how = Seen::AtTheStart;
+            }
+        }
+    }
+
+    fn share_kinds(&mut self) {
+        let seen = self.histories.values().flat_map(|history| &history.sightings).map(|sighting| &sighting.object);
+        let at_the_start = self.script.clusters.values().flat_map(|opening| &opening.start);
+        let kinds = kinds_of(seen.chain(at_the_start).chain(self.by_hand.iter().filter_map(|(_, step)| step.object())));
+        for (cluster, history) in &mut self.histories {
+            put_in_kinds(&kinds, self.script.clusters.entry(cluster.clone()).or_default(), history);
+        }
+    }
+
     pub fn finish(mut self) -> Script {
         self.recordings.sort_by_key(|recording| recording.header().started());
         std::mem::take(&mut self.recordings).iter().for_each(|recording| self.add_recording(recording));
@@ -173,6 +205,7 @@ impl Reading {
         let kind_of = |sighting: &Sighting| sighting.object["kind"].as_str().unwrap_or_default().to_owned();
         let mut listed_kinds = BTreeSet::from_iter(at_the_start.map(kind_of));
         listed_kinds.append(&mut self.empty_lists);
+        self.find_objects_printed_alone();
         let listed = self.histories.get("").into_iter().flat_map(|history| &history.sightings);
         let listed = listed.filter(|sighting| sighting.how == Seen::AtTheStart);
         let openings = self.watches.iter().flat_map(|watch| &watch.sightings[..watch.opening()]);
@@ -182,6 +215,7 @@ impl Reading {
                 listed_kinds.contains("") || watch.sightings.iter().all(|it| listed_kinds.contains(&kind_of(it)));
             self.history().sightings.extend(watch.finish(has_a_list, is_inseparable));
         }
+        self.share_kinds();
         // What a manifest is laid over must be there at the start.
         let mut manifests = BTreeSet::from_iter(self.start().iter().map(usual_name_of));
         for sighting in self.history().sightings.iter_mut().filter(|sighting| sighting.at.is_none()) {
@@ -258,9 +292,7 @@ impl WatchFile {
 
     fn finish(mut self, has_a_list: bool, is_inseparable: bool) -> Vec<Sighting> {
         let opening = self.opening();
-        // That is what `kubectl get KIND NAME` prints.
-        let is_one_object = self.sightings.len() == 1 && !self.has_event_types;
-        if is_one_object || ((opening > MOST_OPENING_STEPS || is_inseparable) && !has_a_list) {
+        if (opening > MOST_OPENING_STEPS || is_inseparable) && !has_a_list {
             self.sightings[..opening].iter_mut().for_each(|sighting| sighting.how = Seen::AtTheStart);
         }
         // Without the types of events, a deletion shows as an object that is printed one last time, unchanged.
@@ -304,7 +336,7 @@ fn step(verb: &str, value: Value) -> Result<Deed, String> {
         "create" => Deed::Create(fit_to_create(value)?),
         "patch" if is_deleting(&value) => return Err("only the server sets a deletionTimestamp; use `delete`".into()),
         "patch" => Deed::Patch(named(value)?),
-        "delete" => Deed::Delete { object: named(value)?, grace: 0 },
+        "delete" => Deed::Delete { grace: grace_of(&value), object: named(value)? },
         _ => {
             let time = value.as_str().and_then(|text| text.parse::<jiff::SignedDuration>().ok()?.try_into().ok());
             Deed::Wait(
@@ -334,6 +366,15 @@ fn identified(object: Value, name: &str) -> Result<Value, String> {
             missing[1..].replace('/', ".")
         )),
     }
+}
+
+/// A custom object may have a field of that name.
+fn holds_a_step(document: &Value, verb: &str) -> bool {
+    document.get(verb).is_some_and(|value| !is_a_captured_custom_object(document) || step(verb, value.clone()).is_ok())
+}
+
+fn is_a_captured_custom_object(document: &Value) -> bool {
+    version_of(document).is_some() && !is_built_in(document) && !is_a_list(document)
 }
 
 fn is_built_in(object: &Value) -> bool {

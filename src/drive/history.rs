@@ -137,6 +137,11 @@ impl Chronicle {
                 object.clone_from(before);
                 object["metadata"] = metadata;
             }
+            let what_others_did_to_end = |object: &Value| match meta(object, "uid") {
+                uid if self.ended_by_us.contains(uid) => Vec::new(),
+                uid if self.evicted_by_us.contains(uid) => vec![Deed::Finish(object.clone())],
+                _ => end_of(object),
+            };
             let mut steps = match (how, &before) {
                 // It was never read, so this is the nearest thing to its first state that we have.
                 (Seen::WrittenByUs, None) if !self.created_by_us.contains(meta(&object, "uid")) => {
@@ -147,12 +152,18 @@ impl Chronicle {
                     opening.made_by_us.insert(meta(&object, "uid").to_owned(), object.clone());
                     Vec::new()
                 }
+                (Seen::WrittenByUs, Some(before))
+                    if !is_the_same_one(before, &object) && self.created_by_us.contains(meta(&object, "uid")) =>
+                {
+                    opening.made_by_us.insert(meta(&object, "uid").to_owned(), object.clone());
+                    what_others_did_to_end(before)
+                }
                 (Seen::WrittenByUs, Some(before)) if is_news_from_others(before, &object, &self.patches) => {
                     steps_between(before, &object)
                 }
                 (Seen::WrittenByUs, _) | (Seen::Deleted, None) => Vec::new(),
                 (Seen::Deleted, _) if self.ended_by_us.contains(meta(&object, "uid")) => Vec::new(),
-                (Seen::Deleted, Some(before)) => end_of(before),
+                (Seen::Deleted, Some(before)) => what_others_did_to_end(before),
                 // In a recording, an informer that starts late or a read in a sync also shows what was made since the start.
                 (Seen::AtTheStart, None)
                     if at.is_none() || was_there(&object, began).unwrap_or(all_steps.is_empty()) =>
@@ -164,6 +175,9 @@ impl Chronicle {
                 (_, Some(_)) if self.written_by_us.contains(&version_id_of(&object)) => Vec::new(),
                 // Each recording masks a Secret in its own way.
                 (_, Some(before)) if at.is_some() && version_of(before) == version_of(&object) => Vec::new(),
+                (_, Some(before)) if !is_the_same_one(before, &object) => {
+                    what_others_did_to_end(before).into_iter().chain([Deed::Create(object.clone())]).collect()
+                }
                 (_, Some(before)) => steps_between(before, &object),
             };
             steps.retain(|step| !is_part_of_an_eviction(step, &self.evicted_by_us));

@@ -11,6 +11,7 @@ mod doubts;
 mod files;
 mod history;
 mod others;
+mod plurals;
 mod recorded;
 mod run;
 mod script;
@@ -26,7 +27,7 @@ use script::{Invariant, Prepare, Script, USUAL_PAUSE};
 #[cfg(feature = "testing")]
 pub(crate) use {
     others::Others,
-    spins::minding_spins,
+    spins::{SpinLimit, minding_spins},
     telling::{Teller, in_cluster},
 };
 
@@ -117,7 +118,7 @@ impl Drive {
 
     /// For how long the controllers must change nothing to count as at rest. The default is 1 s.
     /// The drive fails if they change an object in more than 10 pauses of one step, and have not come to rest
-    /// 60 pauses later. It also fails if they sync one key 10,000 times within a minute.
+    /// 60 pauses later. It also fails if, within a minute, they sync one key 10,000 times, and twice more for each object.
     pub fn pause(self, pause: Duration) -> Self {
         Self { pause: pause.max(Duration::from_millis(1)), ..self }
     }

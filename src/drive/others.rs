@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     history::{grace_of, holds, writable},
+    plurals::plural_of,
     script::{Deed, Opening, Script},
 };
 use crate::{
@@ -50,6 +51,8 @@ struct OthersInCluster {
     /// By their captured UIDs, the objects that today's controllers may make, with other UIDs.
     made_anew: BTreeMap<String, Value>,
     captured_uids: BTreeSet<String>,
+    /// Those among them that a step did not find.
+    missing_uids: BTreeSet<String>,
 }
 
 impl Others {
@@ -70,7 +73,13 @@ impl Others {
             let mut made_anew = opening.made_by_us.clone();
             let captured = created.chain(&opening.start).filter(|object| !is_written_by_hand(object));
             made_anew.extend(captured.map(|object| (uid(object), just_the_name(object))));
-            let mut cluster = OthersInCluster { server, resources: BTreeMap::new(), made_anew, captured_uids };
+            let mut cluster = OthersInCluster {
+                server,
+                resources: BTreeMap::new(),
+                made_anew,
+                captured_uids,
+                missing_uids: BTreeSet::new(),
+            };
             let definitions = objects.clone().filter(|object| object["kind"] == "CustomResourceDefinition");
             definitions.flat_map(resources_defined_by).for_each(|it| cluster.server.serve_unless_served(&it));
             cluster.open(opening, &mut refusals);
@@ -87,6 +96,23 @@ impl Others {
             let (resource, key) = cluster.place_of(object);
             cluster.server.get(&resource, key).is_some_and(|present| is_in_the_way(&present, object))
         })
+    }
+
+    /// Whether the step with this number answers what the recorded process did, and today's controllers have not done yet.
+    /// If they were waited for in vain, it is not so again for that object.
+    pub fn comes_too_soon(&mut self, number: usize) -> bool {
+        let Some((name, step)) = self.script.steps.get(number) else { return false };
+        let (Some(object), Some(cluster)) = (step.object(), self.clusters.get_mut(name)) else { return false };
+        let (uid, (resource, key)) = (meta(object, "uid"), cluster.place_of(object));
+        match (step, cluster.server.get(&resource, key)) {
+            (Deed::Change { .. } | Deed::Delete { .. }, None) => {
+                self.script.clusters.get(name).is_some_and(|opening| opening.made_by_us.contains_key(uid))
+                    && meta(object, "generateName").is_empty()
+                    && !cluster.missing_uids.contains(uid)
+            }
+            (Deed::Finish(_), Some(present)) => !is_deleting(&present),
+            _ => false,
+        }
     }
 
     /// Takes the step with this number, but does not wait. An error says why that could not be done.
@@ -106,6 +132,11 @@ impl OthersInCluster {
         start.sort_by_key(|object| is_written_by_hand(object));
         let (first, rest): (Vec<_>, Vec<_>) = start.into_iter().partition(is_needed_first);
         for object in first {
+            // That of `kube-system` often stands for the cluster.
+            if object["kind"] == "Namespace" && !is_written_by_hand(object) && !meta(object, "uid").is_empty() {
+                let (resource, key) = self.place_of(object);
+                self.server.change_uid(&resource, &key, meta(object, "uid"));
+            }
             refusals.note(object, self.create_at_the_start(object));
         }
         for name in &opening.namespaces {
@@ -147,7 +178,9 @@ impl OthersInCluster {
     fn take(&mut self, step: &Deed, is_strict: bool) -> Result<(), String> {
         let Some(object) = step.object() else { return Ok(()) };
         let (resource, key) = self.place_of(object);
-        match (step, self.server.get(&resource, &key)) {
+        let present = self.server.get(&resource, &key);
+        self.missing_uids.extend(present.is_none().then(|| meta(object, "uid").to_owned()));
+        match (step, present) {
             (Deed::Create(_), Some(_)) if is_strict => Err("it exists already".into()),
             (Deed::Create(object), Some(present)) if is_in_the_way(&present, object) => {
                 Err("its predecessor is still being deleted".into())
@@ -267,16 +300,6 @@ fn just_the_name(object: &Value) -> Value {
 
 fn is_written_by_hand(object: &Value) -> bool {
     meta(object, "resourceVersion").is_empty()
-}
-
-/// By the rules of English, which nearly all definitions follow.
-fn plural_of(kind: &str) -> String {
-    let kind = kind.to_lowercase();
-    match kind.strip_suffix('y') {
-        Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{stem}ies"),
-        _ if ["s", "x", "ch", "sh"].iter().any(|ending| kind.ends_with(ending)) => format!("{kind}es"),
-        _ => format!("{kind}s"),
-    }
 }
 
 /// `present`, changed in the way in which `before` changed to `after`.

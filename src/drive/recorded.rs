@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::Value;
+use serde_json::{Value, from_str};
 
 use super::{
     doubts::Doubts,
@@ -17,8 +17,8 @@ use super::{
     script::Opening,
 };
 use crate::{
-    client::ApiPath,
-    recording::{Call, Entry, JsonText, Line, Recording},
+    client::{ApiPath, is_a_watch},
+    recording::{Call, Entry, JsonText, Line, Recording, split_body},
     selector::LabelSelector,
     server::{built_in_kind, finalizers, is_deleting, items, meta, resource},
 };
@@ -120,18 +120,15 @@ pub(super) fn namespace_of_the_election(recording: &Recording) -> Option<String>
     Some(lease?.split_once('/')?.0.to_owned())
 }
 
-/// JSON that is nested too deeply is recorded as text. Its objects would all look absent.
-pub(super) fn line_of_an_unreadable_list(recording: &Recording) -> Option<usize> {
-    let mut lists = BTreeSet::new();
+/// JSON that is nested too deeply is recorded as text. The objects in it would look absent.
+pub(super) fn line_nested_too_deeply(recording: &Recording) -> Option<usize> {
+    let is_too_deep = |text: &str| split_body(text.as_bytes()).0.is_none() && from_str::<IgnoredAny>(text).is_ok();
+    let mut about_objects = BTreeSet::new();
     for Line { number, entry, .. } in &recording.lines {
         match entry {
-            Entry::Request(call)
-                if !call.is_write() && ApiPath::parse(&call.path).is_some_and(|it| it.name.is_none()) =>
-            {
-                lists.insert(call.id);
-            }
-            Entry::Reply { id, status: 200, text: Some(text), .. }
-                if lists.contains(id) && serde_json::from_str::<IgnoredAny>(text).is_ok() =>
+            Entry::Request(call) if ApiPath::parse(&call.path).is_some() => _ = about_objects.insert(call.id),
+            Entry::Reply { id, text: Some(text), .. } | Entry::Frame { id, text: Some(text), .. }
+                if about_objects.contains(id) && is_too_deep(text) =>
             {
                 return Some(*number);
             }
@@ -219,7 +216,7 @@ impl RecordingReader<'_> {
             self.own_write(call, &route, body);
         } else if route.name.is_some() {
             self.sighting(&route, body, Seen::AtTheStart);
-        } else if call.parameter("watch").is_none() {
+        } else if !is_a_watch(&call.path) {
             // What is not JSON, such as a proxy's page, was no list to the recorded process either.
             if body.is_object() {
                 self.page(call, &route, &body);

@@ -10,8 +10,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     others::Others,
-    script::{Deed, Invariant, Prepare, Script},
-    spins::minding_spins,
+    script::{Deed, Invariant, NOTABLE_GAP, Prepare, Script},
+    spins::{SpinLimit, minding_spins},
     story::Story,
     syncs::Syncs,
 };
@@ -58,7 +58,7 @@ pub(super) struct Played {
     pub story: String,
     /// Why it ended early.
     pub failure: Option<String>,
-    /// For each step, how long it had to wait for the controllers to let an object of its name go.
+    /// For each step, how long it had to wait for the controllers to make or delete an object of its name.
     pub waited: Vec<Duration>,
 }
 
@@ -97,8 +97,10 @@ pub(super) async fn run(
     wire.inject(|_| Some(Fault::Delay(LATENCY)));
     let spin = Arc::new(Signal::default());
     let found = spin.clone();
-    env.tracer =
-        minding_spins(Tracer::to(driver.syncs.clone()), LOOK_FOR_HOT_LOOPS, move |cause| found.set(Some(cause)));
+    // One key, such as that of a summary, may be queued by the changes to all objects.
+    let syncs = SpinLimit::AT_ONE_INSTANT.syncs + 2 * server.object_count();
+    let limit = SpinLimit { syncs, period: LOOK_FOR_HOT_LOOPS };
+    env.tracer = minding_spins(Tracer::to(driver.syncs.clone()), limit, move |cause| found.set(Some(cause)));
     let client = Client::from_transport(wire).with_env(env);
     let manager = build(client.with_default_namespace(script.namespace()));
 
@@ -136,6 +138,8 @@ impl Driver<'_> {
             // They may take their finalizer off after a while, and the files may not say how long that was.
             let began = Instant::now();
             self.wait_while(|| !is_by_hand && others.must_wait(number)).await?;
+            let is_early = || began.elapsed() <= NOTABLE_GAP;
+            self.wait_while(|| !is_by_hand && is_early() && others.comes_too_soon(number)).await?;
             self.waited.push(began.elapsed());
             self.check_the_answer()?;
 

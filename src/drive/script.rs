@@ -17,6 +17,8 @@ use crate::{
 
 /// The least time that a step takes, unless the drive is told otherwise.
 pub(super) const USUAL_PAUSE: Duration = Duration::from_secs(1);
+/// Gaps in a recording are left to the pause after each step, until this much is missing.
+pub(super) const NOTABLE_GAP: Duration = Duration::from_secs(5);
 
 pub(crate) type Prepare = Arc<dyn Fn(&MemoryServer) + Send + Sync>;
 pub(crate) type Invariant = Arc<dyn Fn(&MemoryServer) -> Result<(), String> + Send + Sync>;
@@ -38,6 +40,13 @@ impl Script {
     /// The default namespace of the controllers' client.
     pub fn namespace(&self) -> &str {
         self.header.as_ref().map_or("default", Header::default_namespace)
+    }
+
+    /// A captured step may no longer fit what today's controllers do, and a hunt has an election of its own.
+    #[cfg(feature = "testing")]
+    pub fn must_be_done_in_a_hunt(&self, number: usize) -> bool {
+        let object = self.steps.get(number).and_then(|(_, step)| step.object());
+        number >= self.captured_steps && object.is_some_and(|object| object["kind"] != "Lease")
     }
 
     /// When the files were captured, as nearly as they tell.

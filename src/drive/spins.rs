@@ -7,25 +7,34 @@ use tokio::time::Instant;
 
 use crate::telemetry::trace::{Stage, Step, TraceSink, Tracer};
 
-const MOST_SYNCS: u32 = 10_000;
+/// How often one key may be synced in how much time.
+#[derive(Clone, Copy)]
+pub(crate) struct SpinLimit {
+    pub syncs: u64,
+    pub period: Duration,
+}
+
+impl SpinLimit {
+    pub const AT_ONE_INSTANT: Self = Self { syncs: 10_000, period: Duration::ZERO };
+}
 
 struct Spins<F> {
     inner: Tracer,
-    period: Duration,
+    limit: SpinLimit,
     /// When the present period began, and how often each key of each queue was synced in it.
-    counts: Mutex<(Instant, BTreeMap<[String; 2], u32>)>,
+    counts: Mutex<(Instant, BTreeMap<[String; 2], u64>)>,
     fail: F,
 }
 
-/// `inner`, which also calls `fail` with the cause when a key is synced too often within `period`.
-pub(crate) fn minding_spins(inner: Tracer, period: Duration, fail: impl Fn(String) + Send + Sync + 'static) -> Tracer {
-    Tracer::to(Arc::new(Spins { inner, period, counts: Mutex::new((Instant::now(), BTreeMap::new())), fail }))
+/// `inner`, which also calls `fail` with the cause when a key spins.
+pub(crate) fn minding_spins(inner: Tracer, limit: SpinLimit, fail: impl Fn(String) + Send + Sync + 'static) -> Tracer {
+    Tracer::to(Arc::new(Spins { inner, limit, counts: Mutex::new((Instant::now(), BTreeMap::new())), fail }))
 }
 
 impl<F> Spins<F> {
-    fn count(&self, step: &Step) -> u32 {
+    fn count(&self, step: &Step) -> u64 {
         let (began, counts) = &mut *self.counts.lock();
-        if began.elapsed() > self.period {
+        if began.elapsed() > self.limit.period {
             *began = Instant::now();
             counts.clear();
         }
@@ -41,7 +50,7 @@ impl<F: Fn(String) + Send + Sync> TraceSink for Spins<F> {
     }
 
     fn record(&self, step: Step) {
-        if step.stage == Stage::Sync && self.count(&step) == MOST_SYNCS {
+        if step.stage == Stage::Sync && self.count(&step) == self.limit.syncs {
             let Step { source, key, .. } = &step;
             (self.fail)(format!("a hot loop: {key} is synced in {source} without a pause; queue it with `add_after`"));
         }

@@ -140,7 +140,9 @@ impl Story {
         let request = self.teller.steady(&format!("{} {}", write.method, write.path.split('?').next()?));
         match (write.backend.filter(|_| !write.goes_to_a_cluster), write.status?) {
             (Some(backend), _) if write.body.is_null() => Some(format!("> {backend}: {request}")),
-            (Some(backend), _) => Some(format!("> {backend}: {request} {}", write.body)),
+            (Some(backend), _) => {
+                Some(format!("> {backend}: {request} {}", self.teller.steady(&write.body.to_string())))
+            }
             // A cache that is behind brings these about, and the next sync mends that.
             (None, ..400 | 404 | 409) => None,
             (None, status) => Some(format!("x {request} is refused with {status}")),

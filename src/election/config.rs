@@ -44,6 +44,7 @@ impl LeaderElection {
     }
 
     /// How long others wait for a silent leader, how long a leader goes on without renewing, and how often each tries.
+    /// A leader tries at least three times in each `renew_deadline`.
     pub fn timing(
         self,
         lease_duration: Duration,
@@ -63,5 +64,10 @@ impl LeaderElection {
             return Err(InvalidElection("the lease duration must be longer than the renew deadline"));
         }
         Ok(Self { lease_duration, renew_deadline, retry_period, ..self })
+    }
+
+    /// A renewal that fails or hangs must leave time for another before the deadline.
+    pub(crate) fn renewal_period(&self) -> Duration {
+        self.retry_period.min(self.renew_deadline / 3)
     }
 }

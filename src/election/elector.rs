@@ -105,7 +105,7 @@ impl Elector {
         let mut attempt_began = deadline - self.config.renew_deadline;
         loop {
             let next_attempt = async {
-                sleep_until(attempt_began + self.config.retry_period).await;
+                sleep_until(attempt_began + self.config.renewal_period()).await;
                 attempt_began = Instant::now();
                 self.try_acquire_or_renew().await
             };

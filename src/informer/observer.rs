@@ -19,6 +19,9 @@ pub trait InformerObserver<K>: Send + Sync {
     /// A list or a watch failed.
     fn failed(&self, _error: &Error) {}
 
+    /// The server has forgotten the version of the watch, so a new list follows.
+    fn fell_behind(&self, _error: &Error) {}
+
     /// No request has failed, but the reflector is not getting anywhere either.
     fn stalled(&self, _problem: &str) {}
 

@@ -264,8 +264,7 @@ impl<'a, K: Object> Reflector<'a, K> {
                 }
                 // "410 Gone": the server has forgotten our version. That is routine, and a new list mends it.
                 Err(error) if is_version_unavailable(&error) => {
-                    let informer = self.list_watch.api.collection();
-                    tracing::debug!(%informer, %error, "the watch fell behind; listing again");
+                    self.observer.fell_behind(&error);
                     return Ok(());
                 }
                 Err(error) => {

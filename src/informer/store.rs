@@ -78,6 +78,14 @@ pub struct Unreadable {
     pub error: Undecodable,
     /// Is cancelled when the store drops this, because the object has changed or is gone.
     pub changed: CancellationToken,
+    /// Is cancelled just before that, if it is the whole store that is dropped.
+    pub abandoned: CancellationToken,
+}
+
+impl<K> Drop for IndexedMap<K> {
+    fn drop(&mut self) {
+        self.undecodable.values().for_each(|object| object.abandoned.cancel());
+    }
 }
 
 impl Drop for Unreadable {
@@ -139,7 +147,8 @@ impl<K: Object> Store<K> for IndexedMap<K> {
     }
 
     fn mark_undecodable(&mut self, key: ObjectKey, error: Undecodable) {
-        self.undecodable.insert(key, Unreadable { error, changed: CancellationToken::new() });
+        self.undecodable
+            .insert(key, Unreadable { error, changed: CancellationToken::new(), abandoned: CancellationToken::new() });
     }
 
     fn set_resource_version(&mut self, resource_version: &str) {

@@ -31,6 +31,7 @@ use crate::{
 const UNDECODABLE_NAMED: usize = 10;
 /// The cause may quote a value of any length.
 const CAUSE_SHOWN: usize = 500;
+const MOST_USELESS_LISTS: u32 = 2;
 
 pub struct InformerHealth<K> {
     name: String,
@@ -40,12 +41,21 @@ pub struct InformerHealth<K> {
     problem: Mutex<Option<String>>,
     /// Why the latest frame was skipped, if it was.
     skipping: Mutex<Option<String>>,
+    lists: Mutex<Lists>,
     /// For the Warning on an object that does not decode.
     events: Option<EventRecorder>,
     metrics: Metrics,
     tracer: Tracer,
     problems: Repeats,
     bad_objects: Repeats,
+}
+
+/// A new list mends nothing if the server refuses to watch from its version.
+#[derive(Default)]
+struct Lists {
+    /// How many watches were opened and deltas received since the latest.
+    signs_of_life: u64,
+    useless_in_a_row: u32,
 }
 
 /// What a running informer looks like at one moment.
@@ -64,6 +74,7 @@ impl<K: Object> InformerHealth<K> {
             informer: OnceLock::new(),
             problem: Mutex::default(),
             skipping: Mutex::default(),
+            lists: Mutex::default(),
             events,
             metrics,
             // Two informers of different Rust types can cover one collection, and then have the same name.
@@ -110,17 +121,20 @@ impl<K: Object> InformerObserver<K> for InformerHealth<K> {
     fn listed(&self, method: &str, objects: usize, resource_version: &str) {
         let labels = [("informer", &*self.name), ("method", method)];
         self.metrics.counter("kubeloop_informer_snapshots_total", "Complete lists, plain or streamed", &labels).inc();
+        self.lists.lock().signs_of_life = 0;
         let noun = if objects == 1 { "object" } else { "objects" };
         self.trace(Stage::Frame, "", format_args!("a list of {objects} {noun} at version {resource_version}"));
     }
 
     fn watching(&self) {
+        self.lists.lock().signs_of_life += 1;
         if self.problem.lock().take().is_some() {
             tracing::debug!(informer = self.name, "watching again");
         }
     }
 
     fn received(&self, delta: &Delta<K>) {
+        self.lists.lock().signs_of_life += 1;
         *self.skipping.lock() = None;
         match delta {
             Delta::Changed(change) => {
@@ -146,6 +160,15 @@ impl<K: Object> InformerObserver<K> for InformerHealth<K> {
         };
         let hint = if error.is_not_found() { "; is its CustomResourceDefinition installed?" } else { "" };
         self.stalled(&format!("{cause}: {error}{hint}"));
+    }
+
+    fn fell_behind(&self, error: &Error) {
+        tracing::debug!(informer = self.name, %error, "the watch fell behind; listing again");
+        let mut lists = self.lists.lock();
+        lists.useless_in_a_row = if lists.signs_of_life > 1 { 0 } else { lists.useless_in_a_row + 1 };
+        if lists.useless_in_a_row > MOST_USELESS_LISTS {
+            self.stalled("watch closed: each list is too old to watch from");
+        }
     }
 
     fn stalled(&self, problem: &str) {

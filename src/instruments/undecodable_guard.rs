@@ -4,7 +4,7 @@
 //! a read whose answer may lack such an object vetoes the writes of its task. If that task is a sync, it is also ended
 //! at its next `.await`, and its key is queued again when the object changes.
 
-use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use dashmap::DashMap;
 use tokio_util::sync::CancellationToken;
@@ -14,8 +14,11 @@ use crate::{
     control_loop::{Controller, SyncError},
     informer::CacheRead,
     runtime::tasks::{Tasks, catch_panic},
-    workqueue::WorkQueue,
+    workqueue::RateLimitingQueue,
 };
+
+/// A sync that makes a cache of its own takes a whole list each time, and nothing tells it when the object changes.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
 /// For [`Lister::after_read`](crate::informer::Lister::after_read).
 pub fn veto_if_misled(read: &CacheRead) {
@@ -26,6 +29,7 @@ pub fn veto_if_misled(read: &CacheRead) {
             cache: read.cache,
             missed: (key.clone(), object.error.metadata.clone()),
             outdated: object.changed.clone(),
+            abandoned: object.abandoned.clone(),
         });
     }
 }
@@ -33,14 +37,14 @@ pub fn veto_if_misled(read: &CacheRead) {
 /// Wraps a controller, and ends each of its syncs that is vetoed.
 pub struct UndecodableGuard<C: Controller> {
     controller: C,
-    queue: WorkQueue<C::Key>,
+    queue: RateLimitingQueue<C::Key>,
     tasks: Tasks,
     /// The keys that will be queued again when an object that stopped them changes, each with those objects' tokens.
     waiting: Arc<DashMap<C::Key, Vec<CancellationToken>>>,
 }
 
 impl<C: Controller> UndecodableGuard<C> {
-    pub fn around(controller: C, queue: WorkQueue<C::Key>, tasks: Tasks) -> Self {
+    pub fn around(controller: C, queue: RateLimitingQueue<C::Key>, tasks: Tasks) -> Self {
         Self { controller, queue, tasks, waiting: Arc::default() }
     }
 
@@ -58,7 +62,11 @@ impl<C: Controller> UndecodableGuard<C> {
                 tokens.retain(|token| *token != veto.outdated);
                 tokens.is_empty()
             });
-            queue.add(key);
+            if veto.abandoned.is_cancelled() {
+                queue.add_after(key, LOOK_AGAIN_AFTER);
+            } else {
+                queue.add(key);
+            }
             Ok(())
         });
     }
@@ -77,7 +85,7 @@ impl<C: Controller> Controller for UndecodableGuard<C> {
             let step = sync.as_mut().poll(context);
             Veto::current().map_or(step.map(Ok), |veto| Poll::Ready(Err(veto)))
         });
-        Veto::final_scope(until_vetoed).await.unwrap_or_else(|veto| {
+        Veto::final_scope(self.tasks.stopping(), until_vetoed).await.unwrap_or_else(|veto| {
             let error = SyncError::permanent(format!("stopped, because {}", veto.reason));
             self.requeue_when_outdated(key.clone(), veto);
             Err(error)

@@ -216,11 +216,12 @@ impl Context {
         let (queue, period) = (queue.clone(), self.resync());
         self.needs.lock().resync_periods.insert(period);
         if !period.is_zero() {
-            self.spawn(async move {
-                loop {
+            self.spawn_keeping((), async move {
+                while !queue.is_shutting_down() {
                     tokio::time::sleep(period).await;
                     queue.add_background(key.clone());
                 }
+                Ok(())
             });
         }
     }
@@ -231,12 +232,21 @@ impl Context {
     /// An informer that you run yourself, and [enqueue](Self::enqueue) from, is listed again only if this process has
     /// been a standby. Otherwise it holds what the server's cache had.
     ///
-    /// It also returns if this context is [stopped](Self::stop) meanwhile. The caches may then be empty.
+    /// It also returns if this context is [stopped](Self::stop) meanwhile, and does not wait for the informers of a scope
+    /// that is. A cache may then be empty, so ask [`has_synced`](SharedInformer::has_synced). A sync need not ask if its
+    /// own workers are stopped too: it ends here.
     pub async fn ready(&self) {
+        let awaited = self.needs.lock().all_informers();
         let outcome = unless_cancelled(self.provided.tasks.stopping(), self.wait_for_caches_and_leadership()).await;
-        // The manager lets running syncs finish, and one must not do that on an empty cache.
-        if outcome.is_none() && self.provided.shutdown.is_cancelled() && Veto::is_final_here() {
+        if outcome.is_some() || !Veto::is_a_last_sync() {
+            return;
+        }
+        // Running syncs may finish, but one must not do that on an empty cache.
+        if self.provided.shutdown.is_cancelled() {
             self.wait_for_caches_and_leadership().await;
+        } else if awaited.iter().any(|informer| !informer.has_synced()) {
+            Veto::raise(|| Veto::for_good("its scope was stopped before its caches were full"));
+            std::future::pending::<()>().await;
         }
     }
 
@@ -346,7 +356,7 @@ impl Context {
             let resync = self.needs.lock().longest_resync(self.resync());
             WaitingRoom::open(holdings, WorkQueue::clone(&queue), refresh, resync, &requeues)
         });
-        let controller = UndecodableGuard::around(controller, WorkQueue::clone(&queue), requeues);
+        let controller = UndecodableGuard::around(controller, queue.clone(), requeues);
         let (metrics, tracer) = (self.env().metrics(), &self.env().tracer);
         let controller = HotLoopCheck::around(controller, &name, WorkQueue::clone(&queue), metrics, tracer.clone());
         let diagnosis = Arc::new(Diagnosis::new(&name, metrics, tracer.clone()));
@@ -376,21 +386,37 @@ impl Context {
     ///
     /// In a sync that an [undecodable](crate::informer::Lister::undecodable) object has misled, the task is dropped, as
     /// are checks, routes and periodic keys. That sync runs again, so note a task as started from within the task.
+    /// A task that a misled set-up or task starts does run, and may write, so hand it nothing that you have worked out
+    /// without asking [`undecodable`](crate::informer::Lister::undecodable).
     pub fn spawn(&self, task: impl Future<Output = Result<(), SyncError>> + Send + 'static) {
-        // This sync was misled. It ends when it next has to wait, and runs again when its cache knows better.
-        if Veto::is_final_here() && Veto::current().is_some() {
-            return tracing::warn!("not starting a task of a sync that an undecodable object has misled");
+        // The informers of a scope end with the last holder of their factory, and this task may read them.
+        self.spawn_keeping(self.provided.factory.clone(), task);
+    }
+
+    fn spawn_keeping(
+        &self,
+        kept: impl Send + 'static,
+        task: impl Future<Output = Result<(), SyncError>> + Send + 'static,
+    ) {
+        if let Some(Veto { reason, .. }) = Veto::current() {
+            // This sync ends when it next has to wait, and runs again when its cache knows better.
+            if Veto::is_final_here() {
+                return tracing::warn!(because = reason, "not starting a task of a sync that was stopped");
+            }
+            tracing::warn!(
+                because = reason,
+                "what this new task is given may be wrong, and its writes are not stopped"
+            );
         }
-        let factory = self.provided.factory.clone();
         self.provided.tasks.spawn(&self.health.name, async {
-            // The informers of a scope end with the last holder of their factory, and this task may read them.
-            let _kept = factory;
+            let _kept = kept;
             Veto::scope(task).await.map_err(SyncError::into_cause)
         });
     }
 
     /// A context for work that ends before the controller does. Its informers are its own, and end with its
     /// [`stop`](Self::stop), or once it is dropped and its workers and tasks have ended. So keep it while you read them.
+    /// Only `stop` takes its handlers off the informers of others.
     ///
     /// It does not start the informers of this context. To use one of those in it, first await [`ready`](Self::ready) here.
     pub fn scope(&self) -> Self {
@@ -408,8 +434,12 @@ impl Context {
 
     /// Stops the workers and tasks of this context, and waits for running syncs. So never call it from one of those.
     pub async fn stop(&self) {
+        // The tasks may be the last holders of the scopes within this one.
+        let within = self.all_needs.within(&self.needs);
         self.provided.tasks.stop().await;
-        self.needs.lock().handlers.iter().for_each(Registration::remove);
+        for needs in &within {
+            needs.lock().handlers.iter().for_each(Registration::remove);
+        }
         let ending = self.all_needs.give_up_on(&self.needs);
         let factories = Vec::from_iter(self.ending_with_it.lock().iter().filter_map(Weak::upgrade));
         for factory in factories {

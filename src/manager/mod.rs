@@ -174,7 +174,11 @@ impl Manager {
     }
 
     /// Serves `/healthz`, `/readyz` and `/metrics` on `listener`, in plain HTTP and to anyone who can connect.
+    /// There is one listener, so a second call closes the first, with a warning.
     pub fn serve(self, listener: TcpListener) -> Self {
+        if let Some(Ok(address)) = self.listener.as_ref().map(TcpListener::local_addr) {
+            tracing::warn!(%address, "nothing is served on this address, since the manager was given another");
+        }
         Self { listener: Some(listener), ..self }
     }
 

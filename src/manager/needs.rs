@@ -40,6 +40,10 @@ impl Needs {
         is_among(&self.informers, informer) || is_among(&self.borrowed, informer)
     }
 
+    pub fn all_informers(&self) -> Vec<Arc<dyn AnyInformer>> {
+        [&self.informers[..], &self.borrowed].concat()
+    }
+
     fn synced_informers(&self) -> Vec<Arc<dyn AnyInformer>> {
         self.informers.iter().chain(&self.borrowed).filter(|informer| informer.has_synced()).cloned().collect()
     }
@@ -82,6 +86,12 @@ impl AllNeeds {
             }
         }
         ending
+    }
+
+    /// `outer`, and the needs of each scope within its context.
+    pub fn within(&self, outer: &Mutex<Needs>) -> Vec<Arc<Mutex<Needs>>> {
+        let place = outer.lock().place.clone();
+        self.living().into_iter().filter(|needs| needs.lock().place.starts_with(&place)).collect()
     }
 
     fn living(&self) -> Vec<Arc<Mutex<Needs>>> {

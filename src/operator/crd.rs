@@ -15,7 +15,8 @@ const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 /// The definition of a custom resource, with one version and a status subresource. It prints as YAML.
 ///
 /// Doc comments become descriptions, which `kubectl explain` shows. `#[serde(default)]` and schemars' attributes, such
-/// as `#[schemars(range(min = 1))]`, become defaults and checks.
+/// as `#[schemars(range(min = 1))]`, become defaults and checks. A `#[serde(alias)]` is not in the schema, and the server
+/// drops what is not, even from stored objects. So to rename a field, keep the old one beside it as an `Option`.
 ///
 /// The variants of an enum become one schema that accepts the fields of all. So the server does not refuse two variants
 /// at once, unless you add a rule such as
@@ -165,7 +166,7 @@ fn structural(schema: Value) -> Value {
 /// The server knows no `const`, and an exclusive bound only as a flag beside the inclusive one. This also looks into
 /// rules, which `structural` leaves as they are.
 fn restate_checks(schema: &mut Map<String, Value>) {
-    if let Some(constant) = schema.remove("const").filter(|constant| !constant.is_null()) {
+    if let Some(constant) = schema.remove("const") {
         schema.insert("enum".into(), json!([constant]));
     }
     for (bound, inclusive) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
@@ -269,7 +270,12 @@ fn absorb(schema: &mut Map<String, Value>, choices: Vec<Value>) {
     if choices.iter().any(|choice| choice["type"] == "null") {
         schema.insert("nullable".into(), true.into());
     }
-    let mut choices = Vec::from_iter(choices.into_iter().filter(|choice| choice["type"] != "null").map(structural));
+    // A flattened `Option` may add no fields at all to its struct.
+    let is_a_struct = schema.get("type").is_some_and(|name| name == "object");
+    let or_nothing =
+        |choice: Value| if is_a_struct && choice == json!({}) { json!({"type": "object"}) } else { choice };
+    let choices = choices.into_iter().filter(|choice| choice["type"] != "null");
+    let mut choices = Vec::from_iter(choices.map(or_nothing).map(structural));
     if choices.len() > 1 {
         choices.iter_mut().filter_map(Value::as_object_mut).for_each(|choice| _ = choice.remove("description"));
     }

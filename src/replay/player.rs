@@ -81,6 +81,10 @@ impl Player {
                     let target = [to.as_deref().unwrap_or_default(), method, path].map(String::from);
                     state.unsent.entry(target).or_default().push_back(line.number);
                 }
+                // Whether any other value of `watch` asks for one depends on the server.
+                if let Entry::Frame { id, .. } | Entry::End { id } = &line.entry {
+                    state.slots.get_mut(id).into_iter().for_each(|slot| slot.is_watch = true);
+                }
                 let Entry::Request(call) = &line.entry else { continue };
                 let (answer, unclaimed) = oneshot::channel();
                 let (is_watch, secrecy) =

@@ -44,8 +44,9 @@ impl Call {
         format!("{}{} {path}{about}", self.to.as_ref().map(|to| format!("{to}: ")).unwrap_or_default(), self.method)
     }
 
+    /// A back end may have a path `/api/v1/events/42` too, but no namespace in it.
     pub(crate) fn is_about_an_event(&self) -> bool {
-        ApiPath::parse(&self.path).is_some_and(|route| route.is_about_events())
+        ApiPath::parse(&self.path).is_some_and(|route| route.is_about_events() && route.namespace.is_some())
     }
 
     pub(crate) fn parameters(&self) -> form_urlencoded::Parse<'_> {

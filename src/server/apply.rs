@@ -15,9 +15,9 @@ use super::{
     Definition, Part, Refusal, Storage,
     fields::{items, meta},
     kinds::Traits,
-    merging::{is_an_atomic_list, last_names},
-    ownership::{Leaves, PathStep},
-    rules::{drop_unset, may_be_of_kind, raw_field},
+    merging::{is_an_atomic_list, last_names, may_be_owned_whole},
+    ownership::{Leaves, Owners, PathStep},
+    rules::{drop_unset, first_status, may_be_of_kind, raw_field},
     store::Serialized,
 };
 use crate::{
@@ -62,44 +62,31 @@ impl Storage {
                 return Err(Refusal::bad_request("the name or the namespace of the object does not match the URL"));
             }
             old => {
-                let (table, mut object) = (self.table(resource)?, old?.value.clone());
-                let mut others = table.owners.get(key).cloned().unwrap_or_default();
+                let mut object = old?.value.clone();
+                let mut others = self.table(resource)?.owners.get(key).cloned().unwrap_or_default();
                 let mine = others.remove(&manager).unwrap_or_default();
-                let is_shared = |path, value: &Value| others.values().any(|other| other.get(path) == Some(value));
-                let present = Leaves::from_iter(leaves_of(&object, &traits));
-                let is_mine = |path, value| mine.get(path) == Some(value) && !is_shared(path, value);
-
                 let mut nulls = Leaves::from_iter(leaves_and_nulls_of(&wanted, &traits));
-                nulls.retain(|path, _| path[0].name() != "metadata" && is_ownable(path, part, traits.definition));
-                let replaces_a_list_with = |path: &[PathStep]| {
-                    let has_a_key = |step: &PathStep| {
-                        step.first_key().is_some() || matches!(step, PathStep::Item { keys, .. } if keys.is_empty())
-                    };
-                    (1..path.len()).any(|end| {
-                        has_a_key(&path[end]) && leaves.get(&path[..end]).is_some_and(|list| items(list).len() > 1)
-                    })
+                nulls.retain(|path, value| {
+                    value.is_null() && path[0].name() != "metadata" && is_ownable(path, part, traits.definition)
+                });
+                let mut present = Leaves::from_iter(leaves_of(&object, &traits));
+                let not_applied =
+                    present.iter().filter(|(path, _)| !leaves.contains_key(*path) && !mine.contains_key(*path));
+                let within =
+                    Vec::from_iter(not_applied.flat_map(|(path, list)| leaves_of_unique_items(path, list, &traits)));
+                present.extend(within);
+                let claims = Claims { present, mine, others, wanted: &leaves, nulls };
+
+                let filled_in = json!({"status": first_status(resource, traits.definition, Value::Null)});
+                let filled_in = Leaves::from_iter(leaves_of(&filled_in, &traits));
+                let may_take = |path: &[PathStep], old: &Value| match filled_in.get(path) {
+                    Some(first) if first == old && !claims.is_shared(path, old) => Ok(()),
+                    _ => check_takeover(key, path, old, traits.definition, request),
                 };
-                let mut outdated = Vec::from_iter(present.iter().filter(|(path, old)| leaves.get(*path) != Some(old)));
-                // An item that had lost another key would no longer be found.
-                outdated.sort_by_key(|(path, _)| !is_a_first_key(path));
-                for (path, old) in outdated {
-                    if is_mine(path, old) {
-                        remove(&mut object, path);
-                    } else if leaves.contains_key(path) {
-                        check_takeover(key, path, old, traits.definition, request)?;
-                    } else if nulls.contains_key(path) {
-                        check_takeover(key, path, old, traits.definition, request)?;
-                        remove(&mut object, path);
-                    } else if replaces_a_list_with(path) {
-                        return Err(Refusal::not_modelled("an apply whose list has two items with one key"));
-                    }
+                for path in claims.to_remove(may_take)? {
+                    remove(&mut object, path);
                 }
-                let was_there = |(path, value): &(&Vec<PathStep>, &Value)| present.get(*path) == Some(value);
-                for (path, value) in leaves.iter().filter(was_there) {
-                    if mine.get(path) != Some(value) && !is_shared(path, value) {
-                        adopted.insert(path.clone(), value.clone());
-                    }
-                }
+                adopted = claims.adopted();
                 lay_over(&mut object, &in_order, &traits);
                 for precondition in ["uid", "resourceVersion"] {
                     object["metadata"][precondition] = wanted["metadata"][precondition].clone();
@@ -142,15 +129,71 @@ impl Storage {
     }
 }
 
+/// The leaves of one object, and who asks for which.
+struct Claims<'a> {
+    present: Leaves,
+    /// What the applying manager applied last time.
+    mine: Leaves,
+    others: Owners,
+    wanted: &'a Leaves,
+    /// Those that the apply sets to `null`.
+    nulls: Leaves,
+}
+
+impl Claims<'_> {
+    /// A leaf that the apply does not repeat goes if it is this manager's alone. Anybody else's stays, unless the apply
+    /// names it, which `may_take` must then allow.
+    fn to_remove(
+        &self,
+        may_take: impl Fn(&[PathStep], &Value) -> Result<(), Refusal>,
+    ) -> Result<Vec<&[PathStep]>, Refusal> {
+        let mut outdated =
+            Vec::from_iter(self.present.iter().filter(|(path, old)| self.wanted.get(*path) != Some(old)));
+        // An item that had lost another key would no longer be found.
+        outdated.sort_by_key(|(path, _)| !is_a_first_key(path));
+        let mut removed = Vec::new();
+        for (path, old) in outdated {
+            if self.mine.get(path) == Some(old) && !self.is_shared(path, old) {
+                removed.push(&path[..]);
+            } else if self.wanted.contains_key(path) {
+                may_take(path, old)?;
+            } else if self.nulls.contains_key(path) {
+                may_take(path, old)?;
+                removed.push(path);
+            } else if self.is_in_a_list_that_is_applied_whole(path) {
+                return Err(Refusal::not_modelled("an apply whose list has two items with one key"));
+            }
+        }
+        Ok(removed)
+    }
+
+    /// The wanted leaves that were there already, and that no apply had written.
+    fn adopted(&self) -> Leaves {
+        let mut adopted = self.wanted.clone();
+        adopted.retain(|path, value| {
+            self.present.get(path) == Some(value) && self.mine.get(path) != Some(value) && !self.is_shared(path, value)
+        });
+        adopted
+    }
+
+    fn is_shared(&self, path: &[PathStep], value: &Value) -> bool {
+        self.others.values().any(|other| other.get(path) == Some(value))
+    }
+
+    /// That happens where the keys of a list do not tell the applied items apart.
+    fn is_in_a_list_that_is_applied_whole(&self, path: &[PathStep]) -> bool {
+        let has_a_key = |step: &PathStep| {
+            step.first_key().is_some() || matches!(step, PathStep::Item { keys, .. } if keys.is_empty())
+        };
+        let is_one_leaf = |list: &[PathStep]| self.wanted.get(list).is_some_and(|list| items(list).len() > 1);
+        (1..path.len()).any(|end| has_a_key(&path[end]) && is_one_leaf(&path[..end]))
+    }
+}
+
 /// Whether a set of fields from `managedFields` has this leaf. It shows nothing below what is owned as a whole.
 fn is_among(set: &Value, path: &[PathStep]) -> bool {
     let [step, rest @ ..] = path else { return true };
-    // Any other map looks the same if it was written empty, and has been filled since.
-    let may_be_whole = ["selector", "Selector", "Ref", "DuringExecution", "required", "dataSource"]
-        .iter()
-        .any(|ending| step.name().ends_with(ending))
-        || path.iter().take(2).any(|step| matches!(step, PathStep::Item { .. }));
-    step.within(set).is_some_and(|inner| (may_be_whole && *inner == json!({})) || is_among(inner, rest))
+    step.within(set).is_some_and(|inner| (may_be_owned_whole(path) && *inner == json!({})) || is_among(inner, rest))
 }
 
 fn is_for(key: &ObjectKey, wanted: &Value) -> bool {
@@ -210,11 +253,13 @@ fn check_takeover(
     }
 }
 
+const OWNED_BY_NOBODY: [&str; 7] =
+    ["name", "namespace", "uid", "resourceVersion", "creationTimestamp", "generation", "selfLink"];
+
 fn is_ownable(path: &[PathStep], part: Part, definition: Definition) -> bool {
     match (path[0].name(), path.get(1).map(PathStep::name)) {
-        ("apiVersion" | "kind", _) | ("metadata", None | Some("name" | "namespace" | "uid" | "resourceVersion")) => {
-            false
-        }
+        ("apiVersion" | "kind", _) | ("metadata", None) => false,
+        ("metadata", Some(field)) if OWNED_BY_NOBODY.contains(&field) => false,
         ("metadata", _) if definition == Definition::BuiltInWithStatus => true,
         (top, _) => (top == "status" && definition.has_status()) == (part == Part::Status),
     }
@@ -245,6 +290,20 @@ fn leaves_of(object: &Value, traits: &Traits) -> Vec<(Vec<PathStep>, Value)> {
 fn leaves_and_nulls_of(object: &Value, traits: &Traits) -> Vec<(Vec<PathStep>, Value)> {
     let mut leaves = Vec::new();
     walk(object, &mut Vec::new(), traits, &mut |path, leaf| leaves.push((path.to_vec(), leaf.clone())));
+    leaves
+}
+
+/// A list in which two items have one key is a single leaf. Its other items can still have owners.
+fn leaves_of_unique_items(path: &[PathStep], list: &Value, traits: &Traits) -> Leaves {
+    let (mut leaves, Some(keys)) = (Leaves::new(), traits.keys_of_list_at(path)) else { return Leaves::new() };
+    let step_to = |item| PathStep::item(&keys, item);
+    for item in
+        items(list).iter().filter(|item| items(list).iter().filter(|it| step_to(it) == step_to(item)).count() == 1)
+    {
+        walk(item, &mut [path, &[step_to(item)]].concat(), traits, &mut |path, leaf| {
+            leaves.insert(path.to_vec(), leaf.clone());
+        });
+    }
     leaves
 }
 

@@ -90,15 +90,21 @@ impl Storage {
 
     /// Gives how many there were.
     fn delete_all(&mut self, is_wanted: impl Fn(&Resource, &ObjectKey) -> bool) -> usize {
-        let mut content = Vec::new();
+        let (mut count, mut to_delete) = (0, Vec::new());
         for (resource, table) in self.served() {
-            let wanted = table.objects.keys().filter(|key| is_wanted(resource, key));
-            content.extend(wanted.map(|key| (resource.clone(), key.clone())));
+            for (key, object) in table.objects.iter().filter(|(key, _)| is_wanted(resource, key)) {
+                count += 1;
+                // This runs after each change among them, and deleting one again only takes off those finalizers.
+                let has_a_policy = || finalizers(&object.value).iter().any(|name| name == ORPHAN || name == FOREGROUND);
+                if !is_deleting(&object.value) || has_a_policy() {
+                    to_delete.push((resource.clone(), key.clone()));
+                }
+            }
         }
-        for (resource, key) in &content {
+        for (resource, key) in &to_delete {
             _ = self.delete(resource, key, &json!({"propagationPolicy": "Background"}));
         }
-        content.len()
+        count
     }
 
     fn deal_with_dependents(&mut self, uid: &str) {

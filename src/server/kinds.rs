@@ -75,11 +75,15 @@ pub fn built_in_spelling(api_version: &str, kind: &str) -> Option<&'static str> 
     BUILT_IN.keys().find(is_it).map(Resource::kind)
 }
 
-/// Whether a built-in kind or `apiVersion` is paired with the wrong other. The group of a custom kind has a dot.
+/// Whether a built-in kind or `apiVersion` is paired with the wrong other.
 pub fn is_a_slip(api_version: &str, kind: &str) -> bool {
     let group = api_version.rsplit_once('/').unwrap_or_default().0;
-    !group.contains('.')
-        && BUILT_IN.keys().any(|it| it.api_version() == api_version || it.kind() == kind)
+    let (has_the_api, has_the_kind) = (
+        BUILT_IN.keys().any(|it| it.api_version() == api_version),
+        BUILT_IN.keys().any(|it| it.kind() == kind || it.plural().eq_ignore_ascii_case(kind)),
+    );
+    // A group with a dot may be a custom one, or a built-in one with a kind that is newer than this list.
+    (if group.contains('.') { has_the_api && has_the_kind } else { has_the_api || has_the_kind })
         && !BUILT_IN.keys().any(|it| it.group() == group && it.kind() == kind)
 }
 

@@ -25,6 +25,14 @@ pub fn is_an_atomic_list(parent: &str, name: &str) -> bool {
     ATOMIC_LISTS.contains(&name) || (parent, name) == ("", "imagePullSecrets")
 }
 
+/// Whether the first step of `path` may lead to a map or an item that one manager owns with all that is in it.
+/// In `managedFields`, any other map looks the same if it was written empty, and has been filled since.
+pub fn may_be_owned_whole(path: &[PathStep]) -> bool {
+    let endings = ["selector", "Selector", "Ref", "DuringExecution", "required", "dataSource"];
+    path.first().is_some_and(|step| endings.iter().any(|ending| step.name().ends_with(ending)))
+        || path.iter().take(2).any(|step| matches!(step, PathStep::Item { .. }))
+}
+
 /// The name of the last field on `path`, after that of the one before it.
 pub fn last_names(path: &[PathStep]) -> [&str; 2] {
     let mut names = path.iter().rev().map(PathStep::name).filter(|name| !name.is_empty());

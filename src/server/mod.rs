@@ -359,6 +359,14 @@ impl MemoryServer {
         self.store().take_owners_from(resource, key, managed_fields);
     }
 
+    /// For an object that the server began with, and that was captured on another.
+    pub(crate) fn change_uid(&self, resource: &Resource, key: &ObjectKey, uid: &str) {
+        if let Some(mut object) = self.get(resource, key) {
+            object["metadata"]["uid"] = uid.into();
+            self.store().put(resource, key, object);
+        }
+    }
+
     pub(crate) fn try_replace(&self, resource: &Resource, key: &ObjectKey, object: Value) -> Result<(), String> {
         self.change(|store| store.update(resource, key, object, Part::Whole))
             .map(drop)

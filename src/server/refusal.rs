@@ -52,7 +52,7 @@ impl Refusal {
 
     pub fn not_found(resource: &Resource, key: &ObjectKey) -> Self {
         Self::new(StatusCode::NOT_FOUND, "NotFound", format_args!("{resource} {:?} not found", key.name()))
-            .with_details(json!({"name": key.name()}))
+            .with_details(json!({"name": key.name(), "kind": resource.plural()}))
     }
 
     pub fn not_served(what: impl Display) -> Self {

@@ -50,7 +50,7 @@ impl<'a> GroupLease<'a> {
         let mut attempt_began = deadline - config.renew_deadline;
         loop {
             let next_attempt = async {
-                sleep_until(attempt_began + config.retry_period).await;
+                sleep_until(attempt_began + config.renewal_period()).await;
                 attempt_began = Instant::now();
                 self.attempt().await
             };

@@ -27,6 +27,9 @@ macro_rules! for_each_rule {
         $each!(writes::finalizers_hold_a_deletion);
         $each!(patches::a_merge_patch_replaces_lists_and_a_json_patch_can_test);
         $each!(patches::a_json_patch_takes_a_missing_key_for_null);
+        $each!(patches::a_strategic_patch_needs_the_key_of_each_item);
+        $each!(patches::an_apply_prunes_its_item_from_a_list_in_which_two_others_have_one_key);
+        $each!(patches::an_apply_has_no_conflict_with_what_the_server_filled_in);
         $each!(patches::a_strategic_patch_merges_conditions_by_type);
         $each!(patches::apply_owns_prunes_and_conflicts);
         $each!(patches::a_guarded_apply_does_not_bring_a_deleted_object_back);
@@ -42,6 +45,7 @@ macro_rules! for_each_rule {
         $each!(reads::each_kind_has_its_own_fields_to_select_by);
         $each!(reads::a_watch_reports_what_enters_and_leaves_its_selection);
         $each!(reads::a_streaming_list_ends_with_a_bookmark_and_a_timeout_ends_the_watch);
+        $each!(reads::any_value_of_watch_but_false_and_0_asks_for_one);
         $each!(reads::metadata_can_be_asked_for_alone);
         $each!(reads::discovery_lists_what_is_served);
         $each!(kinds::pod_cidrs_are_set_once);

@@ -219,3 +219,39 @@ pub async fn a_patch_cannot_begin_a_deletion(scope: Scope) {
     let patch = Patch::merge(json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}));
     assert_eq!(refusal(scope.maps().patch("a", &patch).await), "422 Invalid");
 }
+
+fn pod_with(env: &Value) -> Value {
+    let spec = json!({"containers": [{"name": "c", "image": "i", "env": env}]});
+    json!({"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "a"}, "template": {"spec": spec}})
+}
+
+pub async fn a_strategic_patch_needs_the_key_of_each_item(scope: Scope) {
+    let api = scope.api(Resource::of::<PodTemplate>());
+    api.create(&pod_with(&json!([]))).await.unwrap();
+    let patch = Patch::strategic(json!({"template": {"spec": {"containers": [{"image": "other"}]}}}));
+    assert_eq!(refusal(api.patch("a", &patch).await).trim(), "500");
+}
+
+pub async fn an_apply_prunes_its_item_from_a_list_in_which_two_others_have_one_key(scope: Scope) {
+    let api = scope.api(Resource::of::<PodTemplate>());
+    let twins = json!([{"name": "X", "value": "1"}, {"name": "X", "value": "2"}]);
+    api.create(&pod_with(&twins)).await.unwrap();
+    let env_after = async |env: Value| {
+        let applied = ok(api.patch("a", &Patch::apply("me", pod_with(&env))).await);
+        applied["template"]["spec"]["containers"][0]["env"].as_array().unwrap().len()
+    };
+    assert_eq!(env_after(json!([{"name": "Y", "value": "1"}])).await, 3);
+    assert_eq!(env_after(json!([{"name": "Z", "value": "1"}])).await, 3);
+}
+
+pub async fn an_apply_has_no_conflict_with_what_the_server_filled_in(scope: Scope) {
+    let api = scope.api(Resource::of::<kubeloop::k8s_openapi::api::core::v1::Pod>());
+    let metadata = json!({"name": "a", "creationTimestamp": "2020-01-01T00:00:00Z", "generation": 7});
+    let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata});
+    pod["spec"] = json!({"containers": [{"name": "c", "image": "i"}]});
+    for _ in 0..2 {
+        ok(api.patch("a", &Patch::apply("me", &pod)).await);
+    }
+    let running = json!({"apiVersion": "v1", "kind": "Pod", "status": {"phase": "Running"}});
+    assert_eq!(ok(api.patch_status("a", &Patch::apply("me", &running)).await)["status"]["phase"], "Running");
+}

@@ -193,3 +193,13 @@ pub async fn each_kind_has_its_own_fields_to_select_by(scope: Scope) {
     }
     assert_eq!(refusal(select(&services, "spec.sessionAffinity=None").await), "400 BadRequest");
 }
+
+pub async fn any_value_of_watch_but_false_and_0_asks_for_one(scope: Scope) {
+    for (value, is_a_watch) in [("1", true), ("True", true), ("0", false), ("FALSE", false)] {
+        let path = format!("/api/v1/namespaces?fieldSelector=metadata.name%3Ddefault&watch={value}&timeoutSeconds=1");
+        let request = kubeloop::client::Request::new(http::Method::GET, path);
+        assert_eq!(request.is_watch(), is_a_watch);
+        let reply = scope.client.send(request).await.unwrap().bytes(1 << 20).await.unwrap();
+        assert_eq!(String::from_utf8_lossy(&reply).contains("ADDED"), is_a_watch, "{value}");
+    }
+}

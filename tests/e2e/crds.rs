@@ -120,7 +120,7 @@ struct Progress {
     done: u32,
 }
 
-async fn define(cluster: &Cluster, crd: &Crd, resource: &Resource) {
+fn define(cluster: &Cluster, crd: &Crd, resource: &Resource) {
     let file = cluster.plane.dir().join("crd.yaml");
     std::fs::write(&file, crd.to_string()).unwrap();
     cluster.kubectl(&["create", "--validate=strict", "-f", file.to_str().unwrap()]);
@@ -130,7 +130,7 @@ async fn define(cluster: &Cluster, crd: &Crd, resource: &Resource) {
 #[tokio::test]
 async fn every_shape_of_type_survives_the_server_and_wrong_values_are_refused() {
     let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Shape", "shapes"));
-    define(&cluster, &Crd::new::<Shapes, Progress>(&resource).column("Done", ".status.done"), &resource).await;
+    define(&cluster, &Crd::new::<Shapes, Progress>(&resource).column("Done", ".status.done"), &resource);
     let spec = json!({
         "count": 3,
         "maybe": {"children": [{"children": [{"children": []}]}]},
@@ -180,7 +180,7 @@ async fn every_shape_of_type_survives_the_server_and_wrong_values_are_refused() 
 #[tokio::test]
 async fn a_status_of_any_shape_can_be_written_beside_a_spec_that_holds_nothing() {
     let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Loose", "looses"));
-    define(&cluster, &Crd::new::<(), Value>(&resource), &resource).await;
+    define(&cluster, &Crd::new::<(), Value>(&resource), &resource);
     cluster.create(&resource, json!({"metadata": {"name": "a"}, "spec": {}})).await;
     let change = kubeloop::client::Patch::merge(json!({"status": {"any": 1}}));
     assert_eq!(cluster.api(&resource).patch_status("a", &change).await.unwrap().fields["status"]["any"], 1);
@@ -198,7 +198,7 @@ kubeloop::kube_type!(OurPolicy = Policy);
 async fn a_type_made_for_kube_rs_is_written_and_cached() {
     let (cluster, resource) = (Cluster::start().await, OurPolicy::resource());
     assert_eq!(resource, Resource::namespaced("example.com/v1", "Policy", "policies"));
-    define(&cluster, &Crd::new::<PolicySpec, ()>(&resource), &resource).await;
+    define(&cluster, &Crd::new::<PolicySpec, ()>(&resource), &resource);
     let api = cluster.client.api_at::<OurPolicy>(resource).namespace("default");
     api.create(&Policy::new("p", PolicySpec { rule: "deny".into() })).await.unwrap();
 
@@ -213,7 +213,7 @@ async fn a_type_made_for_kube_rs_is_written_and_cached() {
 #[tokio::test]
 async fn an_object_without_a_status_can_be_applied() {
     let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Plain", "plains"));
-    define(&cluster, &Crd::new::<PolicySpec, ()>(&resource), &resource).await;
+    define(&cluster, &Crd::new::<PolicySpec, ()>(&resource), &resource);
     let api = cluster.client.api_at::<kubeloop::operator::CustomObject<PolicySpec, ()>>(resource).namespace("default");
     let mut object = api.create(&json!({"metadata": {"name": "a"}, "spec": {"rule": "deny"}})).await.unwrap();
     object.spec.rule = "allow".into();
@@ -261,7 +261,7 @@ async fn a_rule_that_names_fields_or_stands_beside_flattened_enums_leaves_their_
         target: Target,
     }
     let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Copy", "copies"));
-    define(&cluster, &Crd::new::<Spec, ()>(&resource), &resource).await;
+    define(&cluster, &Crd::new::<Spec, ()>(&resource), &resource);
     for (spec, is_valid) in [
         (json!({"Git": "g", "Path": "p", "named": {"a": "1"}}), true),
         (json!({"Git": "g", "Path": "p", "named": {"mode": "bare"}}), true),
@@ -272,6 +272,34 @@ async fn a_rule_that_names_fields_or_stands_beside_flattened_enums_leaves_their_
     ] {
         let outcome = cluster.api(&resource).create(&json!({"metadata": {"generateName": "a"}, "spec": spec})).await;
         assert_eq!(outcome.is_ok(), is_valid, "{spec}");
+    }
+}
+
+#[tokio::test]
+async fn a_flattened_option_of_an_enum_keeps_the_types_of_its_variants() {
+    #[derive(JsonSchema)]
+    #[expect(dead_code, reason = "only its schema is used")]
+    enum Source {
+        Git { url: String },
+        Inline(String),
+    }
+    #[derive(JsonSchema)]
+    #[expect(dead_code, reason = "only its schema is used")]
+    struct Spec {
+        name: String,
+        #[serde(flatten)]
+        source: Option<Source>,
+    }
+    let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Copy", "copies"));
+    define(&cluster, &Crd::new::<Spec, ()>(&resource), &resource);
+    for (spec, is_valid) in [
+        (json!({"name": "n"}), true),
+        (json!({"name": "n", "Git": {"url": "u"}}), true),
+        (json!({"name": "n", "Git": {"url": 5}}), false),
+        (json!({"Inline": "i"}), false),
+    ] {
+        let outcome = cluster.api(&resource).create(&json!({"metadata": {"generateName": "a"}, "spec": spec})).await;
+        assert_eq!(outcome.map(|stored| json!(stored)["spec"].take()).ok(), is_valid.then_some(spec));
     }
 }
 
@@ -300,14 +328,14 @@ async fn rules_that_an_author_adds_to_a_schema_are_kept() {
         share: f64,
     }
     let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Either", "eithers"));
-    define(&cluster, &Crd::new::<Either, ()>(&resource), &resource).await;
+    define(&cluster, &Crd::new::<Either, ()>(&resource), &resource);
     let create =
         async |spec| cluster.api(&resource).create(&json!({"metadata": {"generateName": "a"}, "spec": spec})).await;
     assert_eq!(create(json!({"a": "1", "misspelt": "2"})).await.unwrap().fields["spec"], json!({"a": "1"}));
     assert!(create(json!({"a": "1", "b": "2"})).await.is_err_and(|error| error.is_invalid()));
 
     let resource = Resource::namespaced("example.com/v1", "Peer", "peers");
-    define(&cluster, &Crd::new::<Peer, ()>(&resource), &resource).await;
+    define(&cluster, &Crd::new::<Peer, ()>(&resource), &resource);
     for (address, share, is_valid) in
         [("::1", 0.5, true), ("host", 0.5, false), ("::1", 0.0, false), ("::1", 1.0, false)]
     {
@@ -316,7 +344,7 @@ async fn rules_that_an_author_adds_to_a_schema_are_kept() {
     }
 
     let resource = Resource::namespaced("example.com/v1", "Source", "sources");
-    define(&cluster, &Crd::new::<Source, ()>(&resource), &resource).await;
+    define(&cluster, &Crd::new::<Source, ()>(&resource), &resource);
     for (spec, is_valid) in [
         (json!({"Git": {"url": "u"}}), true),
         (json!({"Git": {}}), false),

@@ -9,7 +9,7 @@ use kubeloop::{
         core::v1::{Event, Pod},
     },
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::harness::*;
 
@@ -76,8 +76,9 @@ async fn each_example_does_what_it_says() {
     for (process, _) in &mut running {
         assert!(process.terminate().await.success(), "{}", process.log());
     }
-    let events = cluster.api(&Resource::of::<Event>()).list(&Default::default()).await.unwrap().items;
-    assert!(events.iter().any(|event| event.fields["reason"] == Value::from("Deployed")));
+    let events =
+        cluster.api(&Resource::of::<Event>()).list(&kubeloop::client::ListOptions::default()).await.unwrap().items;
+    assert!(events.iter().any(|event| event.fields["reason"] == "Deployed"));
 }
 
 #[tokio::test]

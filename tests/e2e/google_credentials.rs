@@ -68,7 +68,10 @@ async fn tokens_come_through_the_proxy_within_a_time_limit_or_the_cause_is_told(
     // Only with a token can it learn that the instance has another range.
     let (login, saw_the_instance) = (json!({"refresh_token": "a-secret"}), "10.1.1.0/24");
     let federated = json!({"type": "external_account_authorized_user", "refresh_token": "a-secret"});
+    let mut old_key = service_account();
+    old_key["private_key"] = old_key["private_key"].as_str().unwrap().replace("PRIVATE", "RSA PRIVATE").into();
     tokio::join!(
+        run(&cluster, old_key, "willing", "not an RSA key in PKCS#8"),
         run(&cluster, login.clone(), "willing", saw_the_instance),
         run(&cluster, service_account(), "willing", saw_the_instance),
         run(&cluster, login, "refusing", "invalid_grant"),

@@ -49,7 +49,7 @@ async fn fixture() {
         cluster.create(&nodes, json!({"metadata": {"name": "b"}})).await;
         labelled("b").await;
     };
-    manager(recorder.record(Client::new(&cluster.plane.config()).unwrap())).run(story).await.unwrap();
+    Box::pin(manager(recorder.record(Client::new(&cluster.plane.config()).unwrap())).run(story)).await.unwrap();
     recorder.finish().unwrap();
 
     Replay::new(Recording::open(&path).unwrap()).run(manager).assert_same();

@@ -59,13 +59,13 @@ async fn slow_connecting(cluster: &Cluster) {
     let (server_port, hang_up) = (cluster.plane.port(), tokio::sync::watch::Sender::new(()));
     let switch = hang_up.clone();
     let (_proxy, port) = listen(move |mut client| {
-        let mut hung_up = switch.subscribe();
+        let mut ended = switch.subscribe();
         async move {
             tokio::time::sleep(Duration::from_secs(6)).await;
             let mut server = TcpStream::connect(("127.0.0.1", server_port)).await?;
             tokio::select! {
                 copied = copy_bidirectional(&mut client, &mut server) => copied.map(drop),
-                _ = hung_up.changed() => Ok(()),
+                _ = ended.changed() => Ok(()),
             }
         }
     })

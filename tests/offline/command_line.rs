@@ -87,6 +87,9 @@ fn an_empty_optional_flag_is_no_flag_as_with_kube_controller_manager() {
         "--service-cluster-ip-range=",
         "--machine-namespace=",
         "--gateway-namespace=",
+        "--machine-api-version=",
+        "--gateway-mac=",
+        "--node-name=",
         "--gce-project=",
         "--gce-secondary-range-name=",
     ];
@@ -100,4 +103,10 @@ fn a_replay_takes_flags_in_place_of_those_that_were_recorded() {
     let flags = ["--controllers=node-ipam", "--allocate-node-cidrs", "--cluster-cidr=10.0.0.0/8"];
     let (status, report) = said(&[&["replay", "testdata/node-ipam.jsonl", "--"], &flags[..]].concat());
     assert!(status == Some(1) && report.contains("the writes differ"), "{report}");
+}
+
+#[test]
+fn the_roles_of_a_second_deployment_can_have_another_name() {
+    let (_, roles) = said(&["rbac", "testdata/nodelink.jsonl", "--service-account=staging/us", "--name=second"]);
+    assert!(roles.contains("name: second") && !roles.contains("name: controller-manager"), "{roles}");
 }

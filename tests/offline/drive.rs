@@ -1,6 +1,6 @@
 //! After a change to what a controller writes: `INSTA_UPDATE=always cargo test`.
 
-use kubeloop::{drive::Drive, events::ObjectRef, manager::Manager};
+use kubeloop::{client::Resource, drive::Drive, events::ObjectRef, manager::Manager};
 use serde_json::{Value, json};
 
 use crate::{harness::*, toy::*};
@@ -123,12 +123,11 @@ fn an_event_that_is_repeated_is_told_again() {
 #[test]
 fn a_number_with_a_leading_zero_is_octal_as_with_kubectl() {
     let steps = "create: {apiVersion: v1, kind: Pod, metadata: {namespace: default, name: p}, spec: {priority: 0644}}";
-    let is_octal = |server: &kubeloop::testing::MemoryServer| match server
-        .get(&kubeloop::client::Resource::namespaced("v1", "Pod", "pods"), "p")
-    {
-        Some(pod) if pod["spec"]["priority"] != 420 => Err(pod.to_string()),
-        _ => Ok(()),
-    };
+    let is_octal =
+        |server: &kubeloop::testing::MemoryServer| match server.get(&Resource::namespaced("v1", "Pod", "pods"), "p") {
+            Some(pod) if pod["spec"]["priority"] != 420 => Err(pod.to_string()),
+            _ => Ok(()),
+        };
     Drive::parse("steps", steps).unwrap().invariant(is_octal).run(Manager::new).assert_ok();
 }
 
@@ -177,7 +176,7 @@ fn a_long_watch_keeps_its_deletions_and_beside_a_list_its_creations() {
 }
 
 /// A controller that only watches `resource`, with this field selector.
-fn watcher(client: kubeloop::client::Client, resource: kubeloop::client::Resource, fields: &'static str) -> Manager {
+fn watcher(client: kubeloop::client::Client, resource: Resource, fields: &'static str) -> Manager {
     Manager::new(client).controller("c", move |context| async move {
         context.informer(&context.client().api_at::<kubeloop::DynamicObject>(resource).fields(fields.parse()?));
         context.ready().await;
@@ -197,7 +196,7 @@ fn a_definition_that_kubectl_printed_alone_is_there_at_the_start() {
     let versions = json!([{"name": "v1", "served": true, "storage": true}]);
     definition["spec"] = json!({"group": "example.com", "scope": "Cluster", "names": {"kind": "W", "plural": "ws"}, "versions": versions});
     definition["metadata"]["namespace"].take();
-    let resource = kubeloop::client::Resource::cluster("example.com/v1", "W", "ws");
+    let resource = Resource::cluster("example.com/v1", "W", "ws");
     Drive::parse("f", definition.to_string()).unwrap().run(|client| watcher(client, resource, "")).assert_ok();
 }
 
@@ -208,7 +207,7 @@ fn a_namespace_that_is_held_up_by_its_content_stays_terminating() {
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {namespace: n1, name: a, finalizers: [example.com/hold]}}";
     let outcome = Drive::parse("f", start).unwrap().run(Manager::new);
-    let namespace = outcome.server().get(&kubeloop::client::Resource::cluster("v1", "Namespace", "namespaces"), "n1");
+    let namespace = outcome.server().get(&Resource::cluster("v1", "Namespace", "namespaces"), "n1");
     assert!(namespace.unwrap()["metadata"]["deletionTimestamp"].is_string());
 }
 
@@ -247,7 +246,7 @@ fn a_job_is_deleted_with_what_it_owns_as_kubectl_does_it() {
 ---
 delete: {apiVersion: batch/v1, kind: Job, metadata: {name: j}}";
     let outcome = Drive::parse("f", steps).unwrap().run(Manager::new);
-    assert!(outcome.server().list(&kubeloop::client::Resource::namespaced("v1", "Pod", "pods")).is_empty());
+    assert!(outcome.server().list(&Resource::namespaced("v1", "Pod", "pods")).is_empty());
 }
 
 #[test]
@@ -260,8 +259,7 @@ fn events_without_versions_are_played_in_the_order_of_their_file() {
 #[test]
 fn objects_in_another_version_than_the_controllers_watch_fail_the_drive() {
     let drive = Drive::parse("f", "{apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler, metadata: {name: a}}");
-    let resource =
-        kubeloop::client::Resource::namespaced("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
+    let resource = Resource::namespaced("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
     let outcome = drive.unwrap().run(|client| watcher(client, resource, ""));
     assert!(outcome.failure().is_some_and(|failure| failure.contains("autoscaling/v1")), "{outcome}");
 }
@@ -287,7 +285,7 @@ fn a_controller_that_is_idle_or_not_ready_in_the_end_is_told() {
 #[test]
 fn a_custom_kind_that_is_called_event_or_lease_is_told_like_any_other() {
     for (kind, plural) in [("Event", "events"), ("Lease", "leases")] {
-        let resource = kubeloop::client::Resource::cluster("example.com/v1", kind, plural);
+        let resource = Resource::cluster("example.com/v1", kind, plural);
         let drive = Drive::parse("f", format!("{{apiVersion: example.com/v1, kind: {kind}, metadata: {{name: a}}}}"));
         let outcome = drive.unwrap().run(|client| {
             Manager::new(client).controller("c", move |context| async move {
@@ -318,7 +316,7 @@ fn an_owner_that_waits_in_a_foreground_deletion_is_there_at_the_start() {
 {apiVersion: v1, kind: Pod, metadata: {name: p, deletionTimestamp: '2026-01-01T00:00:00Z', finalizers: [example.com/hold],
   ownerReferences: [{apiVersion: batch/v1, kind: Job, name: j, uid: u, blockOwnerDeletion: true}]}}";
     let outcome = Drive::parse("f", start).unwrap().run(Manager::new);
-    let jobs = outcome.server().list(&kubeloop::client::Resource::namespaced("batch/v1", "Job", "jobs"));
+    let jobs = outcome.server().list(&Resource::namespaced("batch/v1", "Job", "jobs"));
     assert!(jobs.first().is_some_and(|job| job["metadata"]["deletionTimestamp"].is_string()), "{outcome}");
 }
 
@@ -332,8 +330,7 @@ fn a_captured_object_keeps_its_generation() {
     );
     (living["metadata"]["generation"], ending["metadata"]["generation"]) = (7.into(), 9.into());
     let outcome = Drive::parse("f", list("Deployment", &[living, ending]).to_string()).unwrap().run(Manager::new);
-    let deployments =
-        outcome.server().list(&kubeloop::client::Resource::namespaced("apps/v1", "Deployment", "deployments"));
+    let deployments = outcome.server().list(&Resource::namespaced("apps/v1", "Deployment", "deployments"));
     assert_eq!(Vec::from_iter(deployments.iter().map(|it| it["metadata"]["generation"].clone())), [7, 9]);
 }
 
@@ -362,7 +359,7 @@ fn a_manifest_beside_a_capture_is_laid_over_it_and_must_be_valid() {
         let captured = list("ConfigMap", std::slice::from_ref(&captured));
         Drive::parse("f", format!("{captured}\n{manifest}\n")).unwrap().run(Manager::new)
     };
-    let maps = kubeloop::client::Resource::namespaced("v1", "ConfigMap", "configmaps");
+    let maps = Resource::namespaced("v1", "ConfigMap", "configmaps");
     let stored = drive(json!({"name": "a"})).server().get(&maps, "a").unwrap();
     assert_eq!([&stored["data"]["v"], &stored["metadata"]["uid"]], ["edited", "v1-a"]);
     assert!(drive(json!({"name": "B"})).failure().is_some());
@@ -381,8 +378,7 @@ fn a_manifest_replaces_the_lists_of_an_object_that_was_captured_alone() {
     let manifest =
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a", "finalizers": ["a.io/new"]}});
     let outcome = Drive::parse("f", format!("{captured}\n{manifest}\n")).unwrap().run(Manager::new);
-    let stored =
-        outcome.server().get(&kubeloop::client::Resource::namespaced("v1", "ConfigMap", "configmaps"), "a").unwrap();
+    let stored = outcome.server().get(&Resource::namespaced("v1", "ConfigMap", "configmaps"), "a").unwrap();
     assert_eq!([&stored["metadata"]["finalizers"], &stored["metadata"]["uid"]], [&json!(["a.io/new"]), &json!("v1-a")]);
 }
 
@@ -398,8 +394,7 @@ fn objects_in_another_version_fail_the_drive_though_the_watched_one_has_some_too
     let scaler = |version| {
         format!("{{apiVersion: autoscaling/{version}, kind: HorizontalPodAutoscaler, metadata: {{name: {version}}}}}")
     };
-    let resource =
-        kubeloop::client::Resource::namespaced("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
+    let resource = Resource::namespaced("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
     let drive = Drive::parse("f", ["v1", "v2"].map(scaler).join("\n---\n")).unwrap();
     let outcome = drive.run(|client| watcher(client, resource, ""));
     assert!(outcome.failure().is_some_and(|failure| failure.contains("autoscaling/v1")), "{outcome}");
@@ -441,7 +436,7 @@ fn a_definition_that_a_step_creates_decides_the_scope_the_plural_and_the_spellin
         );
         Drive::parse("f", steps).unwrap().run(Manager::new)
     };
-    let mice = kubeloop::client::Resource::namespaced("example.com/v1", "Mouse", "mice");
+    let mice = Resource::namespaced("example.com/v1", "Mouse", "mice");
     assert!(run("Mouse").server().get(&mice, "a").is_some());
     let slip = run("mouse");
     assert!(slip.failure().is_some() && slip.to_string().contains(r#"is written "Mouse""#), "{slip}");
@@ -477,8 +472,7 @@ fn a_controller_still_owns_what_it_applied_before_the_capture() {
             std::future::pending().await
         })
     });
-    let map =
-        outcome.server().get(&kubeloop::client::Resource::namespaced("v1", "ConfigMap", "configmaps"), "a").unwrap();
+    let map = outcome.server().get(&Resource::namespaced("v1", "ConfigMap", "configmaps"), "a").unwrap();
     assert_eq!(
         json!([map["data"], map["metadata"]["finalizers"], map["nodeSelector"]]),
         json!([{"size": "2", "theirs": "1"}, null, null])
@@ -490,11 +484,7 @@ fn a_controller_still_owns_what_it_applied_before_the_capture() {
 fn a_second_cluster_is_checked_for_versions_and_one_that_is_never_used_is_told() {
     let run = |cluster: &str| {
         let step = "create: {apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler, metadata: {name: a}}";
-        let resource = kubeloop::client::Resource::namespaced(
-            "autoscaling/v2",
-            "HorizontalPodAutoscaler",
-            "horizontalpodautoscalers",
-        );
+        let resource = Resource::namespaced("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
         let drive = Drive::parse("f", format!("cluster: {cluster}\n{step}")).unwrap();
         drive.run(|client| {
             Manager::new(client).controller("c", |context| async move {
@@ -516,7 +506,7 @@ fn a_definition_may_be_deleted_while_its_kind_is_watched() {
         "{group: example.com, scope: Cluster, names: {kind: W, plural: ws}, versions: [{name: v1, served: true}]}";
     let drive =
         Drive::parse("f", format!("{{{definition}, spec: {spec}}}\n---\ndelete: {{{definition}}}\n---\nwait: 1m"));
-    let resource = kubeloop::client::Resource::cluster("example.com/v1", "W", "ws");
+    let resource = Resource::cluster("example.com/v1", "W", "ws");
     drive.unwrap().run(|client| watcher(client, resource, "")).assert_ok();
 }
 
@@ -534,7 +524,7 @@ fn a_terminating_pod_stays_although_it_has_finished() {
     pod["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
     (pod["metadata"]["deletionGracePeriodSeconds"], pod["status"]) = (json!(30), json!({"phase": "Failed"}));
     let outcome = Drive::parse("f", list("Pod", &[pod]).to_string()).unwrap().run(Manager::new);
-    assert_eq!(outcome.server().list(&kubeloop::client::Resource::namespaced("v1", "Pod", "pods")).len(), 1);
+    assert_eq!(outcome.server().list(&Resource::namespaced("v1", "Pod", "pods")).len(), 1);
 }
 
 #[test]
@@ -580,8 +570,7 @@ fn a_namespace_that_a_watch_first_shows_as_terminating_waits_for_its_content() {
             folder.path().join(name)
         });
         let outcome = Drive::open(files).unwrap().run(Manager::new);
-        let stored =
-            outcome.server().get(&kubeloop::client::Resource::cluster("v1", "Namespace", "namespaces"), "shop");
+        let stored = outcome.server().get(&Resource::cluster("v1", "Namespace", "namespaces"), "shop");
         assert!(stored.unwrap()["metadata"]["deletionTimestamp"].is_string(), "{outcome}");
     }
 }
@@ -591,7 +580,7 @@ fn watched_dependents_name_the_owner_that_todays_controller_has_made() {
     let (owner, mut pod) = (object("v1", "ConfigMap", "owner", 3), object("v1", "Pod", "p", 2));
     pod["metadata"]["ownerReferences"] =
         json!([{"kind": "ConfigMap", "name": "owner", "uid": owner["metadata"]["uid"]}]);
-    let resource = |kind, plural| kubeloop::client::Resource::namespaced("v1", kind, plural);
+    let resource = |kind, plural| Resource::namespaced("v1", kind, plural);
     let drive = Drive::parse("f", format!("{owner}\n{pod}\n")).unwrap();
     let made = move |server: &kubeloop::testing::MemoryServer| {
         server.create(&resource("ConfigMap", "configmaps"), json!({"metadata": {"name": "owner"}}));
@@ -604,7 +593,7 @@ fn watched_dependents_name_the_owner_that_todays_controller_has_made() {
 #[test]
 fn an_event_of_the_newer_api_is_told_with_its_object_and_its_note() {
     let tell = |turn: Turn| async move {
-        let events = kubeloop::client::Resource::namespaced("events.k8s.io/v1", "Event", "events");
+        let events = Resource::namespaced("events.k8s.io/v1", "Event", "events");
         let event = json!({"metadata": {"name": "e"}, "regarding": {"kind": "Node", "name": "a"},
             "type": "Warning", "reason": "Hot", "note": "90 degrees"});
         turn.context.client().api_at::<kubeloop::DynamicObject>(events).namespace("default").create(&event).await?;
@@ -624,6 +613,9 @@ fn a_step_that_would_be_lost_is_refused() {
         (format!("# Two.\n  create: {}\n  create: {}", pod("name: a"), pod("name: b")), "f:3: two steps need"),
         (format!("apiVersion: v1\nkind: Pod\nmetadata: {{name: a}}\ndelete: {}", pod("name: a")), "needs a line `---`"),
         ("{cluster: remote, apiVersion: a.io/v1, kind: Widget, metadata: {name: a}}".into(), "beside a step"),
+        (format!("kind: List\nitems: []\ncreate: {}", pod("name: a")), "needs a line `---`"),
+        ("{cluster: remote, wait: 5s}".into(), "this has cluster, wait"),
+        ("{apiVersion: networking.k8s.io/v1, kind: NetworkPolicies, metadata: {name: a}}".into(), "has no kind"),
         (format!("patch: {ending}"), "use `delete`"),
         (format!("create: {ending}"), "needs a finalizer"),
         (format!("delete: {}", pod("name: shop/web")), "no slash"),
@@ -636,4 +628,31 @@ fn a_step_that_would_be_lost_is_refused() {
 #[test]
 fn an_object_that_kubectl_printed_alone_is_there_at_the_start() {
     assert!(story(object("v1", "Node", "a", 7).to_string()).starts_with("the controllers start, with 1 object\n"));
+    for (version, is_a_change) in [(7, true), (4, false)] {
+        let both =
+            format!("{}\n{}\n", list("Node", &[object("v1", "Node", "b", 5)]), object("v1", "Node", "a", version));
+        assert_eq!(story(both).contains("others create"), is_a_change, "{version}");
+    }
+}
+
+#[test]
+fn a_captured_object_keeps_a_field_that_is_named_like_a_step_and_kube_system_keeps_its_uid() {
+    let (mut widget, mut namespace) =
+        (object("a.io/v1", "Widget", "a", 7), object("v1", "Namespace", "kube-system", 1));
+    (widget["patch"], namespace["metadata"]["uid"]) = (json!("text"), json!("captured"));
+    let outcome =
+        Drive::parse("f", format!("{}\n{widget}\n", list("Namespace", &[namespace]))).unwrap().run(Manager::new);
+    let get = |resource: Resource, name| outcome.server().get(&resource, name).unwrap();
+    assert_eq!(get(Resource::namespaced("a.io/v1", "Widget", "widgets"), "a")["patch"], "text");
+    assert_eq!(get(Resource::cluster("v1", "Namespace", "namespaces"), "kube-system")["metadata"]["uid"], "captured");
+}
+
+#[test]
+fn a_deletion_by_hand_may_have_a_grace_period() {
+    let pod = "apiVersion: v1, kind: Pod, spec: {nodeName: n}";
+    let delete = format!("delete: {{{pod}, metadata: {{name: a, deletionGracePeriodSeconds: 30}}}}");
+    let outcome =
+        Drive::parse("f", format!("{{{pod}, metadata: {{name: a}}}}\n---\n{delete}")).unwrap().run(Manager::new);
+    let pods = outcome.server().list(&Resource::namespaced("v1", "Pod", "pods"));
+    assert_eq!(pods[0]["metadata"]["deletionGracePeriodSeconds"], 30);
 }

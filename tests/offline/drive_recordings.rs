@@ -3,7 +3,10 @@
 use kubeloop::{drive::Drive, manager::Manager};
 use serde_json::{Value, json};
 
-use crate::drive::{list, object, story};
+use crate::{
+    drive::{list, object, story},
+    harness::{nodes, pass},
+};
 
 #[test]
 fn the_echo_of_an_own_write_is_no_step_even_if_it_comes_before_the_reply() {
@@ -113,7 +116,9 @@ fn recording_of(exchanges: &[(&str, Value)]) -> String {
         lines.push(json!({"is": "request", "id": id, "method": method, "path": path}));
         lines.push(match answer.get("type") {
             Some(_) => json!({"is": "frame", "id": id, "event": answer}),
-            None => json!({"is": "reply", "id": id, "status": 200, "body": answer}),
+            None => {
+                json!({"is": "reply", "id": id, "status": if method == "POST" { 201 } else { 200 }, "body": answer})
+            }
         });
     }
     Vec::from_iter(lines.iter().map(Value::to_string)).join("\n")
@@ -608,13 +613,86 @@ fn content_that_first_shows_after_an_own_write_is_there_from_the_start() {
 }
 
 #[test]
-fn a_list_that_is_nested_too_deeply_is_refused_rather_than_taken_for_empty() {
-    let text = format!(r#"{{"kind": "NodeList", "items": [{}{}]}}"#, "[".repeat(130), "]".repeat(130));
-    let lines = [
-        json!({"kubeloopRecording": 1, "origin": "edited"}),
-        json!({"is": "request", "id": 1, "method": "GET", "path": "/api/v1/nodes"}),
-        json!({"is": "reply", "id": 1, "status": 200, "text": text}),
+fn an_object_that_is_nested_too_deeply_is_refused_rather_than_taken_for_absent() {
+    let deep = format!(r#"{{"items": [{}{}]}}"#, "[".repeat(130), "]".repeat(130));
+    let refusal = |answer: Value| {
+        let request = json!({"is": "request", "id": 1, "method": "GET", "path": "/api/v1/nodes"});
+        let lines = [json!({"kubeloopRecording": 1, "origin": "edited"}), request, answer];
+        Drive::parse("f", lines.map(|line| line.to_string()).join("\n")).err().map(|error| error.to_string())
+    };
+    for answer in
+        [json!({"is": "reply", "id": 1, "status": 200, "text": deep}), json!({"is": "frame", "id": 1, "text": deep})]
+    {
+        assert_eq!(refusal(answer).unwrap(), "f:3: an object in it is nested too deeply to be driven");
+    }
+    assert_eq!(refusal(json!({"is": "reply", "id": 1, "status": 200, "text": "null"})), None);
+}
+
+#[test]
+fn an_object_that_the_process_ended_is_not_deleted_by_others_when_a_later_list_shows_its_successor() {
+    let pod = |uid: &str, version| {
+        let mut pod = object("v1", "Pod", "a", version);
+        (pod["metadata"]["namespace"], pod["metadata"]["uid"]) = (json!("default"), json!(uid));
+        list("Pod", &[pod])
+    };
+    let pods = "/api/v1/namespaces/default/pods";
+    let ended = json!({"kind": "Status", "details": {"uid": "old"}});
+    for (write, answer, expected) in [
+        (format!("DELETE {pods}/a"), ended, "create Pod default/a"),
+        (
+            format!("POST {pods}/a/eviction"),
+            json!({"kind": "Status"}),
+            "finish deleting Pod default/a; create Pod default/a",
+        ),
+    ] {
+        let read = format!("GET {pods}");
+        let story = story_of_exchanges(&[(&read, pod("old", 1)), (&write, answer), (&read, pod("new", 5))]);
+        assert_eq!(Vec::from_iter(story.lines().filter_map(|line| line.strip_prefix("others "))).join("; "), expected);
+    }
+}
+
+#[test]
+fn a_resource_that_was_recorded_as_metadata_alone_is_the_one_that_another_file_names() {
+    let metadata = json!({"name": "a", "resourceVersion": "1"});
+    let seen = json!({"kind": "PartialObjectMetadataList", "apiVersion": "meta.k8s.io/v1", "metadata": {}, "items": [{"metadata": metadata}]});
+    let folder = tempfile::tempdir().unwrap();
+    let files = [
+        ("recording", recording_of(&[("GET /apis/a.io/v1/widgets", seen)])),
+        ("steps", "create: {apiVersion: a.io/v1, kind: Widget, metadata: {name: b}}".into()),
     ];
-    let error = Drive::parse("f", lines.map(|line| line.to_string()).join("\n")).err().unwrap();
-    assert_eq!(error.to_string(), "f:3: this list is nested too deeply to be driven");
+    let files = files.map(|(name, text)| {
+        std::fs::write(folder.path().join(name), text).unwrap();
+        folder.path().join(name)
+    });
+    let outcome = Drive::open(files).unwrap().run(Manager::new);
+    let widgets = kubeloop::client::Resource::cluster("a.io/v1", "Widget", "widgets");
+    assert_eq!(outcome.server().list(&widgets).len(), 2, "{outcome}");
+}
+
+fn node(uid: &str, version: u64) -> Value {
+    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a", "uid": uid, "resourceVersion": version.to_string()}})
+}
+
+#[test]
+fn an_object_that_the_process_made_twice_was_deleted_by_others_only_if_it_did_not_do_that_itself() {
+    let (first, second) = (("POST /api/v1/nodes", node("old", 1)), ("POST /api/v1/nodes", node("new", 5)));
+    let delete = ("DELETE /api/v1/nodes/a", json!({"kind": "Status", "details": {"uid": "old"}}));
+    assert!(!story_of_exchanges(&[first.clone(), delete, second.clone()]).contains("others"));
+    assert!(story_of_exchanges(&[first, second]).ends_with("others delete Node a\n"));
+}
+
+#[test]
+fn the_answer_of_others_waits_for_the_write_that_it_answered() {
+    let mut labelled = node("ours", 2);
+    labelled["metadata"]["labels"] = json!({"by": "others"});
+    let frame = json!({"type": "MODIFIED", "object": labelled});
+    let recording = recording_of(&[("POST /api/v1/nodes", node("ours", 1)), ("GET /api/v1/nodes?watch=true", frame)]);
+    let create_later = |context: kubeloop::prelude::Context| async move {
+        pass(4).await;
+        context.client().api_at::<kubeloop::DynamicObject>(nodes()).create(&json!({"metadata": {"name": "a"}})).await?;
+        std::future::pending().await
+    };
+    let outcome =
+        Drive::parse("f", recording).unwrap().run(|client| Manager::new(client).controller("c", create_later));
+    assert_eq!(crate::toy::label_of(outcome.server(), "a").as_deref(), Some("others"), "{outcome}");
 }

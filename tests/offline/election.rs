@@ -332,3 +332,17 @@ async fn a_new_leader_also_lists_again_for_an_informer_that_the_program_runs_its
     a.stop().await.unwrap();
     assert_eq!(told.await.unwrap(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_with_a_long_retry_period_survives_one_failed_renewal() {
+    let server = MemoryServer::new();
+    let election = LeaderElection::new("default", "lock").identity("a").timing(15 * SECOND, 10 * SECOND, 5 * SECOND);
+    let manager = Manager::new(server.client()).leader_election(election.unwrap());
+    let _running = Running::start(toy(manager, 1, |turn| turn.label("a"))).await;
+    let began = Instant::now();
+    server.inject(move |_| (began.elapsed() < 6 * SECOND).then_some(Fault::LoseRequest));
+    pass(60).await;
+    let before = lease(&server);
+    pass(5).await;
+    assert_ne!(lease(&server)["renewTime"], before["renewTime"]);
+}

@@ -345,3 +345,20 @@ fn an_invariant_that_panics_gets_time_to_hold() {
     });
     drive.hunt(|manager| toy(manager, 1, |turn| turn.label("us")));
 }
+
+#[test]
+fn a_step_that_only_a_wait_of_over_an_hour_makes_possible_is_no_pass() {
+    let create_later = |context: Context| async move {
+        sleep(Duration::from_secs(7000)).await;
+        context.api::<Node>().create(&json!({"metadata": {"name": "a"}})).await?;
+        std::future::pending().await
+    };
+    let steps = format!("wait: 2h\n---\n{}", CREATE.replace("create", "delete"));
+    let failure = failure_of(&drive(&steps), move |manager| manager.controller("c", create_later));
+    assert!(failure.ends_with("step 2: it does not exist"), "{failure}");
+}
+
+#[test]
+fn a_hunt_of_too_many_steps_is_refused() {
+    assert!(failure_of(&drive(&"---\nwait: 1s\n".repeat(1001)), |manager| manager).contains("1000 steps at most"));
+}

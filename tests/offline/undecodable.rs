@@ -12,7 +12,7 @@ use kubeloop::{
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::harness::*;
+use crate::{harness::*, toy::*};
 
 type Mirror = CustomObject<Spec, ()>;
 
@@ -298,4 +298,24 @@ async fn a_stopped_sync_that_panics_runs_again_when_the_object_is_mended() {
     server.patch(&mirrors(), "a", json!({"spec": {"mode": "Copy"}}));
     settle().await;
     assert!(server.get(&Resource::of::<ConfigMap>(), "a").is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sync_whose_own_cache_has_an_odd_object_looks_again_every_30_seconds() {
+    let server = cluster();
+    add_node(&server, "a");
+    let look_and_label = |turn: Turn| async move {
+        pass(1).await;
+        let scope = turn.context.scope();
+        let informer = scope.informer(&scope.client().api_at::<Mirror>(mirrors()));
+        scope.ready().await;
+        _ = informer.lister().list();
+        turn.label("us").await
+    };
+    let _running = Running::start(toy(Manager::new(server.client()), 1, look_and_label)).await;
+    pass(100).await;
+    assert_eq!(server.requests().iter().filter(|request| request.path.contains("/mirrors")).count(), 4);
+    server.delete(&mirrors(), "a");
+    pass(31).await;
+    assert_eq!(label_of(&server, "a").as_deref(), Some("us"));
 }

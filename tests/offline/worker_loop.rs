@@ -294,19 +294,23 @@ async fn a_scope_that_stops_takes_its_handlers_off_an_informer_that_goes_on() {
     let _running = Running::start(Manager::new(server.client()).controller("c", |context: Context| async move {
         let (nodes, scope) = (context.informer(&context.api::<Node>()), context.scope());
         let queue = scope.queue("q", kubeloop::workqueue::default_controller_rate_limiter());
-        scope.enqueue(&nodes, &queue, move |event| {
-            *count.lock() += 1;
-            [event.key()]
-        })?;
+        let inner = scope.scope();
+        for (context, count) in [(&scope, count.clone()), (&inner, count)] {
+            context.enqueue(&nodes, &queue, move |event| {
+                *count.lock() += 1;
+                [event.key()]
+            })?;
+        }
         context.ready().await;
         scope.ready().await;
+        inner.ready().await;
         scope.stop().await;
         pending().await
     }))
     .await;
     add_node(&server, "b");
     settle().await;
-    assert_eq!(*heard.lock(), 1);
+    assert_eq!(*heard.lock(), 2);
 }
 
 #[tokio::test(start_paused = true)]
@@ -387,4 +391,63 @@ async fn a_queue_that_an_earlier_run_has_ended_is_refused() {
     });
     let outcome = manager.run(pass(60)).await;
     assert!(outcome.is_err_and(|failure| failure.to_string().contains("an earlier `run`")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sync_that_waits_for_an_informer_does_not_go_on_with_an_empty_cache_when_its_scope_is_stopped() {
+    let server = MemoryServer::new();
+    add_node(&server, "a");
+    let slow = kubeloop::testing::Fault::Delay(Duration::from_secs(60));
+    server.inject(move |request| request.path.contains("/namespaces").then_some(slow));
+    let wait_and_label = |turn: Turn| async move {
+        turn.context.informer(&turn.context.api::<kubeloop::k8s_openapi::api::core::v1::Namespace>());
+        turn.context.ready().await;
+        turn.label("us").await
+    };
+    let manager = Manager::new(server.client()).controller("c", move |context| async move {
+        let scope = context.scope();
+        context.spawn(run_toy(scope.clone(), 1, wait_and_label));
+        pass(5).await;
+        scope.stop().await;
+        std::future::pending().await
+    });
+    let _running = Running::start(manager).await;
+    pass(10).await;
+    assert!(server.requests().iter().any(|request| request.path.contains("/namespaces")));
+    assert_eq!(label_of(&server, "a"), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sync_that_gives_up_on_a_scope_of_its_own_goes_on() {
+    let server = with_nodes(&["a"]);
+    let give_up_and_label = |turn: Turn| async move {
+        let scope = turn.context.scope();
+        let widgets = Resource::namespaced("example.com/v1", "Widget", "widgets");
+        scope.informer(&scope.client().api_at::<kubeloop::PartialObjectMetadata>(widgets));
+        tokio::join!(scope.ready(), async {
+            pass(5).await;
+            scope.stop().await;
+        });
+        turn.label("us").await
+    };
+    let _running = Running::start(toy(Manager::new(server.client()), 1, give_up_and_label)).await;
+    pass(10).await;
+    assert_eq!(label_of(&server, "a").as_deref(), Some("us"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_periodic_key_does_not_keep_the_informers_of_a_dropped_scope() {
+    let server = with_nodes(&["a"]);
+    let _running = Running::start(Manager::new(server.client()).controller("c", |context: Context| async move {
+        let scope = context.scope();
+        scope.informer(&scope.api::<Node>());
+        scope.enqueue_periodically(&scope.queue("q", kubeloop::workqueue::default_controller_rate_limiter()), "all");
+        scope.ready().await;
+        drop(scope);
+        pending().await
+    }))
+    .await;
+    let requests = server.requests().len();
+    pass(3600).await;
+    assert_eq!(server.requests().len(), requests);
 }

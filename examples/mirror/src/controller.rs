@@ -103,7 +103,11 @@ async fn run(context: Context, flags: Flags) -> Result<(), SyncError> {
     context.add_route("/mirrors", move |_| {
         Response::new(listed.keys().iter().map(|key| key.to_string() + "\n").collect())
     });
-    context.add_check("mirrors decode", move || checked.undecodable().first().map_or(Ok(()), |it| Err(it.to_string())));
+    // One odd Mirror must not hold up a rollout. But a release that can read none should not replace one that can.
+    context.add_check("mirrors decode", move || match checked.undecodable().first() {
+        Some(odd) if checked.keys().is_empty() => Err(odd.to_string()),
+        _ => Ok(()),
+    });
     let controller = Mirrorer {
         context: context.clone(),
         events: (!flags.dry_run).then(|| context.events(NAME)),

@@ -97,16 +97,17 @@ impl HttpTransport {
             }
 
             let mut outgoing = reqwest::Request::new(request.method.clone(), pool.url(&request.path));
-            *outgoing.headers_mut() = headers.clone();
             *outgoing.body_mut() = (!request.body.is_empty()).then(|| request.body.clone().into());
             let (mut seat, certificate_replaced) = pool.take_seat(purpose, credential.identity.as_ref())?;
+            let for_a_spare = (seat.wants_a_spare && request.backend.is_none()).then(|| headers.clone());
+            *outgoing.headers_mut() = headers;
             let mut sending = pin!(seat.client().execute(outgoing));
-            if seat.wants_a_spare && request.backend.is_none() {
+            if let Some(headers) = for_a_spare {
                 // Any other call may be given up at any moment.
                 let patience = if purpose == Purpose::Election { SLOW_TO_CONNECT } else { Duration::ZERO };
                 match timeout(patience, &mut sending).await {
                     Ok(reply) => break (reply, seat, certificate_replaced),
-                    Err(_) => pool.connect_a_spare(purpose, headers.clone()),
+                    Err(_) => pool.connect_a_spare(purpose, headers),
                 }
             }
             if purpose != Purpose::Watch {

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use serde::de::{DeserializeOwned, DeserializeSeed};
 
-use super::table::{Message, Node, SeenFields};
+use super::table::{Message, Node, SeenFields, unless_swallowed};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Form {
@@ -32,7 +32,8 @@ impl Form {
                 Ok(value)
             }
             Self::Protobuf { message, with_type } => {
-                seed.deserialize(Node::Message { message, bytes, with_type }).map_err(|error| error.to_string())
+                unless_swallowed(|| seed.deserialize(Node::Message { message, bytes, with_type }))
+                    .map_err(|error| error.to_string())
             }
         }
     }
@@ -51,7 +52,9 @@ pub fn without_values(cause: String) -> String {
     if cause.starts_with("missing field") {
         return cause;
     }
-    match cause.rsplit_once(", expected ") {
+    // These put the value first. A message of the type's own may have it anywhere.
+    let is_serdes = ["invalid type:", "invalid value:", "unknown variant"].iter().any(|start| cause.starts_with(start));
+    match cause.rsplit_once(", expected ").filter(|_| is_serdes) {
         Some((_, wanted)) => format!("a value does not fit its type: expected {wanted}"),
         None => "a value does not fit its type".into(),
     }
@@ -60,6 +63,16 @@ pub fn without_values(cause: String) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cause_is_told_without_the_value() {
+        for (cause, told) in [
+            (r#"invalid type: string "hunter2", expected u8"#, "a value does not fit its type: expected u8"),
+            (r#"bad key, expected 32 hex digits, got "hunter2""#, "a value does not fit its type"),
+        ] {
+            assert_eq!(without_values(cause.into()), told);
+        }
+    }
 
     /// A type may take the items of a list, and refuse the `apiVersion` that a watch event has.
     #[test]

@@ -140,3 +140,18 @@ async fn readiness_names_the_cause_until_a_watch_is_open_and_falling_behind_is_n
     assert_eq!(metric(&rig.client, "kubeloop_informer_errors_total", "widgets.example.com"), "1");
     assert_eq!(metric(&rig.client, "kubeloop_informer_objects", "widgets.example.com"), "1.0");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_informer_whose_every_list_is_too_old_to_watch_from_is_not_ready() {
+    let rig = Rig::new(plain());
+    let watches = [10, 20, 30].map(|version| rig.script.list(version, &[]).feed());
+    rig.start();
+    for (watch, is_ready) in watches.into_iter().zip([true, true, false]) {
+        sleep(10 * SECOND).await;
+        watch.error(410, "Expired");
+        assert_eq!(rig.readiness().await.is_ok(), is_ready);
+    }
+    let _watch = rig.script.list(40, &[]).feed();
+    sleep(10 * SECOND).await;
+    assert_eq!(rig.readiness().await, Ok(()));
+}

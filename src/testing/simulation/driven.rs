@@ -6,7 +6,9 @@ use std::{
     time::Duration,
 };
 
-use super::{Scenario, Simulation, World};
+use parking_lot::Mutex;
+
+use super::{Scenario, Simulation, World, hunt::Tale, on_threads};
 use crate::{
     drive::{Drive, Others},
     manager::{Duty, Manager},
@@ -15,11 +17,15 @@ use crate::{
 
 /// A hunt plays each wait hundreds of times.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+/// Each step has a dozen runs or more, and each of those plays all the steps before it.
+const MOST_STEPS: usize = 1000;
 
 struct Driven {
     drive: Drive,
     others: Others,
     next_step: usize,
+    /// Is set in the run in which nothing goes wrong, to collect the steps that could not be done all the same.
+    undone: Option<Arc<Mutex<Vec<String>>>>,
     add_controllers: Arc<dyn Fn(Manager) -> Manager + Send + Sync>,
 }
 
@@ -34,7 +40,11 @@ impl Scenario for Driven {
 
     fn churn(&mut self, _: &World) {
         // With things out of step, one may not be possible any more. That is no fault of the controllers.
-        _ = self.others.take_step(self.next_step, false);
+        let undone = self.undone.as_ref().filter(|_| self.drive.script.must_be_done_in_a_hunt(self.next_step));
+        if let (Err(why), Some(undone)) = (self.others.take_step(self.next_step, undone.is_some()), undone) {
+            let number = self.next_step + 1 - self.drive.script.captured_steps;
+            undone.lock().push(format!("step {number}: {why}"));
+        }
         self.next_step += 1;
     }
 
@@ -52,8 +62,11 @@ impl Drive {
     /// # Panics
     ///
     /// If a run fails, with the shortest story that does. Or if a plain [run](Self::run) fails, invariants apart.
+    /// Or if there are more than 1,000 steps: the time of a hunt grows with the square of their number.
     #[track_caller]
     pub fn hunt(&self, add_controllers: impl Fn(Manager) -> Manager + Send + Sync + 'static) {
+        let steps = self.script.steps.len();
+        assert!(steps <= MOST_STEPS, "a hunt takes {MOST_STEPS} steps at most, and these files have {steps}");
         // On a cluster that the files did not fill, or that the controllers cannot see, nearly any invariant would hold.
         let (mut plain, mut is_all_elected) = (self.clone(), true);
         plain.invariants.clear();
@@ -64,13 +77,22 @@ impl Drive {
         });
         outcome.assert_ok();
 
-        let (drive, add_controllers) = (self.clone(), Arc::new(add_controllers));
-        let make = move |world: &World| {
-            drive.prepare.iter().for_each(|prepare| prepare(world));
-            let (others, _) = Others::set_up(&drive.script, world);
-            Driven { drive: drive.clone(), others, next_step: 0, add_controllers: add_controllers.clone() }
+        let (add_controllers, undone) = (Arc::new(add_controllers), Arc::<Mutex<Vec<String>>>::default());
+        let simulation_noting = |undone: Option<Arc<Mutex<Vec<String>>>>| {
+            let (drive, add_controllers) = (self.clone(), add_controllers.clone());
+            Simulation::making(Arc::new(move |world: &World| {
+                drive.prepare.iter().for_each(|prepare| prepare(world));
+                let (others, _) = Others::set_up(&drive.script, world);
+                Driven {
+                    drive: drive.clone(),
+                    others,
+                    next_step: 0,
+                    undone: undone.clone(),
+                    add_controllers: add_controllers.clone(),
+                }
+            }))
         };
-        let mut simulation = Simulation::making(Arc::new(make));
+        let mut simulation = simulation_noting(None);
         // That of the test, if it is one.
         std::thread::current().name().unwrap_or("drive").clone_into(&mut simulation.name);
         let settings = &mut simulation.settings;
@@ -78,13 +100,22 @@ impl Drive {
         settings.settle += self.pause.saturating_sub(settings.pause);
         (settings.elected, settings.pause) = (is_all_elected, self.pause);
         // A storm makes about one change a second.
-        settings.trouble = settings.trouble.max(Duration::from_secs(2 * self.script.steps.len() as u64));
+        settings.trouble = settings.trouble.max(Duration::from_secs(2 * steps as u64));
         self.script.namespace().clone_into(&mut settings.namespace);
         settings.waits = self.script.steps.iter().map(|(_, step)| step.time().min(LONGEST_WAIT)).collect();
         // A step that had to wait for the controllers in the plain run would otherwise be lost in every other.
+        settings.first_wait = outcome.waited.first().copied().unwrap_or_default();
         for (after_the_step_before, waited) in settings.waits.iter_mut().zip(outcome.waited.iter().skip(1)) {
             *after_the_step_before += *waited;
         }
-        simulation.hunt_in(1, self.script.steps.len(), usize::MAX);
+
+        let trial = Simulation { settings: settings.clone(), ..simulation_noting(Some(undone.clone())) };
+        on_threads(1, || trial.run_one(&Tale::new(0, steps, &trial.settings).peaceful(steps), None));
+        if let Some(first) = undone.lock().first() {
+            panic!(
+                "a step that was written by hand cannot be done in a hunt, where a `wait` is an hour at most; {first}"
+            );
+        }
+        simulation.hunt_in(1, steps, usize::MAX);
     }
 }

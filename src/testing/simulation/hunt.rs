@@ -26,6 +26,7 @@ const LONGER_THAN_A_LEASE: Duration = Duration::from_secs(30);
 pub struct Tale {
     seed: u64,
     changes: Vec<Dice>,
+    first_wait: Duration,
     /// The time that passes after each of the first changes.
     waits: Vec<Duration>,
     pause: Duration,
@@ -37,7 +38,14 @@ impl Tale {
         let mut random = Rng::with_seed(seed ^ 0x7a1e);
         let first = Dice::roll(&mut random);
         let changes = std::iter::successors(Some(first), |dice| Some(dice.next(&mut random))).take(length).collect();
-        Self { seed, changes, waits: settings.waits.clone(), pause: settings.pause, may_elect: settings.elected }
+        Self {
+            seed,
+            changes,
+            first_wait: settings.first_wait,
+            waits: settings.waits.clone(),
+            pause: settings.pause,
+            may_elect: settings.elected,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -47,6 +55,9 @@ impl Tale {
     /// Its first `length` changes, with nothing going wrong. The run ends there, and so must converge there.
     pub fn peaceful(&self, length: usize) -> Plan {
         let mut cues = vec![Cue::Rest];
+        if !self.first_wait.is_zero() {
+            cues.push(Cue::Pause(self.first_wait));
+        }
         for (number, &dice) in self.changes[..length].iter().enumerate() {
             cues.push(Cue::Churn(dice));
             cues.extend(self.waits.get(number).filter(|time| !time.is_zero()).map(|&time| Cue::Pause(time)));

@@ -85,6 +85,7 @@ impl<S: Scenario> Simulation<S> {
             namespace: "default".into(),
             pause: Duration::from_secs(1),
             waits: Vec::new(),
+            first_wait: Duration::ZERO,
         };
         let name = std::any::type_name::<S>().into();
         Self { settings, name, evidence_dir: "target/simulation".into(), make: AssertUnwindSafe(make) }
@@ -98,7 +99,7 @@ impl<S: Scenario> Simulation<S> {
 
     /// How long the controllers then have to converge and to stop writing. The default is 240 s: enough for a change
     /// of leader and a long backoff. In a hunt's systematic runs, that is too little for the default resync to cover
-    /// up a lost event. A storm lasts longer, so there it may.
+    /// up a lost event. A storm lasts longer, so there it may, and likewise after a `wait` or with a long `pause`.
     pub fn settle(mut self, time: Duration) -> Self {
         self.settings.settle = time;
         self
@@ -125,7 +126,8 @@ impl<S: Scenario> Simulation<S> {
     }
 
     /// Runs three replicas in each storm, which share this many shards of the
-    /// [sharded controllers](Manager::sharded_controller). Each write must then come from the holder of its key's shard.
+    /// [sharded controllers](Manager::sharded_controller). Each write must then come from the holder of its key's shard,
+    /// even with [`unelected`](Self::unelected). So leave out a controller that is unelected and writes.
     pub fn shards(mut self, count: NonZeroU8) -> Self {
         self.settings.shards = Some(count);
         self

@@ -1,6 +1,6 @@
 //! Starts the processes of a run, and starts each one again when it ends, as a kubelet would.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -16,7 +16,7 @@ use super::{
 use crate::{
     Env,
     client::Client,
-    drive::minding_spins,
+    drive::{SpinLimit, minding_spins},
     manager::{AlwaysLeads, LeaderElection, Manager},
 };
 
@@ -81,7 +81,8 @@ async fn supervise<S: Scenario>(run: Arc<Run<S>>, replica: char) {
 
 fn failing_on_spins<S: Scenario>(run: &Arc<Run<S>>, client: Client) -> Client {
     let (run, mut env) = (Arc::downgrade(run), client.env().clone());
-    env.tracer =
-        minding_spins(env.tracer, Duration::ZERO, move |cause| run.upgrade().iter().for_each(|run| run.fail(&cause)));
+    env.tracer = minding_spins(env.tracer, SpinLimit::AT_ONE_INSTANT, move |cause| {
+        run.upgrade().iter().for_each(|run| run.fail(&cause));
+    });
     client.with_env(env)
 }

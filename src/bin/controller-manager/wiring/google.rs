@@ -175,8 +175,12 @@ async fn from_file(path: &Path) -> Result<Token, String> {
         let login = ["client_id", "client_secret", "refresh_token"].map(|name| (name, field(name)));
         return exchange(url, "refresh_token", &login).await;
     }
-    let account = CustomServiceAccount::from_json(&text);
-    let account = account.map_err(|_| "the file holds neither a service account's key nor a user's login")?;
+    if field("private_key").is_empty() || field("client_email").is_empty() {
+        return Err("the file holds neither a service account's key and email nor a user's login".into());
+    }
+    let key = json!({"client_email": field("client_email"), "private_key": field("private_key"), "token_uri": url});
+    let account = CustomServiceAccount::from_json(&key.to_string())
+        .map_err(|_| "the private_key is not an RSA key in PKCS#8; `openssl pkcs8 -topk8 -nocrypt` converts one")?;
     let now = jiff::Timestamp::now().as_second();
     let claims = json!({"iss": field("client_email"), "aud": url, "scope": SCOPE, "iat": now, "exp": now + 3600});
     let encode = |part: Value| BASE64_URL_SAFE_NO_PAD.encode(part.to_string());

@@ -34,8 +34,8 @@ pub struct ControllerFlags {
     #[arg(long, value_name = "CIDR[,CIDR]", value_parser = ranges, help_heading = "Controllers")]
     service_cluster_ip_range: Option<Ranges>,
     /// The name of the Node that this process runs on, for node-manager and pod-route
-    #[arg(long, value_name = "NAME", value_parser = parse_name, help_heading = "Controllers")]
-    node_name: Option<String>,
+    #[arg(long, value_name = "NAME", value_parser = name, help_heading = "Controllers")]
+    node_name: Option<Name>,
     #[command(flatten)]
     nodelink: nodelink::Flags,
     #[command(flatten)]
@@ -115,7 +115,8 @@ impl Plan {
 
 impl ControllerFlags {
     fn node_name(&self, controller: &str) -> Result<&str, SyncError> {
-        self.node_name.as_deref().ok_or_else(|| blame("node-name", format_args!("{controller} needs it")))
+        let name = self.node_name.as_ref().and_then(Option::as_deref);
+        name.ok_or_else(|| blame("node-name", format_args!("{controller} needs it")))
     }
 }
 
@@ -125,8 +126,13 @@ fn blame(flag: &str, cause: impl std::fmt::Display) -> SyncError {
 }
 
 /// These are `None` if the flag is empty, as a template leaves it.
-type Ranges = Option<DualStack>;
-type Name = Option<String>;
+type OrEmpty<T> = Option<T>;
+type Ranges = OrEmpty<DualStack>;
+type Name = OrEmpty<String>;
+
+fn or_empty<T: std::str::FromStr>(text: &str) -> Result<OrEmpty<T>, T::Err> {
+    (!text.trim().is_empty()).then(|| text.parse()).transpose()
+}
 
 fn name(text: &str) -> Result<Name, String> {
     (!text.is_empty()).then(|| parse_name(text)).transpose()
@@ -134,5 +140,5 @@ fn name(text: &str) -> Result<Name, String> {
 
 /// `10.0.0.0/16` or `10.0.0.0/16,fd00::/48`.
 fn ranges(text: &str) -> Result<Ranges, AddressError> {
-    (!text.trim().is_empty()).then(|| text.parse()).transpose()
+    or_empty(text)
 }

@@ -5,7 +5,7 @@ use kubeloop::{
 };
 
 use super::blame;
-use super::{Chosen, Connect, ControllerFlags, Name, Wiring, name};
+use super::{Chosen, Connect, ControllerFlags, Name, OrEmpty, Wiring, name, or_empty};
 use kubeloop::controllers::SyncError;
 
 #[derive(Debug, Args)]
@@ -28,8 +28,8 @@ pub struct Flags {
     #[arg(long, value_name = "TABLE", default_value = "L3DecTTL")]
     ovs_next_table: Table,
     /// The source address of tunnelled packets [default: that of --gateway-port]
-    #[arg(long, value_name = "MAC")]
-    gateway_mac: Option<Mac>,
+    #[arg(long, value_name = "MAC", value_parser = or_empty::<Mac>)]
+    gateway_mac: Option<OrEmpty<Mac>>,
     /// The bridge's local gateway port
     #[arg(long, value_name = "NAME", default_value = "antrea-gw0")]
     gateway_port: OvsName,
@@ -62,7 +62,7 @@ fn connect_ovs(flags: &Flags) -> Result<Connect, SyncError> {
     let mut config = OvsConfig::default();
     (config.bridge, config.table, config.next_table) =
         (flags.ovs_bridge.clone(), flags.ovs_table.clone(), flags.ovs_next_table.clone());
-    (config.gateway_mac, config.gateway_port) = (flags.gateway_mac, flags.gateway_port.clone());
+    (config.gateway_mac, config.gateway_port) = (flags.gateway_mac.flatten(), flags.gateway_port.clone());
     let switch = OvsSwitch::new(config).map_err(|error| blame("ovs-next-table", error))?;
     Ok(Box::new(|client| {
         OvsSwitch::check_installed().map_err(|error| {

@@ -5,7 +5,7 @@
 
 use serde::{
     Deserializer,
-    de::{IntoDeserializer, Visitor},
+    de::{Error as _, IntoDeserializer, Visitor},
 };
 use serde_json::Value;
 
@@ -26,8 +26,8 @@ impl Node<'_> {
             Node::Integer(number @ 0..) => visitor.visit_u64(number.cast_unsigned()),
             Node::Integer(number) => visitor.visit_i64(number),
             Node::Null => visitor.visit_unit(),
-            Node::Json(Value::Number(number)) => number.deserialize_any(visitor).map_err(TableError::new),
-            _ => Err(TableError::new("expected a plain value")),
+            Node::Json(Value::Number(number)) => number.deserialize_any(visitor).map_err(TableError::custom),
+            _ => Err(TableError::custom("expected a plain value")),
         }
     }
 }
@@ -64,7 +64,7 @@ impl<'de> Deserializer<'de> for Node<'_> {
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TableError> {
         match self.read(&mut Scratch::default())? {
             Node::Text(text) => visitor.visit_str(text),
-            _ => Err(TableError::new("expected a string")),
+            _ => Err(TableError::custom("expected a string")),
         }
     }
 
@@ -81,7 +81,7 @@ impl<'de> Deserializer<'de> for Node<'_> {
     fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TableError> {
         match self.read(&mut Scratch::default())? {
             Node::Text(text) => visitor.visit_bytes(text.as_bytes()),
-            _ => Err(TableError::new("expected a string")),
+            _ => Err(TableError::custom("expected a string")),
         }
     }
 
@@ -134,7 +134,11 @@ impl<'de> Deserializer<'de> for Node<'_> {
     fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, TableError> {
         match self.read(&mut Scratch::default())? {
             Node::Text(text) => visitor.visit_enum(text.into_deserializer()),
-            _ => Err(TableError::new("expected the name of a variant")),
+            // JSON may have a variant with fields here, so not even a lenient field may pass over this.
+            Node::Message { .. } | Node::Map { .. } | Node::Json(Value::Object(_)) => {
+                Err(TableError::new("a variant with fields can only be read from JSON"))
+            }
+            _ => Err(TableError::custom("expected the name of a variant")),
         }
     }
 

@@ -23,6 +23,7 @@ mod special;
 mod tests;
 
 use error::TableError;
+pub(crate) use error::unless_swallowed;
 pub(crate) use inspect::{SeenFields, without_managed_fields};
 pub(crate) use node::Node;
 pub(crate) use schema::Message;

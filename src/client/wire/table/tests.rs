@@ -61,6 +61,30 @@ fn an_unknown_field_is_an_error_just_where_the_type_could_have_held_it() {
 }
 
 #[test]
+fn a_lenient_field_hides_a_value_that_does_not_fit_but_not_an_unknown_field() {
+    #[expect(clippy::unnecessary_wraps, reason = "serde asks for this signature")]
+    fn or_none<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
+        Ok(T::deserialize(from).ok())
+    }
+    #[derive(Debug, PartialEq, Deserialize)]
+    #[serde(bound = "T: Deserialize<'de>")]
+    struct Lenient<T> {
+        #[serde(deserialize_with = "or_none")]
+        metadata: Option<T>,
+    }
+    #[derive(Debug, PartialEq, Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    enum Variant {
+        Name(String),
+    }
+    let form = super::super::Form::Protobuf { message: Message::of_kind("v1", "ConfigMap").unwrap(), with_type: false };
+    assert!(form.decode::<Lenient<Variant>>(&field(1, field(1, "a"))).is_err());
+    assert_eq!(form.decode(&field(1, field(1, "a"))), Ok(Lenient::<String> { metadata: None }));
+    let newer = field(1, [field(1, "a"), field(15, "new")].concat());
+    assert!(form.decode::<Lenient<Value>>(&newer).is_err_and(|cause| cause.contains("does not know")));
+}
+
+#[test]
 fn what_cannot_be_read_with_certainty_is_an_error() {
     let deep = field(1, field(17, field(7, field(1, "[".repeat(200)))));
     let refused = [

@@ -52,6 +52,8 @@ pub struct Settings {
     pub pause: Duration,
     /// The time that passes after each change of a tale. The controllers' timers may run for that long in any run.
     pub waits: Vec<Duration>,
+    /// The time that passes before its first change.
+    pub first_wait: Duration,
 }
 
 pub struct Run<S> {

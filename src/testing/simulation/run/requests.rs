@@ -77,7 +77,10 @@ impl<S: Scenario> Run<S> {
         if self.setting.candidates > 0 {
             let holder = self.holder(shard);
             if holder != process.name {
-                self.fail(format_args!("an unfenced write: {process} sent {request:?} while {holder} held the lease"));
+                let hint = "an unelected controller needs `Simulation::unelected`";
+                self.fail(format_args!(
+                    "an unfenced write: {process} sent {request:?} while {holder} held the lease ({hint})"
+                ));
             }
         }
         self.check_invariant();
