@@ -14,7 +14,10 @@ mod program;
 mod rbac;
 mod signals;
 
-use std::process::ExitCode;
+use std::{
+    ffi::{OsStr, OsString},
+    process::ExitCode,
+};
 
 use clap::{Args, FromArgMatches, Subcommand as _};
 use cli::{Command, RunFlags};
@@ -126,11 +129,12 @@ impl<Flags: Args + Sync> App<Flags> {
     /// A live run sets a panic hook, which logs the first panic of each place in the code, with a backtrace if
     /// `RUST_BACKTRACE` asks for one. It then calls the program's own hook, if that has its own `tracing` subscriber too.
     pub fn run(self) -> ExitCode {
-        let matches = self.command().get_matches();
+        let arguments = Vec::from_iter(std::env::args_os());
+        let matches = self.command().get_matches_from(&arguments);
         let outcome = match matches.subcommand() {
             Some(_) => self.run_subcommand(Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())),
-            None if std::env::args_os().any(|argument| argument == "--") => live::run(&self.0, &matches),
-            None => refuse_a_late_subcommand(&self.command(), &matches).and_then(|()| live::run(&self.0, &matches)),
+            None => refuse_a_late_subcommand(&self.command(), &matches, &arguments)
+                .and_then(|()| live::run(&self.0, &matches)),
         };
         exit::status_of(outcome)
     }
@@ -177,15 +181,25 @@ impl<Flags: Args + Sync> App<Flags> {
     }
 }
 
-/// After a flag, clap takes `replay` for a positional argument, if the program has one. It would then run on a cluster.
-fn refuse_a_late_subcommand(command: &clap::Command, matches: &clap::ArgMatches) -> Result<(), Exit> {
-    let id = command.get_positionals().next().map(|first| first.get_id().as_str());
-    let typed = id.filter(|id| matches.value_source(id) == Some(clap::parser::ValueSource::CommandLine));
-    let first = typed.and_then(|id| matches.get_raw(id)?.next());
-    match first.and_then(|first| command.find_subcommand(first)).filter(|found| !found.is_hide_set()) {
-        Some(found) => Err(Exit::usage(format_args!("put `{found}` before any flag, or after `--` if it is a value"))),
-        None => Ok(()),
+/// After a flag, clap takes `replay` for a positional argument or for one more value, if the program has room for one.
+/// It would then run on a cluster.
+fn refuse_a_late_subcommand(
+    command: &clap::Command,
+    matches: &clap::ArgMatches,
+    arguments: &[OsString],
+) -> Result<(), Exit> {
+    let stands_alone = |word: &&OsStr| arguments.iter().skip(1).take_while(|it| *it != "--").any(|it| it == word);
+    for argument in command.get_arguments() {
+        for values in matches.get_raw_occurrences(argument.get_id().as_str()).into_iter().flatten() {
+            let mut words = values.skip(usize::from(!argument.is_positional())).filter(stands_alone);
+            if let Some(found) = words.find_map(|word| command.find_subcommand(word).filter(|it| !it.is_hide_set())) {
+                return Err(Exit::usage(format_args!(
+                    "put `{found}` before any flag; if it is a value, put it after `=` or `--`"
+                )));
+            }
+        }
     }
+    Ok(())
 }
 
 crate::runtime::opaque_debug!(App<Flags>);
@@ -199,11 +213,21 @@ mod tests {
         #[derive(Args)]
         struct Flags {
             namespaces: Vec<String>,
+            #[arg(long, num_args = 1..)]
+            zones: Vec<String>,
         }
         let command = App::new("p", |_: &Flags, manager| Ok(manager)).command();
-        for (first, is_refused) in [("replay", true), ("shop", false)] {
-            let matches = command.clone().get_matches_from(["p", "-v=4", first, "run.jsonl"]);
-            assert_eq!(refuse_a_late_subcommand(&command, &matches).is_err(), is_refused, "{first}");
+        for (line, is_refused) in [
+            ("p -v=4 replay run.jsonl", true),
+            ("p -v=4 replay run.jsonl -- --dry-run", true),
+            ("p --zones a replay run.jsonl", true),
+            ("p -v=4 shop", false),
+            ("p -v=4 -- replay", false),
+            ("p --zones replay", false),
+        ] {
+            let arguments = Vec::from_iter(line.split(' ').map(OsString::from));
+            let matches = command.clone().get_matches_from(&arguments);
+            assert_eq!(refuse_a_late_subcommand(&command, &matches, &arguments).is_err(), is_refused, "{line}");
         }
     }
 }

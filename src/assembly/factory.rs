@@ -20,7 +20,8 @@ use crate::{
 /// Hands out shared informers, and owns their tasks. Dropping it stops them.
 ///
 /// Two requests get the same informer if they agree in Rust type, resource, namespace and selectors, and their clients
-/// are clones of one client. An informer from a factory also notices when its cluster is restored from a backup.
+/// are clones of one client. It lists and watches with the first of those, and so with that one's timeout and other
+/// settings. An informer from a factory also notices when its cluster is restored from a backup.
 pub struct InformerFactory {
     defaults: InformerOptions,
     entries: Mutex<Vec<HandedOut>>,

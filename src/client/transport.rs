@@ -102,7 +102,9 @@ impl Request {
 pub(crate) fn is_a_watch(path: &str) -> bool {
     let mut query = form_urlencoded::parse(path.split_once('?').unwrap_or_default().1.as_bytes());
     let Some((_, value)) = query.find(|(key, _)| key == "watch") else { return false };
-    value == "true" || (value != "0" && !value.eq_ignore_ascii_case("false") && ApiPath::parse(path).is_some())
+    // What follows `proxy` is for somebody else.
+    let is_the_servers_own = ApiPath::parse(path).is_some_and(|route| route.subresource.is_none());
+    value == "true" || (value != "0" && !value.eq_ignore_ascii_case("false") && is_the_servers_own)
 }
 
 // The body is left out: it may be a Secret.
@@ -206,6 +208,7 @@ mod tests {
     fn a_back_end_may_mean_something_else_by_watch() {
         let request = Request::new(Method::GET, "/api/v1/repos?watch=1");
         assert!(request.is_watch());
+        assert!(!is_a_watch("/api/v1/namespaces/n/services/s/proxy/repos?watch=1"));
         assert!(!Request { backend: Some("forge"), ..request }.is_watch());
     }
 }

@@ -106,6 +106,8 @@ impl Reading {
             fields if fields.contains(&"cluster") && !is_a_captured_custom_object(&document) => {
                 return Err(format!("`cluster` goes beside a step, such as `create`; {OWN_FIELD}"));
             }
+            // kubectl prints the error that ends a watch like any object.
+            _ if document["kind"] == "Status" && document["apiVersion"] == "v1" && !watch.sightings.is_empty() => {}
             _ if is_a_list(&document) => self.add_list(&document)?,
             _ if document["kind"] == "CustomResourceDefinition" => self.add_to_the_start(named(document)?),
             // What kubectl prints of a live object has a version, and a manifest has none.
@@ -267,8 +269,9 @@ impl WatchFile {
     }
 
     fn add(&mut self, object: Value, how: Seen) {
-        // One that was written by hand comes right after the one above it.
-        let version = version_of(&object).or(self.sightings.last().map(|last| last.version)).unwrap_or_default();
+        // One that was written by hand comes right after the one above it. A deletion that has none above it comes last.
+        let above = self.sightings.last().map(|last| last.version);
+        let version = version_of(&object).or(above).unwrap_or(if how == Seen::Deleted { u64::MAX } else { 0 });
         self.sightings.push(Sighting { object, version, how, is_partial: false, at: None });
     }
 

@@ -156,10 +156,14 @@ impl Chronicle {
                     if !is_the_same_one(before, &object) && self.created_by_us.contains(meta(&object, "uid")) =>
                 {
                     opening.made_by_us.insert(meta(&object, "uid").to_owned(), object.clone());
-                    what_others_did_to_end(before)
+                    // Nothing says when it was deleted, and by now that could hit the successor.
+                    if is_deleting(before) { what_others_did_to_end(before) } else { Vec::new() }
                 }
                 (Seen::WrittenByUs, Some(before)) if is_news_from_others(before, &object, &self.patches) => {
                     steps_between(before, &object)
+                }
+                (Seen::Deleted, None) if at.is_none() && opening.start.iter().any(|it| name_of(it) == name) => {
+                    end_of(&object)
                 }
                 (Seen::WrittenByUs, _) | (Seen::Deleted, None) => Vec::new(),
                 (Seen::Deleted, _) if self.ended_by_us.contains(meta(&object, "uid")) => Vec::new(),

@@ -88,6 +88,9 @@ impl Drive {
     }
 
     fn from_files(contents: &[(String, Bytes)]) -> Result<Self, RecordingError> {
+        if contents.is_empty() {
+            return Err(RecordingError::new("the drive", None, "it was given no file"));
+        }
         let mut reading = files::Reading::default();
         for (name, content) in contents {
             reading.add(name, &FileText::new(content))?;

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     ObjectKey,
     client::Resource,
-    server::{MemoryServer, finalizers, is_deleting, items, meta, resource, resources_defined_by},
+    server::{MemoryServer, built_in_kind, finalizers, is_deleting, items, meta, resource, resources_defined_by},
 };
 
 /// The fields by which the items of a list are told apart, the most telling first.
@@ -84,6 +84,7 @@ impl Others {
             definitions.flat_map(resources_defined_by).for_each(|it| cluster.server.serve_unless_served(&it));
             cluster.open(opening, &mut refusals);
             objects.for_each(|object| _ = cluster.place_of(object));
+            cluster.unserve_what_was_lacking(opening);
             clusters.insert(name.clone(), cluster);
         }
         (Self { script: script.clone(), clusters }, refusals)
@@ -104,11 +105,12 @@ impl Others {
         let Some((name, step)) = self.script.steps.get(number) else { return false };
         let (Some(object), Some(cluster)) = (step.object(), self.clusters.get_mut(name)) else { return false };
         let (uid, (resource, key)) = (meta(object, "uid"), cluster.place_of(object));
-        match (step, cluster.server.get(&resource, key)) {
+        match (step, cluster.server.get(&resource, &key)) {
             (Deed::Change { .. } | Deed::Delete { .. }, None) => {
                 self.script.clusters.get(name).is_some_and(|opening| opening.made_by_us.contains_key(uid))
                     && meta(object, "generateName").is_empty()
                     && !cluster.missing_uids.contains(uid)
+                    && !cluster.server.has_had(&resource, &key)
             }
             (Deed::Finish(_), Some(present)) => !is_deleting(&present),
             _ => false,
@@ -159,6 +161,19 @@ impl OthersInCluster {
                 refusals.note(object, self.server.try_delete(&resource, &key, grace_of(object)).err());
                 let is_lost = is_written_by_hand(object) && self.server.get(&resource, &key).is_none();
                 refusals.note(object, is_lost.then(|| format!("{} {key}: {NOTHING_HOLDS_IT}", resource.kind())));
+            }
+        }
+    }
+
+    /// Unless a file or `prepare` has brought it in since.
+    fn unserve_what_was_lacking(&self, opening: &Opening) {
+        for [api_version, plural] in &opening.lacking {
+            let resource =
+                built_in_kind(api_version, plural).and_then(|kind| self.server.resource_of(api_version, &kind));
+            if let Some(resource) = resource.filter(|it| !self.resources.values().any(|used| used == it))
+                && self.server.list(&resource).is_empty()
+            {
+                self.server.unserve(&resource);
             }
         }
     }

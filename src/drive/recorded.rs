@@ -187,6 +187,10 @@ pub(super) fn read(
                 }
                 reader.reply(call, body);
             }
+            (Entry::Reply { status: 404, .. }, Some(call)) if !call.is_write() => {
+                let collection = ApiPath::parse(&call.path).filter(|route| route.name.is_none());
+                opening.lacking.extend(collection.map(|route| [route.api_version, route.plural]));
+            }
             (Entry::Frame { event: Some(event), .. }, Some(call)) => reader.frame(call, event.parse()),
             _ => {}
         }

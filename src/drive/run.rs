@@ -39,6 +39,7 @@ const HOT_LOOP: u32 = 10_000;
 const LOOK_FOR_HOT_LOOPS: Duration = Duration::from_secs(60);
 
 struct Driver<'a> {
+    script: &'a Script,
     server: &'a MemoryServer,
     invariants: &'a [Invariant],
     pause: Duration,
@@ -74,6 +75,7 @@ pub(super) async fn run(
     let (mut others, refusals) = Others::set_up(script, &server);
     let mut env = Env::simulated(server.now(), 0);
     let mut driver = Driver {
+        script,
         server: &server,
         invariants,
         pause,
@@ -109,7 +111,7 @@ pub(super) async fn run(
         verdict = tokio::select! {
             biased;
             cause = spin.wait_for(Clone::clone) => Err(driver.loop_of_changes().unwrap_or(cause)),
-            verdict = driver.play(script, &mut others) => verdict,
+            verdict = driver.play(&mut others) => verdict,
         };
         verdict = verdict.clone().and_then(|()| driver.check_the_election());
         let is_busy = verdict.is_ok() && driver.probes.is_any_busy();
@@ -123,13 +125,15 @@ pub(super) async fn run(
     };
     let stopped = manager.run(play).await;
     _ = driver.tell_the_answer();
+    server.keep_the_time();
     let failure = stopped.map_err(|failure| format!("the manager stopped: {failure}")).and(verdict).err();
     let (story, waited) = (driver.story.text, driver.waited);
     Played { server, story, failure, waited }
 }
 
 impl Driver<'_> {
-    async fn play(&mut self, script: &Script, others: &mut Others) -> Result<(), String> {
+    async fn play(&mut self, others: &mut Others) -> Result<(), String> {
+        let script = self.script;
         self.come_to_rest().await?;
         self.wait_while(|| self.syncs.is_standby()).await?;
         for (number, (cluster, step)) in script.steps.iter().enumerate() {
@@ -261,6 +265,7 @@ impl Driver<'_> {
                 (Some(400), Some(ApiPath { name: None, .. })) if request.method == "GET" => {
                     return Err(format!("the in-memory server cannot select as in {request}"));
                 }
+                (Some(404), Some(route)) if self.was_lacking(request.backend, &route) => {}
                 // Unless its definition has been deleted.
                 (Some(404), Some(ApiPath { name: None, plural, api_version, .. }))
                     if request.method == "GET"
@@ -277,6 +282,11 @@ impl Driver<'_> {
             }
         }
         self.check_versions()
+    }
+
+    fn was_lacking(&self, cluster: Option<&str>, route: &ApiPath) -> bool {
+        let opening = self.script.clusters.get(cluster.unwrap_or_default());
+        opening.is_some_and(|opening| opening.lacking.contains(&[route.api_version.clone(), route.plural.clone()]))
     }
 
     /// A manager that cannot take its Lease runs no sync, and every step would pass for one that needed none.

@@ -64,6 +64,8 @@ impl Script {
 pub(crate) struct Opening {
     /// The resources that a recording shows the server to have had.
     pub resources: Vec<Resource>,
+    /// By apiVersion and plural, those whose lists got a 404.
+    pub lacking: BTreeSet<[String; 2]>,
     /// Those that objects are in, but that the files do not show. They are taken to have been there all along.
     pub namespaces: BTreeSet<String>,
     pub start: Vec<Value>,

@@ -33,7 +33,7 @@ use crate::{
     workqueue::{Key, RateLimiter, RateLimitingQueue, WorkQueue},
 };
 
-const STARTING: &str = "starting";
+pub(crate) const STARTING: &str = "starting";
 
 /// What a manager provides to a controller.
 #[derive(Clone)]
@@ -126,6 +126,7 @@ impl Context {
     }
 
     /// The informer for what `api` covers, shared with other controllers. The workers will wait for it.
+    /// It lists and watches with the client of whoever asked first, and so with that one's timeout and other settings.
     ///
     /// [`ready`](Self::ready) and [`run`](Self::run) start it. So if you ask for one later, as in a sync, await `ready` again
     /// before you read it. Until then it is empty, and every object looks absent. If it may never sync, as for a kind that
@@ -464,7 +465,8 @@ impl Context {
     /// Answers `GET` for `path` on the manager's HTTP server, until this context is stopped. A standby answers too, and
     /// anyone who can connect may ask. The answer is plain text unless it says otherwise.
     ///
-    /// `/healthz`, `/readyz`, `/metrics` and `/debug` are the manager's own. Asking for one of those logs an error.
+    /// `/healthz`, `/readyz`, `/metrics` and `/debug` are the manager's own. Asking for one of those logs an error, as does
+    /// a path that does not start with `/`.
     /// Of two routes with one path, the earlier answers, and a warning says so.
     pub fn add_route(
         &self,
@@ -473,6 +475,9 @@ impl Context {
     ) {
         if ["/healthz", "/readyz", "/metrics", "/debug"].contains(&path) {
             return tracing::error!(path, "this route is the manager's own, so the one that was added is not served");
+        }
+        if !path.starts_with('/') || path.contains(['?', '#']) {
+            return tracing::error!(path, "this route is not served: a path starts with `/`, and has no `?` or `#`");
         }
         if self.env().probes.all().iter().any(|probe| probe.serves(path)) {
             tracing::warn!(path, "this route was added before, and the earlier one answers for as long as it lives");

@@ -136,7 +136,13 @@ fn structural(schema: Value) -> Value {
     take_out_null(&mut schema);
     make_inner_schemas_structural(&mut schema);
     for keyword in ["allOf", "oneOf", "anyOf"] {
-        let Some(Value::Array(all)) = schema.remove(keyword) else { continue };
+        let Some(Value::Array(mut all)) = schema.remove(keyword) else { continue };
+        // An author's rule may repeat the type, which the server refuses. No variant requires a field that it lacks.
+        for rule in all.iter_mut().filter_map(Value::as_object_mut) {
+            if rule.contains_key("required") && !rule.contains_key("properties") {
+                rule.retain(|keyword, _| keyword != "type" && keyword != "description");
+            }
+        }
         // Each entry of an `allOf` holds by itself, so a rule may stand beside flattened enums there.
         let are_rules = keyword == "allOf" || all.iter().all(only_checks);
         let (rules, choices): (Vec<_>, Vec<_>) = all.into_iter().partition(|entry| are_rules && only_checks(entry));
@@ -270,12 +276,16 @@ fn absorb(schema: &mut Map<String, Value>, choices: Vec<Value>) {
     if choices.iter().any(|choice| choice["type"] == "null") {
         schema.insert("nullable".into(), true.into());
     }
-    // A flattened `Option` may add no fields at all to its struct.
+    // What is flattened into a struct is an object too, though the `None` of an `Option` has an empty schema.
     let is_a_struct = schema.get("type").is_some_and(|name| name == "object");
-    let or_nothing =
-        |choice: Value| if is_a_struct && choice == json!({}) { json!({"type": "object"}) } else { choice };
+    let as_an_object = |mut choice: Value| {
+        if is_a_struct && (choice == json!({}) || choice.get("anyOf").is_some()) {
+            choice["type"] = "object".into();
+        }
+        choice
+    };
     let choices = choices.into_iter().filter(|choice| choice["type"] != "null");
-    let mut choices = Vec::from_iter(choices.map(or_nothing).map(structural));
+    let mut choices = Vec::from_iter(choices.map(as_an_object).map(structural));
     if choices.len() > 1 {
         choices.iter_mut().filter_map(Value::as_object_mut).for_each(|choice| _ = choice.remove("description"));
     }

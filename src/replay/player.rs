@@ -211,6 +211,11 @@ impl Player {
                     }
                     slot.answer.take().into_iter().zip([response]).for_each(|(to, response)| _ = to.send(Ok(response)));
                 }
+                Entry::Frame { id, .. } if slot.frames.is_none() => {
+                    self.journal.left_the_path(format!(
+                        "this frame is lost: request {id} has no open watch, which begins with a reply of status 200"
+                    ));
+                }
                 Entry::Frame { event, text, .. } => {
                     slot.frames.iter().for_each(|to| _ = to.send(Ok(as_a_line(&bytes(event, text)))));
                 }

@@ -20,6 +20,7 @@ impl Call {
         let body = self.body.as_ref().filter(|_| self.method == "POST").map(JsonText::parse).unwrap_or_default();
         let text = |pointer| body.pointer(pointer)?.as_str();
         let mut about = Vec::new();
+        let has_a_name = ApiPath::parse(&self.path).is_some_and(|route| route.name.is_some());
         if !self.is_write() {
             let shown = |name| Some(format!("{name}={}", self.parameter(name)?));
             about
@@ -29,9 +30,9 @@ impl Call {
         } else if !self.is_about_an_event() {
             let name = text("/metadata/name").or(text("/metadata/generateName"));
             about.extend(name.map(str::to_owned));
-        } else if let Some((events, name)) = path.split_once("/events/") {
+        } else if let Some((events, name)) = path.rsplit_once('/').filter(|_| has_a_name) {
             // An Event is named after its object and the time.
-            path = format!("{events}/events/{}.*", name.rsplit_once('.').unwrap_or_default().0);
+            path = format!("{events}/{}.*", name.rsplit_once('.').unwrap_or_default().0);
         } else {
             about.extend(
                 [text("/involvedObject/name"), text("/regarding/name"), text("/reason")]

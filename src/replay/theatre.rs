@@ -104,7 +104,10 @@ impl Theatre {
                 self.role.set(Role::Leader { since: Instant::now() });
             }
             Entry::Shard { number, hold } => self.holdings.iter().for_each(|it| play_shard(it, *number, *hold)),
-            Entry::Clock { now } => now.parse().into_iter().for_each(|now| self.clock.set(now)),
+            Entry::Clock { now } => match now.parse() {
+                Ok(now) => self.clock.set(now),
+                Err(error) => self.journal.left_the_path(format!("the clock is not set: {error}")),
+            },
             Entry::Stop { .. } => self.stop.cancel(),
             other => self.player.play(other),
         }

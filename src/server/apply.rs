@@ -69,12 +69,8 @@ impl Storage {
                 nulls.retain(|path, value| {
                     value.is_null() && path[0].name() != "metadata" && is_ownable(path, part, traits.definition)
                 });
-                let mut present = Leaves::from_iter(leaves_of(&object, &traits));
-                let not_applied =
-                    present.iter().filter(|(path, _)| !leaves.contains_key(*path) && !mine.contains_key(*path));
-                let within =
-                    Vec::from_iter(not_applied.flat_map(|(path, list)| leaves_of_unique_items(path, list, &traits)));
-                present.extend(within);
+                let is_applied_whole = |list: &[PathStep]| leaves.contains_key(list) || mine.contains_key(list);
+                let present = leaves_of_stored(&object, &traits, is_applied_whole);
                 let claims = Claims { present, mine, others, wanted: &leaves, nulls };
 
                 let filled_in = json!({"status": first_status(resource, traits.definition, Value::Null)});
@@ -109,7 +105,7 @@ impl Storage {
     pub fn drop_lost_claims(&mut self, resource: &Resource, key: &ObjectKey, object: &Value) {
         let Some(table) = self.tables.get_mut(resource) else { return };
         let Some(owners) = table.owners.get_mut(key) else { return };
-        let present = Leaves::from_iter(leaves_of(object, &table.traits));
+        let present = leaves_of_stored(object, &table.traits, |_| false);
         // An empty map or list is no leaf while others have something in it.
         for claims in owners.values_mut() {
             claims.retain(|path, value| present.get(path).map_or_else(|| is_empty(value), |now| now == value));
@@ -119,12 +115,17 @@ impl Storage {
     pub fn take_owners_from(&mut self, resource: &Resource, key: &ObjectKey, managed_fields: &Value) {
         let Some(table) = self.tables.get_mut(resource) else { return };
         let Some(object) = table.objects.get(key).filter(|_| managed_fields.is_array()) else { return };
-        let leaves = leaves_of(&object.value, &table.traits);
+        let leaves = leaves_of_stored(&object.value, &table.traits, |_| false);
         for entry in items(managed_fields) {
             let manager = entry["manager"].as_str().filter(|_| entry["operation"] == "Apply").unwrap_or_default();
             let part = if entry["subresource"] == "status" { Part::Status } else { Part::Main };
             let owned = table.owners.entry(key.clone()).or_default().entry((manager.into(), part)).or_default();
-            owned.extend(leaves.iter().filter(|(path, _)| is_among(&entry["fieldsV1"], path)).cloned());
+            owned.extend(
+                leaves
+                    .iter()
+                    .filter(|(path, _)| is_among(&entry["fieldsV1"], path))
+                    .map(|(path, value)| (path.clone(), value.clone())),
+            );
         }
     }
 }
@@ -293,7 +294,15 @@ fn leaves_and_nulls_of(object: &Value, traits: &Traits) -> Vec<(Vec<PathStep>, V
     leaves
 }
 
-/// A list in which two items have one key is a single leaf. Its other items can still have owners.
+/// A list in which two items have one key is a single leaf. Its other items can still have owners, unless it `is_whole`.
+fn leaves_of_stored(object: &Value, traits: &Traits, is_whole: impl Fn(&[PathStep]) -> bool) -> Leaves {
+    let leaves = leaves_of(object, traits);
+    let lists = leaves.iter().filter(|(path, leaf)| leaf.is_array() && !is_whole(path));
+    let mut all = Leaves::from_iter(lists.flat_map(|(path, list)| leaves_of_unique_items(path, list, traits)));
+    all.extend(leaves);
+    all
+}
+
 fn leaves_of_unique_items(path: &[PathStep], list: &Value, traits: &Traits) -> Leaves {
     let (mut leaves, Some(keys)) = (Leaves::new(), traits.keys_of_list_at(path)) else { return Leaves::new() };
     let step_to = |item| PathStep::item(&keys, item);

@@ -359,6 +359,19 @@ impl MemoryServer {
         self.store().take_owners_from(resource, key, managed_fields);
     }
 
+    /// Whether there ever was such an object.
+    pub(crate) fn has_had(&self, resource: &Resource, key: &ObjectKey) -> bool {
+        self.store().has_had(resource, key)
+    }
+
+    /// For when the paused clock that it ran on ends. [`now`](Self::now) would go back to the start otherwise.
+    pub(crate) fn keep_the_time(&self) {
+        for (_, store) in self.routes.inner().all_stores() {
+            let mut store = store.lock();
+            store.least_time = store.now();
+        }
+    }
+
     /// For an object that the server began with, and that was captured on another.
     pub(crate) fn change_uid(&self, resource: &Resource, key: &ObjectKey, uid: &str) {
         if let Some(mut object) = self.get(resource, key) {

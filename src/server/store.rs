@@ -41,6 +41,8 @@ pub struct Storage {
     pub watches_opened: u64,
     pub watch_delay: Duration,
     pub started: Instant,
+    /// Its wall clock never shows less.
+    pub least_time: Timestamp,
     /// The wall time at that moment.
     pub epoch: Timestamp,
     /// Counts the changes to this cluster and its siblings together.
@@ -118,6 +120,7 @@ impl Storage {
             watches_opened: 0,
             watch_delay: Duration::ZERO,
             started,
+            least_time: Timestamp::MIN,
             epoch: EPOCH,
             serial: Arc::default(),
             is_dry_run: false,
@@ -138,8 +141,12 @@ impl Storage {
         store
     }
 
+    pub fn has_had(&self, resource: &Resource, key: &ObjectKey) -> bool {
+        self.tables.get(resource).is_some_and(|table| table.history.iter().any(|change| change.key == *key))
+    }
+
     pub fn now(&self) -> Timestamp {
-        self.epoch.checked_add(self.started.elapsed()).unwrap_or(Timestamp::MAX)
+        self.epoch.checked_add(self.started.elapsed()).unwrap_or(Timestamp::MAX).max(self.least_time)
     }
 
     pub fn serve(&mut self, resource: Resource, traits: Traits) {

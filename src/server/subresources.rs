@@ -26,6 +26,9 @@ impl Storage {
         request: &Request,
     ) -> Result<Arc<Serialized>, Refusal> {
         let traits = self.table(resource)?.traits.clone();
+        if traits.definition.is_custom() && traits.schema.is_none() {
+            return Err(Refusal::not_modelled(format_args!("the scale of {resource} without their definition")));
+        }
         let pointers = traits.scale.as_ref().ok_or_else(|| Refusal::not_served(format_args!("{resource}/scale")))?;
         let mut object = self.get(resource, key)?.value.clone();
         let scale = match request.method {

@@ -99,7 +99,8 @@ impl Metrics {
         bounds: &'static [f64],
     ) -> Histogram {
         let new = || AnyFamily::Histograms(Family::new_with_constructor(Bounds(bounds)));
-        Histogram(match self.family(name, help, labels, new) {
+        let has_a_bucket_label = labels.iter().any(|(label, _)| *label == "le");
+        Histogram(match (!has_a_bucket_label).then(|| self.family(name, help, labels, new)).flatten() {
             Some((AnyFamily::Histograms(family), labels)) => family.get_or_create_owned(&labels),
             _ => not_served(name, Bounds(bounds).new_metric()),
         })
@@ -136,12 +137,24 @@ impl Metrics {
         name: &'static str,
         help: &str,
         labels: &[(&'static str, &str)],
-        new: impl FnOnce() -> AnyFamily,
+        new: impl Fn() -> AnyFamily,
     ) -> Option<(AnyFamily, Labels)> {
-        if !is_name(name) || !labels.iter().all(|(label, _)| is_name(label)) {
+        let is_fit = |(place, (label, _)): (usize, &(&str, &str))| {
+            is_name(label) && labels[..place].iter().all(|(earlier, _)| earlier != label)
+        };
+        if !is_name(name) || !labels.iter().enumerate().all(is_fit) {
             return None;
         }
         let Families { registry, by_name } = &mut *self.0.lock();
+        if !by_name.contains_key(name) {
+            let samples = new().sample_names(name);
+            if by_name
+                .iter()
+                .any(|(other, (family, _))| family.sample_names(other).iter().any(|it| samples.contains(it)))
+            {
+                return None;
+            }
+        }
         let (family, order) = by_name.entry(name).or_insert_with(|| {
             let family = new();
             // prometheus-client escapes label values, but not this.
@@ -156,6 +169,17 @@ impl Metrics {
         let mut labels = Labels::from_iter(labels.iter().map(|&(label, value)| (label, value.to_owned())));
         labels.sort_by_key(|(label, _)| (order.iter().position(|known| known == label), *label));
         Some((family.clone(), labels))
+    }
+}
+
+impl AnyFamily {
+    fn sample_names(&self, name: &str) -> Vec<String> {
+        let endings: &[&str] = match self {
+            Self::Counters(_) => &["_total"],
+            Self::Gauges(_) | Self::Readings(_) => &[""],
+            Self::Histograms(_) => &["_sum", "_count", "_bucket"],
+        };
+        endings.iter().map(|ending| format!("{name}{ending}")).collect()
     }
 }
 
@@ -209,6 +233,16 @@ mod tests {
 
     fn series(metrics: &Metrics) -> Vec<String> {
         metrics.render(|| ()).lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn a_series_that_would_repeat_a_label_or_a_name_is_not_served() {
+        let metrics = Metrics::default();
+        metrics.counter("x_total", "", &[]).inc();
+        metrics.gauge("x_total", "", &[]).set(2.0);
+        metrics.gauge("y", "", &[("a", "1"), ("a", "2")]).set(2.0);
+        metrics.histogram("z", "", &[("le", "1")], &[1.0]).observe(1.0);
+        assert_eq!(series(&metrics), ["x_total 1"]);
     }
 
     #[test]

@@ -58,6 +58,9 @@ pub struct ControlPlaneBuilder {
 
 impl ControlPlaneBuilder {
     /// Adds a flag, such as `--watch-cache=false`, after kube-apiserver's usual ones.
+    ///
+    /// A flag that takes a list adds to the usual value. So RBAC is always on, as in `--authorization-mode=Node`, and the
+    /// admission plugin `ServiceAccount` is always off.
     pub fn api_server_flag(mut self, flag: impl Into<String>) -> Self {
         self.api_server_flags.push(flag.into());
         self

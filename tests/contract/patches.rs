@@ -241,6 +241,8 @@ pub async fn an_apply_prunes_its_item_from_a_list_in_which_two_others_have_one_k
         applied["template"]["spec"]["containers"][0]["env"].as_array().unwrap().len()
     };
     assert_eq!(env_after(json!([{"name": "Y", "value": "1"}])).await, 3);
+    ok(merge(&api, "a", json!({"metadata": {"labels": {"by": "others"}}})).await);
+    assert_eq!(env_after(json!([{"name": "Y", "value": "2"}])).await, 3);
     assert_eq!(env_after(json!([{"name": "Z", "value": "1"}])).await, 3);
 }
 

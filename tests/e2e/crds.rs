@@ -290,23 +290,43 @@ async fn a_flattened_option_of_an_enum_keeps_the_types_of_its_variants() {
         #[serde(flatten)]
         source: Option<Source>,
     }
-    let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Copy", "copies"));
-    define(&cluster, &Crd::new::<Spec, ()>(&resource), &resource);
+    #[derive(JsonSchema)]
+    #[expect(dead_code, reason = "only its schema is used")]
+    enum Target {
+        Path(String),
+        Port(u16),
+    }
+    #[derive(JsonSchema)]
+    #[expect(dead_code, reason = "only its schema is used")]
+    struct WithTwo {
+        name: String,
+        #[serde(flatten)]
+        source: Option<Source>,
+        #[serde(flatten)]
+        target: Option<Target>,
+    }
+    let cluster = Cluster::start().await;
+    let [one, two] =
+        [("One", "ones"), ("Two", "twos")].map(|(kind, plural)| Resource::namespaced("example.com/v1", kind, plural));
+    define(&cluster, &Crd::new::<Spec, ()>(&one), &one);
+    define(&cluster, &Crd::new::<WithTwo, ()>(&two), &two);
     for (spec, is_valid) in [
         (json!({"name": "n"}), true),
         (json!({"name": "n", "Git": {"url": "u"}}), true),
         (json!({"name": "n", "Git": {"url": 5}}), false),
         (json!({"Inline": "i"}), false),
     ] {
-        let outcome = cluster.api(&resource).create(&json!({"metadata": {"generateName": "a"}, "spec": spec})).await;
-        assert_eq!(outcome.map(|stored| json!(stored)["spec"].take()).ok(), is_valid.then_some(spec));
+        for resource in [&one, &two] {
+            let outcome = cluster.api(resource).create(&json!({"metadata": {"generateName": "a"}, "spec": spec})).await;
+            assert_eq!(outcome.map(|stored| json!(stored)["spec"].take()).ok().as_ref(), is_valid.then_some(&spec));
+        }
     }
 }
 
 #[tokio::test]
 async fn rules_that_an_author_adds_to_a_schema_are_kept() {
     #[derive(JsonSchema)]
-    #[schemars(extend("oneOf" = [{"required": ["a"]}, {"required": ["b"]}]))]
+    #[schemars(extend("oneOf" = [{"required": ["a"]}, {"type": "object", "required": ["b"]}]))]
     #[expect(dead_code, reason = "only its schema is used")]
     struct Either {
         a: Option<String>,

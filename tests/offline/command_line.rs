@@ -90,6 +90,8 @@ fn an_empty_optional_flag_is_no_flag_as_with_kube_controller_manager() {
         "--machine-api-version=",
         "--gateway-mac=",
         "--node-name=",
+        "--gce-endpoint=",
+        "--gce-token-file=",
         "--gce-project=",
         "--gce-secondary-range-name=",
     ];

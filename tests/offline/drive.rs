@@ -656,3 +656,24 @@ fn a_deletion_by_hand_may_have_a_grace_period() {
     let pods = outcome.server().list(&Resource::namespaced("v1", "Pod", "pods"));
     assert_eq!(pods[0]["metadata"]["deletionGracePeriodSeconds"], 30);
 }
+
+#[test]
+fn the_error_that_ended_a_watch_is_passed_over_and_a_deletion_of_a_manifest_is_not() {
+    let (a, b) = (object("v1", "ConfigMap", "a", 1), object("v1", "ConfigMap", "b", 2));
+    let status = json!({"apiVersion": "v1", "kind": "Status", "metadata": {}, "code": 410});
+    assert_eq!(story(format!("{a}\n{b}\n{status}\n")), story(format!("{a}\n{b}\n")));
+
+    let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "default", "name": "a"}});
+    let listed = list("ConfigMap", std::slice::from_ref(&a));
+    for (start, deleted) in [(&manifest, &a), (&listed, &manifest)] {
+        let told = story(format!("{start}\n{}\n", json!({"type": "DELETED", "object": deleted})));
+        assert!(told.contains("others delete ConfigMap default/a"), "{told}");
+    }
+}
+
+#[test]
+fn a_drive_needs_a_file_and_its_server_keeps_the_time_at_which_it_ended() {
+    assert!(Drive::open([""; 0]).is_err());
+    let outcome = Drive::parse("f", "wait: 10m").unwrap().run(Manager::new);
+    assert!(outcome.server().now() >= "2026-01-01T00:10:00Z".parse().unwrap());
+}

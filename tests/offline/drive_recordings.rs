@@ -674,11 +674,28 @@ fn node(uid: &str, version: u64) -> Value {
 }
 
 #[test]
-fn an_object_that_the_process_made_twice_was_deleted_by_others_only_if_it_did_not_do_that_itself() {
-    let (first, second) = (("POST /api/v1/nodes", node("old", 1)), ("POST /api/v1/nodes", node("new", 5)));
-    let delete = ("DELETE /api/v1/nodes/a", json!({"kind": "Status", "details": {"uid": "old"}}));
-    assert!(!story_of_exchanges(&[first.clone(), delete, second.clone()]).contains("others"));
-    assert!(story_of_exchanges(&[first, second]).ends_with("others delete Node a\n"));
+fn an_object_that_the_process_applied_twice_is_not_made_by_others() {
+    let apply = |id: u8, reply| {
+        let call = json!({"is": "request", "id": id, "method": "PATCH", "path": "/api/v1/nodes/a", "contentType": "application/apply-patch+yaml", "body": {"kind": "Node"}});
+        format!("{call}\n{}", json!({"is": "reply", "id": id, "status": 201, "body": reply}))
+    };
+    let recording = [recording_of(&[]), apply(1, node("old", 1)), apply(2, node("new", 5))].join("\n");
+    assert!(!story(recording).contains("others"));
+}
+
+#[test]
+fn an_api_that_the_recorded_server_lacked_is_not_served() {
+    let call = json!({"is": "request", "id": 1, "method": "GET", "path": "/api/v1/nodes"});
+    let recording = format!("{}\n{call}\n{}", recording_of(&[]), json!({"is": "reply", "id": 1, "status": 404}));
+    let insist_on_a_404 = |context: kubeloop::prelude::Context| async move {
+        let api = context.client().api_at::<kubeloop::DynamicObject>(nodes());
+        assert!(api.list(&kubeloop::client::ListOptions::default()).await.is_err_and(|error| error.is_not_found()));
+        std::future::pending().await
+    };
+    Drive::parse("f", recording)
+        .unwrap()
+        .run(|client| Manager::new(client).controller("c", insist_on_a_404))
+        .assert_ok();
 }
 
 #[test]

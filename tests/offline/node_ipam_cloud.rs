@@ -515,3 +515,14 @@ async fn a_network_plugin_that_says_that_it_is_down_is_not_contradicted() {
         assert_eq!(cloud.network_unavailable("a"), expected);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_nodes_alias_in_another_secondary_range_is_not_replaced() {
+    let cloud = Cloud::new(FromCluster);
+    let alias = json!({"ipCidrRange": "10.1.0.0/24", "subnetworkRangeName": "pods"});
+    cloud.compute.add_instance_with(&id("a"), [json!({"aliasIpRanges": [alias]})]);
+    cloud.add("a", &["10.1.0.0/24"]);
+    let _running = cloud.start().await;
+    pass(5).await;
+    assert!(cloud.calls("PATCH").is_empty() && cloud.has_failed());
+}

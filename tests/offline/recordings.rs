@@ -492,3 +492,26 @@ async fn a_replay_goes_on_after_a_queue_that_was_shut_down_is_worked_off() {
     report.assert_same();
     assert_eq!(report.same_writes(), 1);
 }
+
+#[test]
+fn a_line_of_an_edited_recording_that_cannot_be_played_is_told() {
+    const EDITED: &str = r#"{"kubeloopRecording":1,"origin":"edited"}"#;
+    let watch = r#"{"is":"request","id":1,"method":"GET","path":"/api/v1/nodes?watch=true"}"#;
+    for (line, told) in [
+        (r#"{"is":"frame","id":1,"event":{}}"#, "has no open watch"),
+        (r#"{"is":"clock","now":"2026-01-02 10:00"}"#, "the clock is not set"),
+    ] {
+        let text =
+            format!("{}\n{line}\n", if line.contains("frame") { format!("{EDITED}\n{watch}") } else { EDITED.into() });
+        let ask = |context: kubeloop::prelude::Context| async move {
+            _ = context
+                .client()
+                .send(kubeloop::client::Request::new(http::Method::GET, "/api/v1/nodes?watch=true"))
+                .await;
+            std::future::pending().await
+        };
+        let report =
+            Replay::new(Recording::parse("f", text).unwrap()).run(|client| Manager::new(client).controller("c", ask));
+        assert!(report.to_string().contains(told), "{report}");
+    }
+}

@@ -143,13 +143,16 @@ async fn only_an_unknown_readiness_is_overwritten() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_terminating_object_is_left_alone() {
+async fn a_terminating_object_is_left_alone_and_the_controller_says_that_it_is_idle() {
     for stored in [&[A, B][..], &[A], &[B]] {
         let cluster = Cluster::holding(stored);
         cluster.change(json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
         cluster.0.delete(&service_cidrs(), "kubernetes");
-        let _running = cluster.start(&[A, B]).await;
+        let (client, config) = (cluster.0.client(), Config::new(format!("{A},{B}").parse().unwrap()));
+        let manager = Manager::new(client.clone()).controller(service_cidr::NAME, |it| service_cidr::run(it, config));
+        let _running = Running::start(manager).await;
         assert_eq!(cluster.0.take_writes(), []);
+        assert!(client.env().render_metrics().contains(r#"kubeloop_controller_idle{controller="service-cidr""#));
     }
 }
 

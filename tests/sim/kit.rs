@@ -26,6 +26,7 @@ const UNFENCED: u8 = 3;
 const OVERWRITES: u8 = 4;
 const GIVES_UP: u8 = 5;
 const UNMODELLED: u8 = 6;
+const NEVER_STARTS: u8 = 7;
 
 /// Copies `data.from` to `data.to` in each ConfigMap, with one flaw or none.
 struct Copier {
@@ -83,6 +84,14 @@ impl<const FLAW: u8> Scenario for Copies<FLAW> {
             UNFENCED => manager
                 .controller("idle", |_| std::future::pending())
                 .unelected_controller("copier", |context| copy(context, FLAW)),
+            NEVER_STARTS => {
+                manager.controller("copier", |context| copy(context, SOUND)).controller("other", |context| async move {
+                    let unserved = Resource::cluster("example.com/v1", "Widget", "widgets");
+                    context.informer(&context.client().api_at::<kubeloop::DynamicObject>(unserved));
+                    context.ready().await;
+                    std::future::pending().await
+                })
+            }
             _ => manager.controller("copier", |context| copy(context, FLAW)),
         }
     }
@@ -158,6 +167,11 @@ fn a_process_that_stops_by_itself_fails_the_run() {
 #[test]
 fn a_request_that_the_server_does_not_model_fails_the_run() {
     assert_caught::<UNMODELLED>("MemoryServer does not model PATCH");
+}
+
+#[test]
+fn a_controller_that_never_starts_is_no_pass() {
+    assert_caught::<NEVER_STARTS>("the controller other has never started");
 }
 
 #[test]

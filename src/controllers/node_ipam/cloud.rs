@@ -229,7 +229,10 @@ impl<C: Cloud> CloudAllocator<C> {
 
     fn invalid_mode(&self, node: &Node, alias: Option<IpNet>) -> String {
         let problem = alias.map_or_else(
-            || "the instance has no alias, and IPAMFromCloud does not add one".to_owned(),
+            || {
+                "the instance has no alias in the subnet's configured range, and IPAMFromCloud does not add one"
+                    .to_owned()
+            },
             |alias| {
                 // The cloud would refuse it to any other instance. If another Node has it, it is kept anyway.
                 _ = self.pool.claim(&node.key(), alias);

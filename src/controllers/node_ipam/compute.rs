@@ -169,7 +169,16 @@ impl Compute {
         let Interface { name, fingerprint, alias_ip_ranges: mut aliases, .. } =
             interface.ok_or_else(|| format!("{} has no network interface", address.instance))?;
         // The list that is sent replaces the one that is there.
-        aliases.retain(|alias| parse_cidr(&alias.ip_cidr_range) != Ok(range));
+        let is_it = |alias: &Alias| parse_cidr(&alias.ip_cidr_range) == Ok(range);
+        if let Some(alias) = aliases.iter().find(|alias| is_it(alias) && alias.subnetwork_range_name != self.range_name)
+        {
+            let (theirs, ours) = (&alias.subnetwork_range_name, &self.range_name);
+            return Err(AliasRefused(format!(
+                "the instance has {range} in the secondary range {theirs:?}, not {ours:?}"
+            ))
+            .into());
+        }
+        aliases.retain(|alias| !is_it(alias));
         aliases.push(Alias { ip_cidr_range: range.to_string(), subnetwork_range_name: self.range_name.clone() });
 
         let id = self.client.env().uuid();

@@ -34,6 +34,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const RESYNC: Duration = Duration::from_secs(10);
 
 const WRITE_FAILED: &str = "KubernetesDefaultServiceCIDRError";
+const TERMINATING: &str = "the ServiceCIDR is being deleted, so it gives out no addresses; \
+    it stays until other ServiceCIDRs cover those that are in use";
 const INCONSISTENT: &str = "KubernetesDefaultServiceCIDRInconsistent";
 /// For a `Ready` condition that gives no reason of its own.
 const NOT_READY: &str = "KubernetesDefaultServiceCIDRNotReady";
@@ -124,7 +126,10 @@ impl Controller for DefaultServiceCidr {
     const MAX_RETRIES: u32 = 15;
 
     async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {
-        let Some(stored) = self.cache.get(key) else { return self.create().await };
+        let stored = self.cache.get(key);
+        let is_terminating = stored.as_ref().is_some_and(|stored| stored.metadata.deletion_timestamp.is_some());
+        self.context.set_idle(is_terminating.then_some(TERMINATING));
+        let Some(stored) = stored else { return self.create().await };
         self.maintain(&stored).await
     }
 }

@@ -112,10 +112,9 @@ impl Drive {
         let trial = Simulation { settings: settings.clone(), ..simulation_noting(Some(undone.clone())) };
         on_threads(1, || trial.run_one(&Tale::new(0, steps, &trial.settings).peaceful(steps), None));
         if let Some(first) = undone.lock().first() {
-            panic!(
-                "a step that was written by hand cannot be done in a hunt, where a `wait` is an hour at most; {first}"
-            );
+            let limits = "a `wait` is an hour at most, and a step waits for 60 times `Drive::pause`";
+            panic!("a step that was written by hand cannot be done in a hunt, where {limits}; {first}");
         }
-        simulation.hunt_in(1, steps, usize::MAX);
+        simulation.hunt_in(1, steps, 1000 + 50 * steps);
     }
 }

@@ -11,7 +11,7 @@ use kubeloop::{
 use url::{Host, Url};
 
 use super::blame;
-use super::{Chosen, ControllerFlags, Wiring, google::DefaultCredentials};
+use super::{Chosen, ControllerFlags, OrEmpty, Wiring, google::DefaultCredentials, or_empty};
 use super::{Name, Ranges, name, ranges};
 use kubeloop::{
     app::{BoolFlag, parse_name},
@@ -47,8 +47,8 @@ pub struct Flags {
     #[arg(long, value_name = "NAME", value_parser = project)]
     gce_project: Option<Name>,
     /// File with an OAuth access token, read again as it rotates [default: Google's default credentials]
-    #[arg(long, value_name = "FILE")]
-    gce_token_file: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", value_parser = or_empty::<PathBuf>)]
+    gce_token_file: Option<OrEmpty<PathBuf>>,
     /// Secondary range of the subnet that aliases belong to [default: its primary range]
     #[arg(long, value_name = "NAME", value_parser = name)]
     gce_secondary_range_name: Option<Name>,
@@ -72,10 +72,13 @@ pub fn wire(all: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, Syn
     config.node_prefix_ipv6 = ipv6.unwrap_or(config.node_prefix_ipv6);
     config.check().map_err(|error| blame(flags.to_blame_for(&error), error))?;
 
-    let (endpoint, token_file) = (endpoint(&flags.gce_endpoint)?, flags.gce_token_file.clone());
     let needs_cloud = config.allocator != Allocator::Range;
     let mut wiring = Wiring::new(|manager| manager.controller(node_ipam::NAME, |it| node_ipam::run(it, config)));
     if needs_cloud {
+        // Here, neither may be empty: a slip in a template must not lead to another cloud or identity.
+        let endpoint = endpoint(&flags.gce_endpoint)?;
+        let empty = || blame("gce-token-file", "it is empty; leave it out for Google's default credentials");
+        let token_file = flags.gce_token_file.clone().map(|file| file.ok_or_else(empty)).transpose()?;
         wiring.connect = Some(Box::new(move |client| connect(client, &endpoint, token_file)));
     }
     Ok(Some(wiring))
@@ -84,7 +87,7 @@ pub fn wire(all: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, Syn
 impl Flags {
     /// A recording keeps these flags even while node-ipam is off, so they must never hold a credential.
     pub fn check_for_credentials(&self) -> Result<(), SyncError> {
-        endpoint(&self.gce_endpoint).map(drop)
+        if self.gce_endpoint.is_empty() { Ok(()) } else { endpoint(&self.gce_endpoint).map(drop) }
     }
 
     /// The sizes that were given for IPv4 and for IPv6.

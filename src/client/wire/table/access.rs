@@ -15,7 +15,7 @@ impl<'a> Items<'a> {
         match node {
             Node::List(kind, records, left) => Ok(Self::Records { kind, records, left }),
             Node::Json(Value::Array(items)) => Ok(Self::Json(items.iter())),
-            _ => Err(TableError::new("expected a list")),
+            _ => Err(serde::de::Error::custom("expected a list")),
         }
     }
 
@@ -82,7 +82,9 @@ impl<'a> Entries<'a> {
             }
             Node::Map(kind, records) => EntrySource::Map(kind, records),
             Node::Json(Value::Object(entries)) => EntrySource::Json(entries.iter()),
-            _ => return Err(TableError::new("expected a map")),
+            // From JSON, a struct can be read from a list.
+            Node::List(..) | Node::Json(Value::Array(_)) => return Err(TableError::new("expected a map")),
+            _ => return Err(serde::de::Error::custom("expected a map")),
         };
         Ok(Self { source, value: Node::Null })
     }

@@ -8,10 +8,15 @@ use tokio::{
 };
 
 use super::{Run, Weather};
-use crate::testing::simulation::{Scenario, plan::Cue};
+use crate::{
+    manager::STARTING,
+    testing::simulation::{Scenario, plan::Cue},
+};
 
 /// Enough to stop, start again and take the lease.
 const RESTART_TIME: Duration = Duration::from_secs(25);
+/// Enough for an informer's longest backoff.
+const TIME_TO_START: Duration = Duration::from_secs(120);
 const SECOND: Duration = Duration::from_secs(1);
 /// For how many pauses a [`Cue::Rest`] waits for controllers that keep working.
 const LONGEST_REST: u32 = 60;
@@ -31,6 +36,9 @@ impl<S: Scenario> Run<S> {
                 Ok(())
             });
             self.converge(self.settings.quiet).await;
+            if let Some(cause) = self.why_a_controller_waits().filter(|_| self.settings.quiet >= TIME_TO_START) {
+                self.fail(cause);
+            }
             if self.settings.restart_at_rest {
                 self.restart().await;
             }
@@ -100,7 +108,8 @@ impl<S: Scenario> Run<S> {
             let Some(outcome) = self.ask("converging", |scenario| Ok(scenario.converged(&self.world))) else { return };
             let next_look = match outcome {
                 Err(why) if now >= calm + settle => {
-                    return self.fail(format_args!("not converged {settle:?} after the faults stopped: {why}"));
+                    let hint = self.why_a_controller_waits().map(|cause| format!("; {cause}")).unwrap_or_default();
+                    return self.fail(format_args!("not converged {settle:?} after the faults stopped: {why}{hint}"));
                 }
                 Err(_) => {
                     converged_since = None;
@@ -116,6 +125,18 @@ impl<S: Scenario> Run<S> {
             }
             sleep_until(next_look).await;
         }
+    }
+
+    /// One whose informer is refused for good runs no sync, and so breaks no invariant.
+    fn why_a_controller_waits(&self) -> Option<String> {
+        let all_probes = Vec::from_iter(self.state.lock().processes.values().map(|process| process.probes.all()));
+        all_probes.iter().find_map(|probes| {
+            let checks = probes.iter().filter_map(|probe| probe.readiness());
+            let failing = Vec::from_iter(checks.filter_map(|check| Some((check.name, check.verdict.err()?))));
+            let (controller, _) = failing.iter().find(|(_, cause)| cause == STARTING)?;
+            let (informer, cause) = failing.iter().find(|(name, _)| name.starts_with("informer "))?;
+            Some(format!("the {controller} has never started, and the {informer} says: {cause}"))
+        })
     }
 
     async fn restart(&self) {
