@@ -132,21 +132,29 @@ impl<Flags: Args + Sync> App<Flags> {
         let arguments = Vec::from_iter(std::env::args_os());
         let matches = self.command().get_matches_from(&arguments);
         let outcome = match matches.subcommand() {
-            Some(_) => self.run_subcommand(Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())),
+            Some(_) => self.run_subcommand(
+                Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()),
+                arguments.contains(&"--".into()),
+            ),
             None => refuse_a_late_subcommand(&self.command(), &matches, &arguments)
                 .and_then(|()| live::run(&self.0, &matches)),
         };
         exit::status_of(outcome)
     }
 
-    fn run_subcommand(&self, command: Command) -> Result<(), Exit> {
+    /// A `--` with nothing after it asks for no flags, and not for the recorded ones.
+    fn run_subcommand(&self, command: Command, has_flags: bool) -> Result<(), Exit> {
         let program = &self.0;
         match command {
-            Command::Replay { file, output, flags } => offline::replay(program, &file, &output, &flags),
+            Command::Replay { file, output, flags } => {
+                offline::replay(program, &file, &output, has_flags.then_some(&flags))
+            }
             Command::Demo { output } => offline::demo(program, &output),
-            Command::Drive { files, flags } => offline::drive(program, &files, &flags),
+            Command::Drive { files, flags } => offline::drive(program, &files, has_flags.then_some(&flags)),
             Command::Rbac(options) => print(&rbac::manifests(program.name, &options)?),
-            Command::Crds if program.definitions.is_empty() => Err(Exit::usage("this program has no definitions")),
+            Command::Crds if program.definitions.is_empty() => {
+                Err(Exit::usage("this program has no definitions; put a value of that name after `--`"))
+            }
             Command::Crds => print(&exit::as_yaml(&program.definitions)?),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
@@ -189,8 +197,13 @@ fn refuse_a_late_subcommand(
     arguments: &[OsString],
 ) -> Result<(), Exit> {
     let stands_alone = |word: &&OsStr| arguments.iter().skip(1).take_while(|it| *it != "--").any(|it| it == word);
-    for argument in command.get_arguments() {
-        for values in matches.get_raw_occurrences(argument.get_id().as_str()).into_iter().flatten() {
+    let takes_more = |it: &&clap::Arg| {
+        it.is_positional() || it.get_num_args().is_some_and(|count| count.max_values() > count.min_values().max(1))
+    };
+    for argument in command.get_arguments().filter(takes_more) {
+        let id = argument.get_id().as_str();
+        let is_typed = matches.value_source(id) == Some(clap::parser::ValueSource::CommandLine);
+        for values in matches.get_raw_occurrences(id).filter(|_| is_typed).into_iter().flatten() {
             let mut words = values.skip(usize::from(!argument.is_positional())).filter(stands_alone);
             if let Some(found) = words.find_map(|word| command.find_subcommand(word).filter(|it| !it.is_hide_set())) {
                 return Err(Exit::usage(format_args!(
@@ -215,6 +228,8 @@ mod tests {
             namespaces: Vec<String>,
             #[arg(long, num_args = 1..)]
             zones: Vec<String>,
+            #[arg(long, value_delimiter = ',')]
+            teams: Vec<String>,
         }
         let command = App::new("p", |_: &Flags, manager| Ok(manager)).command();
         for (line, is_refused) in [
@@ -224,6 +239,7 @@ mod tests {
             ("p -v=4 shop", false),
             ("p -v=4 -- replay", false),
             ("p --zones replay", false),
+            ("p --teams=a,rbac --zones rbac", false),
         ] {
             let arguments = Vec::from_iter(line.split(' ').map(OsString::from));
             let matches = command.clone().get_matches_from(&arguments);

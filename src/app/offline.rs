@@ -25,7 +25,7 @@ pub fn replay<Flags: Args + Sync>(
     program: &Program<Flags>,
     file: &Path,
     output: &OutputFlags,
-    arguments: &[String],
+    arguments: Option<&[String]>,
 ) -> Result<(), Exit> {
     if output.html.as_ref().is_some_and(|page| page.canonicalize().ok() == file.canonicalize().ok() && file.exists()) {
         return Err(Exit::flag("html", "that would replace the recording itself"));
@@ -34,17 +34,18 @@ pub fn replay<Flags: Args + Sync>(
 }
 
 pub fn demo<Flags: Args + Sync>(program: &Program<Flags>, output: &OutputFlags) -> Result<(), Exit> {
-    let demo = program.demo.ok_or_else(|| Exit::usage("this program has no demo"))?;
-    play(program, "the demo".as_ref(), Recording::parse("the demo", demo).map_err(Exit::usage)?, output, &[], true)
+    let demo =
+        program.demo.ok_or_else(|| Exit::usage("this program has no demo; put a value of that name after `--`"))?;
+    play(program, "the demo".as_ref(), Recording::parse("the demo", demo).map_err(Exit::usage)?, output, None, true)
 }
 
 pub fn drive<Flags: Args + Sync>(
     program: &Program<Flags>,
     files: &[PathBuf],
-    arguments: &[String],
+    arguments: Option<&[String]>,
 ) -> Result<(), Exit> {
     let drive = Drive::open(files).map_err(Exit::usage)?;
-    if arguments.is_empty() && drive.script.has_mixed_flags {
+    if arguments.is_none() && drive.script.has_mixed_flags {
         eprintln!(
             "The recordings have different flags. The drive takes those of the earliest; give others after `--`."
         );
@@ -72,7 +73,7 @@ fn play<Flags: Args + Sync>(
     path: &Path,
     recording: Recording,
     output: &OutputFlags,
-    arguments: &[String],
+    arguments: Option<&[String]>,
     narrate: bool,
 ) -> Result<(), Exit> {
     let (header, name) = (recording.header().clone(), path.display().to_string());
@@ -112,7 +113,7 @@ fn write_for_owner_only(path: &Path, text: &str) -> io::Result<()> {
 /// The flags in `arguments`, or if there are none, those in the header of the recording of this `name`.
 fn chosen_flags<Flags: Args>(
     program: &Program<Flags>,
-    arguments: &[String],
+    arguments: Option<&[String]>,
     name: &str,
     header: Option<&Header>,
 ) -> Result<Flags, Exit> {
@@ -120,7 +121,7 @@ fn chosen_flags<Flags: Args>(
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Exit::usage)?;
     let _inside = runtime.enter();
     let checked = |arguments| given::parse(arguments).and_then(|flags| program.check(&flags).map(|_| flags));
-    let Some(header) = header.filter(|_| arguments.is_empty()) else { return checked(arguments) };
+    let Some(header) = header.filter(|_| arguments.is_none()) else { return checked(arguments.unwrap_or_default()) };
     checked(&header.flags).map_err(|(Exit::Usage(cause) | Exit::Failure(cause))| {
         Exit::Usage(format!("{name}: the header's flags: {cause}; give others after `--`"))
     })

@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_saphyr::DuplicateKeyPolicy;
 
 use super::{
-    history::{Chronicle, ObjectName, Seen, Sighting, differ, grace_of, name_of, typed, version_of},
+    history::{Chronicle, Seen, Sighting, differ, grace_of, name_of, typed, usual_name_of, version_of},
     others::NOTHING_HOLDS_IT,
     plurals::{kinds_of, put_in_kinds},
     recorded,
@@ -323,12 +323,6 @@ fn waits_for_others(object: &Value) -> bool {
 
 fn is_a_list(document: &Value) -> bool {
     document["items"].is_array() || document["kind"] == "List"
-}
-
-/// As [`name_of`], but the same whether or not it says that it is in `default`.
-fn usual_name_of(object: &Value) -> ObjectName {
-    let [group, kind, namespace, name] = name_of(object);
-    [group, kind, if namespace == "default" { String::new() } else { namespace }, name]
 }
 
 fn step(verb: &str, value: Value) -> Result<Deed, String> {

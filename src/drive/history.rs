@@ -66,6 +66,12 @@ pub(super) fn name_of(object: &Value) -> ObjectName {
     [group, kind, meta(object, "namespace"), meta(object, "name")].map(String::from)
 }
 
+/// As [`name_of`], but the same whether or not it says that it is in `default`.
+pub(super) fn usual_name_of(object: &Value) -> ObjectName {
+    let [group, kind, namespace, name] = name_of(object);
+    [group, kind, if namespace == "default" { String::new() } else { namespace }, name]
+}
+
 /// The namespace, the name and the version. No two objects share a version, so it needs no kind.
 pub(super) type VersionId = [String; 3];
 
@@ -75,6 +81,10 @@ pub(super) fn version_id_of(object: &Value) -> VersionId {
 
 pub(super) fn version_of(object: &Value) -> Option<u64> {
     meta(object, "resourceVersion").parse().ok()
+}
+
+pub(super) fn generation_of(object: &Value) -> Option<u64> {
+    object["metadata"]["generation"].as_u64()
 }
 
 pub(super) fn grace_of(object: &Value) -> u64 {
@@ -124,6 +134,9 @@ impl Chronicle {
         }
         opening.namespaces.append(&mut self.unseen_namespaces());
         let (mut latest, mut time, mut all_steps) = (BTreeMap::<ObjectName, Value>::new(), Duration::ZERO, Vec::new());
+        let mut latest_uids = BTreeMap::new();
+        // Those of which there has been no sighting yet.
+        let mut manifests = BTreeSet::from_iter(opening.start.iter().map(usual_name_of));
         for Sighting { mut object, how, is_partial, at, .. } in self.sightings {
             let name = name_of(&object);
             let is_another = |known: &Value| !meta(&object, "uid").is_empty() && !is_the_same_one(known, &object);
@@ -162,9 +175,7 @@ impl Chronicle {
                 (Seen::WrittenByUs, Some(before)) if is_news_from_others(before, &object, &self.patches) => {
                     steps_between(before, &object)
                 }
-                (Seen::Deleted, None) if at.is_none() && opening.start.iter().any(|it| name_of(it) == name) => {
-                    end_of(&object)
-                }
+                (Seen::Deleted, None) if at.is_none() && manifests.contains(&usual_name_of(&object)) => end_of(&object),
                 (Seen::WrittenByUs, _) | (Seen::Deleted, None) => Vec::new(),
                 (Seen::Deleted, _) if self.ended_by_us.contains(meta(&object, "uid")) => Vec::new(),
                 (Seen::Deleted, Some(before)) => what_others_did_to_end(before),
@@ -184,6 +195,14 @@ impl Chronicle {
                 }
                 (_, Some(before)) => steps_between(before, &object),
             };
+            let uid = meta(&object, "uid").to_owned();
+            if latest_uids
+                .insert(name.clone(), uid.clone())
+                .is_some_and(|old| old != uid && self.ended_by_us.contains(&old))
+            {
+                opening.successors.insert(uid);
+            }
+            manifests.remove(&usual_name_of(&object));
             steps.retain(|step| !is_part_of_an_eviction(step, &self.evicted_by_us));
             // The rest is the kubelet's doing.
             if grace_of(&object) > 0 {
@@ -276,7 +295,7 @@ fn is_part_of_an_eviction(step: &Deed, evicted: &BTreeSet<String>) -> bool {
         |pod: &Value| items(&pod["status"]["conditions"]).iter().any(|it| it["reason"] == "EvictionByEvictionAPI");
     step.object().is_some_and(|pod| evicted.contains(meta(pod, "uid")))
         && match step {
-            Deed::Change { before, after } => is_marked(after) && !is_marked(before),
+            Deed::Change { before, after, .. } => is_marked(after) && !is_marked(before),
             Deed::Delete { .. } => true,
             Deed::Finish(pod) => pod["metadata"]["deletionGracePeriodSeconds"] == 0 && finalizers(pod).is_empty(),
             Deed::Create(_) | Deed::Patch(_) | Deed::Wait(_) => false,
@@ -303,7 +322,10 @@ fn steps_between(before: &Value, after: &Value) -> Vec<Deed> {
     }
     let mut steps = Vec::new();
     if differ(before, after) {
-        steps.push(Deed::Change { before: writable(before), after: writable(after) });
+        // A deletion counts as one, and is a step of its own.
+        let deletions = u64::from(is_deleting(after) && !is_deleting(before));
+        let generations = [generation_of(before), generation_of(after).map(|later| later.saturating_sub(deletions))];
+        steps.push(Deed::Change { before: writable(before), after: writable(after), generations });
     }
     if is_deleting(after) && !is_deleting(before) {
         steps.push(Deed::Delete { object: after.clone(), grace: grace_of(after) });

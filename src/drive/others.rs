@@ -9,14 +9,17 @@ use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 
 use super::{
-    history::{grace_of, holds, writable},
+    history::{ObjectName, generation_of, grace_of, holds, name_of, writable},
     plurals::plural_of,
-    script::{Deed, Opening, Script},
+    script::{Deed, Opening, Prepare, Script},
 };
 use crate::{
     ObjectKey,
     client::Resource,
-    server::{MemoryServer, built_in_kind, finalizers, is_deleting, items, meta, resource, resources_defined_by},
+    server::{
+        MemoryServer, built_in_resource, finalizers, is_deleting, is_served_by_default, items, meta, resource,
+        resources_defined_by,
+    },
 };
 
 /// The fields by which the items of a list are told apart, the most telling first.
@@ -53,16 +56,28 @@ struct OthersInCluster {
     captured_uids: BTreeSet<String>,
     /// Those among them that a step did not find.
     missing_uids: BTreeSet<String>,
+    /// For each name, the captured UID in its latest step, and the server's serial after that.
+    latest_steps: BTreeMap<ObjectName, (String, u64)>,
 }
 
 impl Others {
     /// Serves every resource of the script, and creates what exists at the start. Also gives what the server refused.
-    pub fn set_up(script: &Arc<Script>, server: &MemoryServer) -> (Self, Refusals) {
+    pub fn set_up(script: &Arc<Script>, prepare: &[Prepare], server: &MemoryServer) -> (Self, Refusals) {
+        let server_of = |name: &str| if name.is_empty() { server.clone() } else { server.cluster(name) };
+        // This comes first, so that `prepare` or a file can bring one back.
+        for (name, opening) in &script.clusters {
+            let lacking =
+                opening.lacking.iter().filter_map(|[api_version, plural]| built_in_resource(api_version, plural));
+            lacking
+                .filter(|resource| is_served_by_default(resource))
+                .for_each(|resource| server_of(name).unserve(resource));
+        }
+        prepare.iter().for_each(|prepare| prepare(server));
         let (mut clusters, mut refusals, nothing) = (BTreeMap::new(), Refusals::default(), Opening::default());
         script.captured_at().into_iter().for_each(|time| server.set_epoch(time));
         for name in BTreeSet::from_iter(script.clusters.keys().chain(script.steps.iter().map(|(cluster, _)| cluster))) {
             let opening = script.clusters.get(name).unwrap_or(&nothing);
-            let server = if name.is_empty() { server.clone() } else { server.cluster(name) };
+            let server = server_of(name);
             // The controllers look for their resources now, not when the first object comes.
             let steps = script.steps.iter().filter(|(cluster, _)| cluster == name);
             let objects = steps.clone().filter_map(|(_, step)| step.object());
@@ -79,12 +94,12 @@ impl Others {
                 made_anew,
                 captured_uids,
                 missing_uids: BTreeSet::new(),
+                latest_steps: BTreeMap::new(),
             };
             let definitions = objects.clone().filter(|object| object["kind"] == "CustomResourceDefinition");
-            definitions.flat_map(resources_defined_by).for_each(|it| cluster.server.serve_unless_served(&it));
+            definitions.flat_map(resources_defined_by).for_each(|it| cluster.server.serve(it));
             cluster.open(opening, &mut refusals);
             objects.for_each(|object| _ = cluster.place_of(object));
-            cluster.unserve_what_was_lacking(opening);
             clusters.insert(name.clone(), cluster);
         }
         (Self { script: script.clone(), clusters }, refusals)
@@ -105,12 +120,16 @@ impl Others {
         let Some((name, step)) = self.script.steps.get(number) else { return false };
         let (Some(object), Some(cluster)) = (step.object(), self.clusters.get_mut(name)) else { return false };
         let (uid, (resource, key)) = (meta(object, "uid"), cluster.place_of(object));
+        let opening = self.script.clusters.get(name);
         match (step, cluster.server.get(&resource, &key)) {
             (Deed::Change { .. } | Deed::Delete { .. }, None) => {
-                self.script.clusters.get(name).is_some_and(|opening| opening.made_by_us.contains_key(uid))
+                opening.is_some_and(|opening| opening.made_by_us.contains_key(uid))
                     && meta(object, "generateName").is_empty()
                     && !cluster.missing_uids.contains(uid)
-                    && !cluster.server.has_had(&resource, &key)
+                    && !cluster.server.has_had(&resource, &key, cluster.predecessor_ended(object))
+            }
+            (Deed::Create(_), Some(present)) if opening.is_some_and(|it| it.successors.contains(uid)) => {
+                !is_deleting(&present)
             }
             (Deed::Finish(_), Some(present)) => !is_deleting(&present),
             _ => false,
@@ -121,7 +140,10 @@ impl Others {
     /// Unless it `is_strict`, it may create what exists and delete what does not.
     pub fn take_step(&mut self, number: usize, is_strict: bool) -> Result<(), String> {
         let Some((cluster, step)) = self.script.steps.get(number) else { return Ok(()) };
-        self.clusters.get_mut(cluster).map_or(Ok(()), |cluster| cluster.take(step, is_strict))
+        let (Some(cluster), Some(object)) = (self.clusters.get_mut(cluster), step.object()) else { return Ok(()) };
+        let outcome = cluster.take(step, is_strict);
+        cluster.latest_steps.insert(name_of(object), (meta(object, "uid").to_owned(), cluster.server.serial()));
+        outcome
     }
 }
 
@@ -165,17 +187,12 @@ impl OthersInCluster {
         }
     }
 
-    /// Unless a file or `prepare` has brought it in since.
-    fn unserve_what_was_lacking(&self, opening: &Opening) {
-        for [api_version, plural] in &opening.lacking {
-            let resource =
-                built_in_kind(api_version, plural).and_then(|kind| self.server.resource_of(api_version, &kind));
-            if let Some(resource) = resource.filter(|it| !self.resources.values().any(|used| used == it))
-                && self.server.list(&resource).is_empty()
-            {
-                self.server.unserve(&resource);
-            }
-        }
+    /// The serial at the latest step of its name, if that was for another object. Otherwise 0.
+    fn predecessor_ended(&self, object: &Value) -> u64 {
+        self.latest_steps
+            .get(&name_of(object))
+            .filter(|(uid, _)| uid != meta(object, "uid"))
+            .map_or(0, |(_, serial)| *serial)
     }
 
     fn create_at_the_start(&mut self, object: &Value) -> Option<String> {
@@ -183,7 +200,7 @@ impl OthersInCluster {
         let stored = match self.server.get(&resource, &key).filter(|_| is_written_by_hand(object)) {
             Some(mut present) => {
                 json_patch::merge(&mut present, &writable(object));
-                self.server.try_replace(&resource, &key, present)
+                self.server.try_replace(&resource, &key, present, None)
             }
             None => self.store(object),
         };
@@ -205,13 +222,18 @@ impl OthersInCluster {
             (Deed::Delete { .. } | Deed::Finish(_), None) if !is_strict => Ok(()),
             (Deed::Wait(_), _) => Ok(()),
             (_, None) => Err("it does not exist".into()),
-            (Deed::Change { before, after }, Some(present)) => {
+            (Deed::Change { before, after, generations }, Some(present)) => {
+                let generation = match *generations {
+                    [Some(then), Some(later)] if then == later && before["spec"] == after["spec"] => Some(later),
+                    // If today's controllers have written more, the server counts on from there.
+                    [_, later] => later.filter(|later| generation_of(&present) < Some(*later)),
+                };
                 let [before, after] = [before, after].map(|state| self.with_todays_owners(state));
-                self.server.try_replace(&resource, &key, combine(present, &before, &after))
+                self.server.try_replace(&resource, &key, combine(present, &before, &after), generation)
             }
             (Deed::Patch(patch), Some(mut present)) => {
                 json_patch::merge(&mut present, patch);
-                self.server.try_replace(&resource, &key, present)
+                self.server.try_replace(&resource, &key, present, None)
             }
             (Deed::Delete { grace, .. }, _) => self.server.try_delete(&resource, &key, *grace),
             // The recorded process began it, and today's controllers have not.
@@ -220,7 +242,7 @@ impl OthersInCluster {
                 let left =
                     finalizers(&present).iter().filter(|name| !finalizers(last).contains(name)).cloned().collect();
                 present["metadata"]["finalizers"] = left;
-                self.server.try_replace(&resource, &key, present)?;
+                self.server.try_replace(&resource, &key, present, None)?;
                 self.server.get(&resource, &key).map_or(Ok(()), |_| self.server.try_delete(&resource, &key, 0))
             }
         }
@@ -243,13 +265,15 @@ impl OthersInCluster {
             return Err(format!("the kind {} is written {:?}", object["kind"], resource.kind()));
         }
         wanted["kind"] = resource.kind().into();
+        // Its deletion is still to be played, and will count as one.
+        let generation = generation_of(object).map(|generation| generation.saturating_sub(is_deleting(object).into()));
         if let Some(present) = self.server.get(&resource, &key) {
+            let generation = generation.filter(|_| !is_written_by_hand(object));
             wanted["metadata"]["uid"] = present["metadata"]["uid"].clone();
-            return self.server.try_replace(&resource, &key, combine(present, &json!({}), &wanted));
+            return self.server.try_replace(&resource, &key, combine(present, &json!({}), &wanted), generation);
         }
-        if let Some(generation) = object["metadata"]["generation"].as_u64() {
-            // Its deletion is still to be played, and will count as one.
-            wanted["metadata"]["generation"] = generation.saturating_sub(is_deleting(object).into()).into();
+        if let Some(generation) = generation {
+            wanted["metadata"]["generation"] = generation.into();
         }
         self.server.try_create(&resource, wanted)?;
         self.server.take_owners_from(&resource, &key, &object["metadata"]["managedFields"]);
@@ -297,7 +321,7 @@ impl OthersInCluster {
     fn serve(&mut self, api_version: &str, kind: &str, guess: impl FnOnce() -> Resource) -> Resource {
         let find = || {
             let resource = self.server.resource_of(api_version, kind).unwrap_or_else(guess);
-            self.server.serve_unless_served(&resource);
+            self.server.serve(resource.clone());
             resource
         };
         self.resources.entry([api_version, kind].map(String::from)).or_insert_with(find).clone()

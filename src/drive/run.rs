@@ -71,8 +71,7 @@ pub(super) async fn run(
     build: impl FnOnce(Client) -> Manager,
 ) -> Played {
     let server = MemoryServer::new();
-    prepare.iter().for_each(|prepare| prepare(&server));
-    let (mut others, refusals) = Others::set_up(script, &server);
+    let (mut others, refusals) = Others::set_up(script, prepare, &server);
     let mut env = Env::simulated(server.now(), 0);
     let mut driver = Driver {
         script,
@@ -139,11 +138,11 @@ impl Driver<'_> {
         for (number, (cluster, step)) in script.steps.iter().enumerate() {
             // A captured one may no longer fit what today's controllers do.
             let is_by_hand = number >= script.captured_steps;
-            // They may take their finalizer off after a while, and the files may not say how long that was.
             let began = Instant::now();
-            self.wait_while(|| !is_by_hand && others.must_wait(number)).await?;
             let is_early = || began.elapsed() <= NOTABLE_GAP;
             self.wait_while(|| !is_by_hand && is_early() && others.comes_too_soon(number)).await?;
+            // They may take their finalizer off after a while, and the files may not say how long that was.
+            self.wait_while(|| !is_by_hand && others.must_wait(number)).await?;
             self.waited.push(began.elapsed());
             self.check_the_answer()?;
 
@@ -265,10 +264,10 @@ impl Driver<'_> {
                 (Some(400), Some(ApiPath { name: None, .. })) if request.method == "GET" => {
                     return Err(format!("the in-memory server cannot select as in {request}"));
                 }
-                (Some(404), Some(route)) if self.was_lacking(request.backend, &route) => {}
-                // Unless its definition has been deleted.
+                // Unless its definition has been deleted, or the recorded server lacked it too.
                 (Some(404), Some(ApiPath { name: None, plural, api_version, .. }))
                     if request.method == "GET"
+                        && !self.was_lacking(request.backend, &[api_version.clone(), plural.clone()])
                         && !self.listed.contains_key(&(request.backend, [api_version.clone(), plural.clone()])) =>
                 {
                     return Err(format!(
@@ -284,9 +283,9 @@ impl Driver<'_> {
         self.check_versions()
     }
 
-    fn was_lacking(&self, cluster: Option<&str>, route: &ApiPath) -> bool {
+    fn was_lacking(&self, cluster: Option<&str>, resource: &[String; 2]) -> bool {
         let opening = self.script.clusters.get(cluster.unwrap_or_default());
-        opening.is_some_and(|opening| opening.lacking.contains(&[route.api_version.clone(), route.plural.clone()]))
+        opening.is_some_and(|opening| opening.lacking.contains(resource))
     }
 
     /// A manager that cannot take its Lease runs no sync, and every step would pass for one that needed none.

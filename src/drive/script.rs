@@ -71,6 +71,8 @@ pub(crate) struct Opening {
     pub start: Vec<Value>,
     /// By UID, the objects that the recorded process made. Those that today's controllers make have other UIDs.
     pub made_by_us: BTreeMap<String, Value>,
+    /// The UIDs of the objects that others made in the place of one that the recorded process had deleted.
+    pub successors: BTreeSet<String>,
 }
 
 pub(crate) enum Deed {
@@ -79,6 +81,8 @@ pub(crate) enum Deed {
     Change {
         before: Value,
         after: Value,
+        /// Those that the real server gave the two.
+        generations: [Option<u64>; 2],
     },
     /// A JSON merge patch that names its object.
     Patch(Value),

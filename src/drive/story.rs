@@ -41,7 +41,7 @@ impl Story {
         let name = step.object().map(|object| self.teller.name(cluster, object)).unwrap_or_default();
         let line = match step {
             Deed::Create(_) => format!("others create {name}"),
-            Deed::Change { before, after } => {
+            Deed::Change { before, after, .. } => {
                 format!("others change {name}: {}", self.teller.differences(Some(before), after).join(", "))
             }
             Deed::Patch(patch) => format!("others patch {name}: {}", self.teller.differences(None, patch).join(", ")),

@@ -108,7 +108,8 @@ impl<K: Object> OwnWrites<K> {
 
     /// For an object that may have left the selection. The watch would then never bring this write, and says so first.
     pub fn note_guessed_write(&mut self, key: &ObjectKey, version: u64, object: Stored<K>) {
-        if self.is_behind(key, version) && self.get(key).is_some() {
+        let is_the_one_shown = self.get(key).is_some_and(|shown| shown.identity().uid == object.identity().uid);
+        if self.is_behind(key, version) && is_the_one_shown {
             self.note_write(key, version, Some(object));
             self.guessed.insert(key.clone());
         }
@@ -272,8 +273,9 @@ impl<K: Object> Store<K> for OwnWrites<K> {
     fn remove(&mut self, key: &ObjectKey) -> Option<Stored<K>> {
         self.note_namespace_of(key);
         let old = self.watched.remove(key);
+        // It may come back before the watch reaches our write, which must not hide it then.
         if self.guessed.contains(key) {
-            self.written.remove(key);
+            self.forget_write(key);
         }
         self.forget_deletion_if_seen(key);
         old
@@ -294,8 +296,9 @@ impl<K: Object> Store<K> for OwnWrites<K> {
                 old.entry(key).or_insert(object);
             }
         }
-        for key in self.guessed.iter().filter(|key| self.watched.get(key).is_none()) {
-            self.written.remove(key);
+        let have_left = Vec::from_iter(self.guessed.iter().filter(|key| self.watched.get(key).is_none()).cloned());
+        for key in &have_left {
+            self.forget_write(key);
         }
         self.mark_undecodable_writes();
         self.deleted.values_mut().for_each(|deletion| deletion.is_in_doubt = true);

@@ -33,7 +33,7 @@ use crate::{
     workqueue::{Key, RateLimiter, RateLimitingQueue, WorkQueue},
 };
 
-pub(crate) const STARTING: &str = "starting";
+const STARTING: &str = "starting";
 
 /// What a manager provides to a controller.
 #[derive(Clone)]

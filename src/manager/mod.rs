@@ -17,8 +17,6 @@ mod workers;
 
 use std::{num::NonZeroU8, sync::Arc, time::Duration};
 
-#[cfg(feature = "testing")]
-pub(crate) use context::STARTING;
 use context::{Context, Provisions};
 use futures_util::{FutureExt, future::BoxFuture};
 use leadership::ShardedElection;

@@ -21,7 +21,9 @@ const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 /// The variants of an enum become one schema that accepts the fields of all. So the server does not refuse two variants
 /// at once, unless you add a rule such as
 /// `#[schemars(extend("allOf" = [{"oneOf": [{"required": ["git"]}, {"required": ["url"]}]}]))]`.
-/// Without the `allOf`, it would take the place of the variants.
+/// Without the `allOf`, it would take the place of the variants. A check on a whole variant, or one in which variants
+/// differ, is left out, so put it on the enum. An enum that mixes unit variants with others is not checked at all,
+/// unless it has `#[serde(tag = "…")]`.
 ///
 /// An apply cannot send `null` for an enum, so give an `Option` of one `#[serde(skip_serializing_if = "Option::is_none")]`.
 ///
@@ -221,6 +223,10 @@ fn take_out_null(schema: &mut Map<String, Value>) {
             [only] => schema.insert("type".into(), only.clone()),
             _ => schema.remove("type"),
         };
+    }
+    // schemars states the largest value only of smaller types.
+    if schema.get("format").is_some_and(|format| format == "uint32") {
+        schema.entry("maximum").or_insert(u32::MAX.into());
     }
     if schema
         .get("format")

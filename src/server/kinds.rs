@@ -64,9 +64,12 @@ pub fn resource(api_version: &str, kind: &str, plural: &str, is_namespaced: bool
     }
 }
 
+pub fn built_in_resource(api_version: &str, plural: &str) -> Option<&'static Resource> {
+    BUILT_IN.keys().find(|it| it.api_version() == api_version && it.plural() == plural)
+}
+
 pub fn built_in_kind(api_version: &str, plural: &str) -> Option<String> {
-    let resource = BUILT_IN.keys().find(|it| it.api_version() == api_version && it.plural() == plural)?;
-    Some(resource.kind().to_owned())
+    Some(built_in_resource(api_version, plural)?.kind().to_owned())
 }
 
 /// The built-in kind that is `kind`, if capitals do not count.

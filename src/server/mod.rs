@@ -36,7 +36,10 @@ pub use self::{
 };
 pub(crate) use self::{
     fields::{finalizers, is_deleting, items, meta},
-    kinds::{built_in_kind, built_in_spelling, is_a_slip, resource, resources_defined_by},
+    kinds::{
+        built_in_kind, built_in_resource, built_in_spelling, is_a_slip, is_served_by_default, resource,
+        resources_defined_by,
+    },
     writes::has_a_generated_name,
 };
 use self::{
@@ -85,9 +88,12 @@ impl MemoryServer {
     }
 
     /// Serves an alpha or beta API from now on, or a custom resource with a status subresource.
+    /// One that is served already, as by its definition, stays as it is.
     pub fn serve(&self, resource: Resource) {
-        let traits = BUILT_IN.get(&resource).cloned().unwrap_or_default();
-        self.store().serve(resource, traits);
+        let (traits, mut store) = (BUILT_IN.get(&resource).cloned().unwrap_or_default(), self.store());
+        if store.table(&resource).is_err() {
+            store.serve(resource, traits);
+        }
     }
 
     /// Deletes a resource's objects, ends its watches and stops serving it, as deleting its definition would.
@@ -298,12 +304,6 @@ impl MemoryServer {
         self.log.lock().requests.iter().any(|request| request.backend == Some(cluster))
     }
 
-    pub(crate) fn serve_unless_served(&self, resource: &Resource) {
-        if self.store().table(resource).is_err() {
-            self.serve(resource.clone());
-        }
-    }
-
     /// Each remembered change after the one with this [`serial`](Self::serial), oldest first.
     pub(crate) fn alterations_after(&self, serial: u64) -> Vec<Alteration> {
         let mut found = BTreeMap::new();
@@ -359,9 +359,9 @@ impl MemoryServer {
         self.store().take_owners_from(resource, key, managed_fields);
     }
 
-    /// Whether there ever was such an object.
-    pub(crate) fn has_had(&self, resource: &Resource, key: &ObjectKey) -> bool {
-        self.store().has_had(resource, key)
+    /// Whether such an object was written after the change with this serial.
+    pub(crate) fn has_had(&self, resource: &Resource, key: &ObjectKey, serial: u64) -> bool {
+        self.store().has_had(resource, key, serial)
     }
 
     /// For when the paused clock that it ran on ends. [`now`](Self::now) would go back to the start otherwise.
@@ -380,8 +380,14 @@ impl MemoryServer {
         }
     }
 
-    pub(crate) fn try_replace(&self, resource: &Resource, key: &ObjectKey, object: Value) -> Result<(), String> {
-        self.change(|store| store.update(resource, key, object, Part::Whole))
+    pub(crate) fn try_replace(
+        &self,
+        resource: &Resource,
+        key: &ObjectKey,
+        object: Value,
+        generation: Option<u64>,
+    ) -> Result<(), String> {
+        self.change(|store| store.update_to_generation(resource, key, object, Part::Whole, generation))
             .map(drop)
             .map_err(|refusal| refusal.to_string())
     }

@@ -141,8 +141,9 @@ impl Storage {
         store
     }
 
-    pub fn has_had(&self, resource: &Resource, key: &ObjectKey) -> bool {
-        self.tables.get(resource).is_some_and(|table| table.history.iter().any(|change| change.key == *key))
+    pub fn has_had(&self, resource: &Resource, key: &ObjectKey, serial: u64) -> bool {
+        let mut history = self.tables.get(resource).into_iter().flat_map(|table| &table.history);
+        history.any(|change| change.serial > serial && change.key == *key)
     }
 
     pub fn now(&self) -> Timestamp {

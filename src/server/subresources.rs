@@ -26,7 +26,7 @@ impl Storage {
         request: &Request,
     ) -> Result<Arc<Serialized>, Refusal> {
         let traits = self.table(resource)?.traits.clone();
-        if traits.definition.is_custom() && traits.schema.is_none() {
+        if traits.definition.is_custom() && traits.schema.is_none() && traits.scale.is_none() {
             return Err(Refusal::not_modelled(format_args!("the scale of {resource} without their definition")));
         }
         let pointers = traits.scale.as_ref().ok_or_else(|| Refusal::not_served(format_args!("{resource}/scale")))?;

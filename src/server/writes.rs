@@ -134,8 +134,21 @@ impl Storage {
         &mut self,
         resource: &Resource,
         key: &ObjectKey,
+        new: Value,
+        part: Part,
+    ) -> Result<Arc<Serialized>, Refusal> {
+        self.update_to_generation(resource, key, new, part, None)
+    }
+
+    /// The generation that a real server gave this state, if that is known, takes the place of our own count.
+    /// It never goes down.
+    pub fn update_to_generation(
+        &mut self,
+        resource: &Resource,
+        key: &ObjectKey,
         mut new: Value,
         part: Part,
+        known: Option<u64>,
     ) -> Result<Arc<Serialized>, Refusal> {
         let (definition, stored) = (self.table(resource)?.traits.definition, self.get(resource, key)?);
         let old = &stored.value;
@@ -173,9 +186,11 @@ impl Storage {
         if new == *old {
             return Ok(stored);
         }
-        let has_new_intent = rules::changes_intent(resource, definition, old, &new);
-        if let Some(generation) = old["metadata"]["generation"].as_u64().filter(|_| has_new_intent) {
-            new["metadata"]["generation"] = (generation + 1).into();
+        if let Some(generation) = old["metadata"]["generation"].as_u64() {
+            let is_of_the_status = part == Part::Status && definition.has_status();
+            let has_new_intent = !is_of_the_status && rules::changes_intent(resource, definition, old, &new);
+            let counted = generation.saturating_add(has_new_intent.into());
+            new["metadata"]["generation"] = known.map_or(counted, |known| known.max(generation)).into();
         }
         if is_deleting(old) {
             if finalizers(&new).iter().any(|finalizer| !finalizers(old).contains(finalizer)) {

@@ -72,6 +72,8 @@ impl<'a> GroupLease<'a> {
             Ok(()) => Ok(Holder::Us { claimed_at }),
             // It got no answer, so it may well work again. The longer way might not end before the deadline.
             Err(error) if error.status().is_none_or(|status| status.code == 504) => Err(error),
+            // The longer way may only read, and so would not show that this member can never hold the Lease.
+            Err(error) if error.is_forbidden() => Err(error),
             Err(_) => self.lock.try_acquire_or_renew().await,
         };
         self.health.note_outcome(self.lock.key.name(), outcome.as_ref().err());

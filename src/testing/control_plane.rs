@@ -58,6 +58,7 @@ pub struct ControlPlaneBuilder {
 
 impl ControlPlaneBuilder {
     /// Adds a flag, such as `--watch-cache=false`, after kube-apiserver's usual ones.
+    /// The servers run in [`ControlPlane::dir`], so give a file by its absolute path.
     ///
     /// A flag that takes a list adds to the usual value. So RBAC is always on, as in `--authorization-mode=Node`, and the
     /// admission plugin `ServiceAccount` is always off.

@@ -61,6 +61,7 @@ macro_rules! for_each_rule {
         $each!(kinds::a_write_of_the_status_leaves_some_metadata_alone);
         $each!(kinds::a_controller_revision_keeps_what_is_empty);
         $each!(patches::force_is_only_for_an_apply_and_an_apply_only_for_its_own_name);
+        $each!(workloads::a_deployments_annotation_that_comes_with_its_status_is_no_new_generation);
         $each!(workloads::a_pod_that_is_not_ready_is_evicted_without_its_budget_unless_it_has_two);
         $each!(patches::an_applied_null_takes_a_field_from_its_owner);
         $each!(kinds::an_object_of_another_kind_is_refused);

@@ -189,3 +189,14 @@ pub async fn a_pod_that_is_not_ready_is_evicted_without_its_budget_unless_it_has
         pods.get(name).await.unwrap();
     }
 }
+
+pub async fn a_deployments_annotation_that_comes_with_its_status_is_no_new_generation(scope: Scope) {
+    let api = scope.api(Resource::namespaced("apps/v1", "Deployment", "deployments"));
+    let labels = json!({"app": "a"});
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": "i"}]}});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+    api.create(&json!({"metadata": {"name": "a"}, "spec": spec})).await.unwrap();
+    let patch = Patch::merge(json!({"metadata": {"annotations": {"revision": "1"}}}));
+    let metadata = ok(api.patch_status("a", &patch).await)["metadata"].take();
+    assert_eq!((&metadata["annotations"]["revision"], &metadata["generation"]), (&json!("1"), &json!(1)));
+}

@@ -165,6 +165,7 @@ async fn every_shape_of_type_survives_the_server_and_wrong_values_are_refused() 
     for (field, value) in [
         ("count", json!(0)),
         ("step", json!(0)),
+        ("limits", json!({"most": 5_000_000_000_u64})),
         ("level", json!("Middle")),
         ("names", Value::Null),
         ("ports", json!({"a": true})),

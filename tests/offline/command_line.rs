@@ -112,3 +112,10 @@ fn the_roles_of_a_second_deployment_can_have_another_name() {
     let (_, roles) = said(&["rbac", "testdata/nodelink.jsonl", "--service-account=staging/us", "--name=second"]);
     assert!(roles.contains("name: second") && !roles.contains("name: controller-manager"), "{roles}");
 }
+
+#[test]
+fn a_bare_double_dash_drives_with_no_flags_and_not_with_the_recorded_ones() {
+    let creates_it =
+        |more: &[&str]| said(&[&["drive", "testdata/service-cidr.jsonl"], more].concat()).1.contains("+ ServiceCIDR");
+    assert!(creates_it(&[]) && !creates_it(&["--"]));
+}

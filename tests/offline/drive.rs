@@ -665,7 +665,8 @@ fn the_error_that_ended_a_watch_is_passed_over_and_a_deletion_of_a_manifest_is_n
 
     let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "default", "name": "a"}});
     let listed = list("ConfigMap", std::slice::from_ref(&a));
-    for (start, deleted) in [(&manifest, &a), (&listed, &manifest)] {
+    let bare = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}});
+    for (start, deleted) in [(&bare, &a), (&listed, &manifest)] {
         let told = story(format!("{start}\n{}\n", json!({"type": "DELETED", "object": deleted})));
         assert!(told.contains("others delete ConfigMap default/a"), "{told}");
     }
@@ -676,4 +677,25 @@ fn a_drive_needs_a_file_and_its_server_keeps_the_time_at_which_it_ended() {
     assert!(Drive::open([""; 0]).is_err());
     let outcome = Drive::parse("f", "wait: 10m").unwrap().run(Manager::new);
     assert!(outcome.server().now() >= "2026-01-01T00:10:00Z".parse().unwrap());
+}
+
+#[test]
+fn a_captured_change_keeps_the_generation_that_the_real_server_gave_it() {
+    let deployment = |version, generation: u8, replicas: u8, revision: &str| {
+        let mut deployment = object("apps/v1", "Deployment", "a", version);
+        deployment["metadata"]["generation"] = generation.into();
+        deployment["metadata"]["annotations"] = json!({"deployment.kubernetes.io/revision": revision});
+        deployment["spec"] = json!({"replicas": replicas});
+        format!("{deployment}\n")
+    };
+    let made_by_us = json!({"metadata": {"name": "a"}, "spec": {}});
+    let deployments = || Resource::namespaced("apps/v1", "Deployment", "deployments");
+    for (later, generation) in [(deployment(2, 1, 1, "1"), 1), (deployment(2, 3, 5, "1"), 3)] {
+        let drive = Drive::parse("f", deployment(1, 1, 1, "0") + &later).unwrap();
+        let made_by_us = made_by_us.clone();
+        for drive in [drive.clone(), drive.prepare(move |server| _ = server.create(&deployments(), made_by_us.clone()))]
+        {
+            assert_eq!(drive.run(Manager::new).server().list(&deployments())[0]["metadata"]["generation"], generation);
+        }
+    }
 }

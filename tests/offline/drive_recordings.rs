@@ -686,7 +686,12 @@ fn an_object_that_the_process_applied_twice_is_not_made_by_others() {
 #[test]
 fn an_api_that_the_recorded_server_lacked_is_not_served() {
     let call = json!({"is": "request", "id": 1, "method": "GET", "path": "/api/v1/nodes"});
-    let recording = format!("{}\n{call}\n{}", recording_of(&[]), json!({"is": "reply", "id": 1, "status": 404}));
+    let beta =
+        json!({"is": "request", "id": 2, "method": "GET", "path": "/apis/networking.k8s.io/v1beta1/servicecidrs"});
+    let [first, second] = [1, 2].map(|id| json!({"is": "reply", "id": id, "status": 404}));
+    let recording = format!("{}\n{call}\n{first}\n{beta}\n{second}", recording_of(&[]));
+    let with_nodes = Drive::parse("f", &recording).unwrap().prepare(|server| server.serve(nodes()));
+    assert!(with_nodes.run(Manager::new).server().list(&nodes()).is_empty());
     let insist_on_a_404 = |context: kubeloop::prelude::Context| async move {
         let api = context.client().api_at::<kubeloop::DynamicObject>(nodes());
         assert!(api.list(&kubeloop::client::ListOptions::default()).await.is_err_and(|error| error.is_not_found()));
@@ -700,16 +705,41 @@ fn an_api_that_the_recorded_server_lacked_is_not_served() {
 
 #[test]
 fn the_answer_of_others_waits_for_the_write_that_it_answered() {
-    let mut labelled = node("ours", 2);
+    let mut labelled = node("second", 4);
     labelled["metadata"]["labels"] = json!({"by": "others"});
-    let frame = json!({"type": "MODIFIED", "object": labelled});
-    let recording = recording_of(&[("POST /api/v1/nodes", node("ours", 1)), ("GET /api/v1/nodes?watch=true", frame)]);
+    let recording = recording_of(&[
+        ("POST /api/v1/nodes", node("first", 1)),
+        ("GET /api/v1/nodes?watch=true", json!({"type": "DELETED", "object": node("first", 2)})),
+        ("POST /api/v1/nodes", node("second", 3)),
+        ("GET /api/v1/nodes?watch=true", json!({"type": "MODIFIED", "object": labelled})),
+    ]);
     let create_later = |context: kubeloop::prelude::Context| async move {
-        pass(4).await;
-        context.client().api_at::<kubeloop::DynamicObject>(nodes()).create(&json!({"metadata": {"name": "a"}})).await?;
+        for seconds in [3, 6] {
+            pass(seconds).await;
+            let api = context.client().api_at::<kubeloop::DynamicObject>(nodes());
+            api.create(&json!({"metadata": {"name": "a"}})).await?;
+        }
         std::future::pending().await
     };
     let outcome =
         Drive::parse("f", recording).unwrap().run(|client| Manager::new(client).controller("c", create_later));
     assert_eq!(crate::toy::label_of(outcome.server(), "a").as_deref(), Some("others"), "{outcome}");
+}
+
+#[test]
+fn a_successor_waits_for_the_deletion_that_made_room_for_it() {
+    let recording = recording_of(&[
+        ("GET /api/v1/nodes", list("Node", &[node("old", 1)])),
+        ("DELETE /api/v1/nodes/a", json!({"kind": "Status", "details": {"uid": "old"}})),
+        ("GET /api/v1/nodes", list("Node", &[node("new", 5)])),
+    ]);
+    let delete_later = |context: kubeloop::prelude::Context| async move {
+        pass(3).await;
+        let api = context.client().api_at::<kubeloop::DynamicObject>(nodes());
+        api.delete("a", &kubeloop::client::DeleteOptions::default()).await?;
+        std::future::pending().await
+    };
+    let outcome =
+        Drive::parse("f", recording).unwrap().run(|client| Manager::new(client).controller("c", delete_later));
+    assert_eq!(outcome.server().list(&nodes())[0]["metadata"]["uid"], "new", "{outcome}");
 }

@@ -340,7 +340,7 @@ async fn a_leader_with_a_long_retry_period_survives_one_failed_renewal() {
     let manager = Manager::new(server.client()).leader_election(election.unwrap());
     let _running = Running::start(toy(manager, 1, |turn| turn.label("a"))).await;
     let began = Instant::now();
-    server.inject(move |_| (began.elapsed() < 6 * SECOND).then_some(Fault::LoseRequest));
+    server.inject(move |_| (began.elapsed() < 6 * SECOND).then_some(Fault::RefuseConnection));
     pass(60).await;
     let before = lease(&server);
     pass(5).await;

@@ -84,14 +84,11 @@ impl<const FLAW: u8> Scenario for Copies<FLAW> {
             UNFENCED => manager
                 .controller("idle", |_| std::future::pending())
                 .unelected_controller("copier", |context| copy(context, FLAW)),
-            NEVER_STARTS => {
-                manager.controller("copier", |context| copy(context, SOUND)).controller("other", |context| async move {
-                    let unserved = Resource::cluster("example.com/v1", "Widget", "widgets");
-                    context.informer(&context.client().api_at::<kubeloop::DynamicObject>(unserved));
-                    context.ready().await;
-                    std::future::pending().await
-                })
-            }
+            NEVER_STARTS => manager.controller("copier", |context| {
+                let unserved = Resource::cluster("example.com/v1", "Widget", "widgets");
+                context.informer(&context.client().api_at::<kubeloop::DynamicObject>(unserved));
+                copy(context, SOUND)
+            }),
             _ => manager.controller("copier", |context| copy(context, FLAW)),
         }
     }
@@ -170,8 +167,8 @@ fn a_request_that_the_server_does_not_model_fails_the_run() {
 }
 
 #[test]
-fn a_controller_that_never_starts_is_no_pass() {
-    assert_caught::<NEVER_STARTS>("the controller other has never started");
+fn a_run_that_does_not_converge_names_an_informer_that_is_refused() {
+    assert_caught::<NEVER_STARTS>("the informer widgets.example.com says: not served");
 }
 
 #[test]

@@ -172,11 +172,9 @@ impl Compute {
         let is_it = |alias: &Alias| parse_cidr(&alias.ip_cidr_range) == Ok(range);
         if let Some(alias) = aliases.iter().find(|alias| is_it(alias) && alias.subnetwork_range_name != self.range_name)
         {
-            let (theirs, ours) = (&alias.subnetwork_range_name, &self.range_name);
-            return Err(AliasRefused(format!(
-                "the instance has {range} in the secondary range {theirs:?}, not {ours:?}"
-            ))
-            .into());
+            let [theirs, ours] = [&alias.subnetwork_range_name, &self.range_name]
+                .map(|name| if name.is_empty() { "the primary range".into() } else { format!("the range {name:?}") });
+            return Err(AliasRefused(format!("the instance has {range} in {theirs}, not in {ours}")).into());
         }
         aliases.retain(|alias| !is_it(alias));
         aliases.push(Alias { ip_cidr_range: range.to_string(), subnetwork_range_name: self.range_name.clone() });

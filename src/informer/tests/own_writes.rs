@@ -304,13 +304,15 @@ async fn a_write_that_may_be_outside_a_field_selection_goes_when_the_watch_says_
             Rig::narrowed(plain(), |api| api.fields(FieldSelector::everything().and_not_equals("spec.size", "1")));
         let watch = rig.sync(&[widget("a", 7)]).await;
         rig.write(&widget("a", 20)).await;
-        let _watch = if by_a_snapshot {
+        let watch = if by_a_snapshot {
             rig.relist(watch, 15, &[]).await
         } else {
             watch.event("DELETED", &widget("a", 15));
             watch
         };
         assert_eq!(rig.cached().await, NOTHING);
+        watch.event("ADDED", &widget("a", 18));
+        assert_eq!(rig.cached().await, ["a@18"]);
     }
 }
 

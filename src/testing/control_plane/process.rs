@@ -19,7 +19,8 @@ pub(super) const EXITED: io::ErrorKind = io::ErrorKind::UnexpectedEof;
 /// A few seconds are usual, but several tests may be starting theirs beside a compiler.
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-const LOG_LINES_SHOWN: usize = 15;
+/// etcd follows the error of an unknown flag with some 20 lines of usage.
+const LOG_LINES_SHOWN: usize = 30;
 
 pub(super) struct ServerProcess {
     name: &'static str,

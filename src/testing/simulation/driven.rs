@@ -81,8 +81,7 @@ impl Drive {
         let simulation_noting = |undone: Option<Arc<Mutex<Vec<String>>>>| {
             let (drive, add_controllers) = (self.clone(), add_controllers.clone());
             Simulation::making(Arc::new(move |world: &World| {
-                drive.prepare.iter().for_each(|prepare| prepare(world));
-                let (others, _) = Others::set_up(&drive.script, world);
+                let (others, _) = Others::set_up(&drive.script, &drive.prepare, world);
                 Driven {
                     drive: drive.clone(),
                     others,

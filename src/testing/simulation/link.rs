@@ -136,7 +136,9 @@ impl<S: Scenario> Landing<S> {
             run.world.send(Request { path, ..request.clone() }).await
         } else {
             // A server may always send fewer objects than it was asked for.
-            run.world.send(Request { path: request.path.replace("limit=500", "limit=2"), ..request.clone() }).await
+            let is_usual = request.query("limit").is_some_and(|limit| limit == "500");
+            let path = if is_usual { request.path.replace("limit=500", "limit=2") } else { request.path.clone() };
+            run.world.send(Request { path, ..request.clone() }).await
         };
         run.landed(process, self.shard, &request, outcome.as_ref().ok().map(|response| response.status));
         outcome

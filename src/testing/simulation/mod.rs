@@ -106,7 +106,6 @@ impl<S: Scenario> Simulation<S> {
     }
 
     /// For how long they must then write nothing. It should span a resync. The default is 330 s.
-    /// With 120 s or more, the run also fails if a controller still waits for an informer that is refused.
     pub fn quiet(mut self, time: Duration) -> Self {
         self.settings.quiet = time;
         self

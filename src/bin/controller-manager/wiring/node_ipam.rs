@@ -73,6 +73,10 @@ pub fn wire(all: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, Syn
     config.check().map_err(|error| blame(flags.to_blame_for(&error), error))?;
 
     let needs_cloud = config.allocator != Allocator::Range;
+    let has_a_token_file = matches!(flags.gce_token_file, Some(Some(_)));
+    if !needs_cloud && (has_a_token_file || config.project.is_some() || config.secondary_range_name.is_some()) {
+        tracing::warn!("the --gce flags do nothing unless --cidr-allocator-type is IPAMFromCluster or IPAMFromCloud");
+    }
     let mut wiring = Wiring::new(|manager| manager.controller(node_ipam::NAME, |it| node_ipam::run(it, config)));
     if needs_cloud {
         // Here, neither may be empty: a slip in a template must not lead to another cloud or identity.

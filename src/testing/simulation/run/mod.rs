@@ -141,6 +141,9 @@ impl<S: Scenario> Run<S> {
         let (setting, state, verdict) = (plan.setting, Mutex::new(state), Signal::default());
         let run = Self { world, setting, settings, started, scenario, state, verdict, evidence };
         run.note_changes(Actor::SetUp);
+        if setting.is_old_server {
+            run.tell("the server has no streaming lists, and sends pages of 2 objects");
+        }
         Ok(run)
     }
 

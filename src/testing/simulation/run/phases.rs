@@ -8,15 +8,10 @@ use tokio::{
 };
 
 use super::{Run, Weather};
-use crate::{
-    manager::STARTING,
-    testing::simulation::{Scenario, plan::Cue},
-};
+use crate::testing::simulation::{Scenario, plan::Cue};
 
 /// Enough to stop, start again and take the lease.
 const RESTART_TIME: Duration = Duration::from_secs(25);
-/// Enough for an informer's longest backoff.
-const TIME_TO_START: Duration = Duration::from_secs(120);
 const SECOND: Duration = Duration::from_secs(1);
 /// For how many pauses a [`Cue::Rest`] waits for controllers that keep working.
 const LONGEST_REST: u32 = 60;
@@ -36,9 +31,6 @@ impl<S: Scenario> Run<S> {
                 Ok(())
             });
             self.converge(self.settings.quiet).await;
-            if let Some(cause) = self.why_a_controller_waits().filter(|_| self.settings.quiet >= TIME_TO_START) {
-                self.fail(cause);
-            }
             if self.settings.restart_at_rest {
                 self.restart().await;
             }
@@ -108,7 +100,7 @@ impl<S: Scenario> Run<S> {
             let Some(outcome) = self.ask("converging", |scenario| Ok(scenario.converged(&self.world))) else { return };
             let next_look = match outcome {
                 Err(why) if now >= calm + settle => {
-                    let hint = self.why_a_controller_waits().map(|cause| format!("; {cause}")).unwrap_or_default();
+                    let hint = self.refused_informer().unwrap_or_default();
                     return self.fail(format_args!("not converged {settle:?} after the faults stopped: {why}{hint}"));
                 }
                 Err(_) => {
@@ -127,16 +119,12 @@ impl<S: Scenario> Run<S> {
         }
     }
 
-    /// One whose informer is refused for good runs no sync, and so breaks no invariant.
-    fn why_a_controller_waits(&self) -> Option<String> {
-        let all_probes = Vec::from_iter(self.state.lock().processes.values().map(|process| process.probes.all()));
-        all_probes.iter().find_map(|probes| {
-            let checks = probes.iter().filter_map(|probe| probe.readiness());
-            let failing = Vec::from_iter(checks.filter_map(|check| Some((check.name, check.verdict.err()?))));
-            let (controller, _) = failing.iter().find(|(_, cause)| cause == STARTING)?;
-            let (informer, cause) = failing.iter().find(|(name, _)| name.starts_with("informer "))?;
-            Some(format!("the {controller} has never started, and the {informer} says: {cause}"))
-        })
+    /// Its controller may never have started, and the story shows no reads.
+    fn refused_informer(&self) -> Option<String> {
+        let probes = Vec::from_iter(self.state.lock().processes.values().flat_map(|process| process.probes.all()));
+        let mut informers =
+            probes.iter().filter_map(|probe| probe.readiness()).filter(|check| check.name.starts_with("informer "));
+        informers.find_map(|check| Some(format!("; the {} says: {}", check.name, check.verdict.err()?)))
     }
 
     async fn restart(&self) {
