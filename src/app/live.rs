@@ -56,12 +56,13 @@ async fn run_controllers<Flags: Args>(
     let create =
         |path: &std::path::PathBuf| Recorder::create(path, header).map_err(|error| cannot_record(path, &error));
     let recorder = flags.record.as_ref().map(create).transpose().map_err(Exit::Usage)?;
+    // Before the recorder's first write, whose failure is logged.
+    logging::start(&flags.observation, &program.crates, client.env().metrics());
     if let Some(recorder) = &recorder {
         client = recorder.record(client);
     }
 
     let stop_requested = signals.stop_requested();
-    logging::start(&flags.observation, &program.crates, client.env().metrics());
     tracing::info!(version = program.version, controllers, "starting");
     let mut manager = program.manager(&own_flags, &client);
     if flags.observation.enable_debug {

@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tracing::{Level, Subscriber};
-use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_subscriber::{Layer, filter::filter_fn, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
 use super::{
     cli::{LogFormat, ObservationFlags},
@@ -48,6 +48,12 @@ pub fn before_the_start<T>(flags: &ObservationFlags, crates: &[String], work: im
     outcome
 }
 
+/// Prints the warnings of `work`, in an offline run, which has no log.
+pub fn with_warnings<T>(work: impl FnOnce() -> T) -> T {
+    let lines = fmt().with_max_level(Level::WARN).with_writer(std::io::stderr).with_target(false).with_ansi(false);
+    tracing::subscriber::with_default(lines.without_time().finish(), work)
+}
+
 fn new_writer(flags: &ObservationFlags, metrics: &Metrics) -> LogWriter {
     let lost = metrics.counter("kubeloop_log_lines_lost_total", "Lines that standard error was too slow for", &[]);
     LogWriter::start(std::io::stderr(), lost, matches!(flags.logging_format, LogFormat::Json))
@@ -56,10 +62,10 @@ fn new_writer(flags: &ObservationFlags, metrics: &Metrics) -> LogWriter {
 fn subscriber(flags: &ObservationFlags, crates: &[String], writer: LogWriter) -> impl Subscriber + Send + Sync + use<> {
     let ours = if flags.verbosity >= 4 { Level::DEBUG } else { Level::INFO };
     // Never more from the libraries below us, at any verbosity: their debug lines may hold headers.
-    let filter = Targets::new()
-        .with_default(Level::WARN)
-        .with_target("kubeloop", ours)
-        .with_targets(crates.iter().map(|name| (name, ours)));
+    let crates = crates.to_vec();
+    let filter =
+        filter_fn(move |line| *line.level() <= if is_ours(line.target(), &crates) { ours } else { Level::WARN });
+    let filter = filter.with_max_level_hint(ours);
     let lines = fmt::layer().with_writer(move || writer.clone()).with_target(false).with_ansi(false);
     let lines = match flags.logging_format {
         LogFormat::Text => lines.boxed(),
@@ -68,9 +74,25 @@ fn subscriber(flags: &ObservationFlags, crates: &[String], writer: LogWriter) ->
     tracing_subscriber::registry().with(lines).with(filter)
 }
 
+fn is_ours(target: &str, crates: &[String]) -> bool {
+    let name = target.split("::").next().unwrap_or_default();
+    name == "kubeloop" || crates.iter().any(|own| own == name)
+}
+
 /// Gives the lines that are still waiting a moment to be written. Call it before the process ends.
 pub fn flush() {
     if let Some(writer) = WRITER.get() {
         writer.drain();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_library_whose_name_begins_with_the_programs_is_not_ours() {
+        let is_ours = |target| is_ours(target, &["aws".into()]);
+        assert!(is_ours("aws") && is_ours("aws::sync") && is_ours("kubeloop::client") && !is_ours("aws_config::imds"));
     }
 }

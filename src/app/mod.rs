@@ -57,7 +57,8 @@ pub struct NoFlags;
 
 impl<Flags: Args + Sync> App<Flags> {
     /// `install` adds the controllers. It is first tried on a manager that never runs, and an error of its own is one
-    /// of usage. It may start tasks and timers, but no I/O, which a replay lacks. `name` is also that of the Lease.
+    /// of usage. It may start tasks and timers, but no I/O, which a replay lacks. In a live run, the tasks of both calls
+    /// go on. `name` is also that of the Lease.
     /// The election comes from the flags, so `install` must not set one.
     ///
     /// The log has `info!` and `debug!` from kubeloop, from the crates of `install` and `Flags`, and from the crate that
@@ -123,6 +124,7 @@ impl<Flags: Args + Sync> App<Flags> {
     }
 
     /// Reads the command line, and does what it says. Call it outside any tokio runtime.
+    /// A positional value that is spelled like a subcommand, even a hidden one such as `demo`, goes after `--`.
     ///
     /// The status is 0 after SIGTERM or SIGINT, 2 for bad usage or configuration, and 1 for any other failure.
     ///
@@ -132,29 +134,21 @@ impl<Flags: Args + Sync> App<Flags> {
         let arguments = Vec::from_iter(std::env::args_os());
         let matches = self.command().get_matches_from(&arguments);
         let outcome = match matches.subcommand() {
-            Some(_) => self.run_subcommand(
-                Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()),
-                arguments.contains(&"--".into()),
-            ),
+            Some(_) => self.run_subcommand(Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())),
             None => refuse_a_late_subcommand(&self.command(), &matches, &arguments)
                 .and_then(|()| live::run(&self.0, &matches)),
         };
         exit::status_of(outcome)
     }
 
-    /// A `--` with nothing after it asks for no flags, and not for the recorded ones.
-    fn run_subcommand(&self, command: Command, has_flags: bool) -> Result<(), Exit> {
+    fn run_subcommand(&self, command: Command) -> Result<(), Exit> {
         let program = &self.0;
         match command {
-            Command::Replay { file, output, flags } => {
-                offline::replay(program, &file, &output, has_flags.then_some(&flags))
-            }
+            Command::Replay { file, output, flags } => offline::replay(program, &file, &output, &flags),
             Command::Demo { output } => offline::demo(program, &output),
-            Command::Drive { files, flags } => offline::drive(program, &files, has_flags.then_some(&flags)),
+            Command::Drive { files, flags } => offline::drive(program, &files, &flags),
             Command::Rbac(options) => print(&rbac::manifests(program.name, &options)?),
-            Command::Crds if program.definitions.is_empty() => {
-                Err(Exit::usage("this program has no definitions; put a value of that name after `--`"))
-            }
+            Command::Crds if program.definitions.is_empty() => Err(Exit::usage("this program has no definitions")),
             Command::Crds => print(&exit::as_yaml(&program.definitions)?),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
@@ -168,8 +162,9 @@ impl<Flags: Args + Sync> App<Flags> {
         let program = &self.0;
         // A program's name may have what an object's may not. clap keeps a default for good.
         let lease_name = program.lease_name.to_lowercase().replace('_', "-").leak();
-        let command =
-            RunFlags::augment_args(Flags::augment_args(clap::Command::new(program.name)).next_help_heading(None));
+        // A subcommand would take a global flag, and do nothing with it.
+        let own = Flags::augment_args(clap::Command::new(program.name)).mut_args(|flag| flag.global(false));
+        let command = RunFlags::augment_args(own.next_help_heading(None));
         let command =
             Command::augment_subcommands(command).args_conflicts_with_subcommands(true).args_override_self(true);
         command

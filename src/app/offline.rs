@@ -11,7 +11,7 @@ use clap::Args;
 use super::{
     cli::OutputFlags,
     exit::{Exit, print},
-    given,
+    given, logging,
     program::Program,
 };
 use crate::{
@@ -25,7 +25,7 @@ pub fn replay<Flags: Args + Sync>(
     program: &Program<Flags>,
     file: &Path,
     output: &OutputFlags,
-    arguments: Option<&[String]>,
+    arguments: &[String],
 ) -> Result<(), Exit> {
     if output.html.as_ref().is_some_and(|page| page.canonicalize().ok() == file.canonicalize().ok() && file.exists()) {
         return Err(Exit::flag("html", "that would replace the recording itself"));
@@ -34,18 +34,17 @@ pub fn replay<Flags: Args + Sync>(
 }
 
 pub fn demo<Flags: Args + Sync>(program: &Program<Flags>, output: &OutputFlags) -> Result<(), Exit> {
-    let demo =
-        program.demo.ok_or_else(|| Exit::usage("this program has no demo; put a value of that name after `--`"))?;
-    play(program, "the demo".as_ref(), Recording::parse("the demo", demo).map_err(Exit::usage)?, output, None, true)
+    let demo = program.demo.ok_or_else(|| Exit::usage("this program has no demo"))?;
+    play(program, "the demo".as_ref(), Recording::parse("the demo", demo).map_err(Exit::usage)?, output, &[], true)
 }
 
 pub fn drive<Flags: Args + Sync>(
     program: &Program<Flags>,
     files: &[PathBuf],
-    arguments: Option<&[String]>,
+    arguments: &[String],
 ) -> Result<(), Exit> {
     let drive = Drive::open(files).map_err(Exit::usage)?;
-    if arguments.is_none() && drive.script.has_mixed_flags {
+    if arguments.is_empty() && drive.script.has_mixed_flags {
         eprintln!(
             "The recordings have different flags. The drive takes those of the earliest; give others after `--`."
         );
@@ -73,7 +72,7 @@ fn play<Flags: Args + Sync>(
     path: &Path,
     recording: Recording,
     output: &OutputFlags,
-    arguments: Option<&[String]>,
+    arguments: &[String],
     narrate: bool,
 ) -> Result<(), Exit> {
     let (header, name) = (recording.header().clone(), path.display().to_string());
@@ -113,15 +112,17 @@ fn write_for_owner_only(path: &Path, text: &str) -> io::Result<()> {
 /// The flags in `arguments`, or if there are none, those in the header of the recording of this `name`.
 fn chosen_flags<Flags: Args>(
     program: &Program<Flags>,
-    arguments: Option<&[String]>,
+    arguments: &[String],
     name: &str,
     header: Option<&Header>,
 ) -> Result<Flags, Exit> {
     // As in a live run, `install` may make things that need one.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Exit::usage)?;
     let _inside = runtime.enter();
-    let checked = |arguments| given::parse(arguments).and_then(|flags| program.check(&flags).map(|_| flags));
-    let Some(header) = header.filter(|_| arguments.is_none()) else { return checked(arguments.unwrap_or_default()) };
+    let checked = |arguments| {
+        given::parse(arguments).and_then(|flags| logging::with_warnings(|| program.check(&flags)).map(|_| flags))
+    };
+    let Some(header) = header.filter(|_| arguments.is_empty()) else { return checked(arguments) };
     checked(&header.flags).map_err(|(Exit::Usage(cause) | Exit::Failure(cause))| {
         Exit::Usage(format!("{name}: the header's flags: {cause}; give others after `--`"))
     })

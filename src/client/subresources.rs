@@ -96,6 +96,9 @@ impl<K: Object> Api<K> {
                 json!({"replicas": scale["status"]["replicas"], "selector": scale["status"]["targetSelector"]});
             scale = json!({"metadata": scale["metadata"], "spec": scale["spec"], "status": status});
         }
-        serde_json::from_value(scale).map_err(|cause| request.undecodable(cause))
+        let mut scale: Scale = serde_json::from_value(scale).map_err(|cause| request.undecodable(cause))?;
+        // The server leaves a zero out.
+        scale.spec.get_or_insert_default().replicas.get_or_insert(0);
+        Ok(scale)
     }
 }

@@ -26,6 +26,8 @@ const MAX_YAML_NODES: usize = 20_000_000;
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 /// A watch begins with all that exists, and does not say where that ends. Up to this many are told one by one.
 const MOST_OPENING_STEPS: usize = 100;
+/// The header of a recording that was edited may be spread over lines.
+const MOST_HEADER_LINES: usize = 100;
 
 const VERBS: [&str; 4] = ["create", "patch", "delete", "wait"];
 const OWN_FIELD: &str = "if the object has such a field of its own, put it into a List";
@@ -60,7 +62,7 @@ impl Reading {
     pub fn add(&mut self, name: &str, file: &FileText) -> Result<(), RecordingError> {
         let text = file.as_str();
         let opening = text.trim_start().strip_prefix('{').map(str::trim_start).unwrap_or_default();
-        if opening.lines().next().is_some_and(|first_line| first_line.contains("\"kubeloopRecording\"")) {
+        if opening.lines().take(MOST_HEADER_LINES).any(|line| line.contains("\"kubeloopRecording\"")) {
             let recording = Recording::from_text(name, file)?;
             if let Some(line) = recorded::line_nested_too_deeply(&recording) {
                 return Err(RecordingError::new(name, Some(line), "an object in it is nested too deeply to be driven"));

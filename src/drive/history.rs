@@ -138,7 +138,11 @@ impl Chronicle {
         // Those of which there has been no sighting yet.
         let mut manifests = BTreeSet::from_iter(opening.start.iter().map(usual_name_of));
         for Sighting { mut object, how, is_partial, at, .. } in self.sightings {
-            let name = name_of(&object);
+            let mut name = name_of(&object);
+            // One that was written by hand need not say that it is in `default`.
+            if how == Seen::Deleted && name[2].is_empty() && !latest.contains_key(&name) {
+                name[2] = "default".into();
+            }
             let is_another = |known: &Value| !meta(&object, "uid").is_empty() && !is_the_same_one(known, &object);
             // A list may show the end of an object only after its successor has been seen.
             if how == Seen::Deleted && at.is_some() && latest.get(&name).is_some_and(is_another) {
@@ -181,7 +185,8 @@ impl Chronicle {
                 (Seen::Deleted, Some(before)) => what_others_did_to_end(before),
                 // In a recording, an informer that starts late or a read in a sync also shows what was made since the start.
                 (Seen::AtTheStart, None)
-                    if at.is_none() || was_there(&object, began).unwrap_or(all_steps.is_empty()) =>
+                    if !latest_uids.contains_key(&name)
+                        && (at.is_none() || was_there(&object, began).unwrap_or(all_steps.is_empty())) =>
                 {
                     opening.start.push(object.clone());
                     Vec::new()

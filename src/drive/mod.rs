@@ -122,6 +122,7 @@ impl Drive {
     /// For how long the controllers must change nothing to count as at rest. The default is 1 s.
     /// The drive fails if they change an object in more than 10 pauses of one step, and have not come to rest
     /// 60 pauses later. It also fails if, within a minute, they sync one key 10,000 times, and twice more for each object.
+    /// And so it does if they answer one step with over 10,000 changes, and over 100 for each object that there was.
     pub fn pause(self, pause: Duration) -> Self {
         Self { pause: pause.max(Duration::from_millis(1)), ..self }
     }

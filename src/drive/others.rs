@@ -220,13 +220,22 @@ impl OthersInCluster {
             (Deed::Create(object), _) => self.create(object),
             // The garbage collector may have been first.
             (Deed::Delete { .. } | Deed::Finish(_), None) if !is_strict => Ok(()),
+            // And today's controllers may have made the next of that name already.
+            (Deed::Delete { .. } | Deed::Finish(_), Some(present))
+                if !is_written_by_hand(object) && self.has_other_owners(&present, object) =>
+            {
+                Err("the one that is there has other owners".into())
+            }
             (Deed::Wait(_), _) => Ok(()),
             (_, None) => Err("it does not exist".into()),
             (Deed::Change { before, after, generations }, Some(present)) => {
-                let generation = match *generations {
-                    [Some(then), Some(later)] if then == later && before["spec"] == after["spec"] => Some(later),
-                    // If today's controllers have written more, the server counts on from there.
-                    [_, later] => later.filter(|later| generation_of(&present) < Some(*later)),
+                let generation = match (*generations, generation_of(&present)) {
+                    ([Some(then), Some(later)], today) if then == later && before["spec"] == after["spec"] => today,
+                    // It rises by as much as it did then. A write of today's controllers may be still to come.
+                    ([Some(then), Some(later)], Some(today)) if then < later && today < later => {
+                        Some(later.min(today.saturating_add(later - then)))
+                    }
+                    _ => None,
                 };
                 let [before, after] = [before, after].map(|state| self.with_todays_owners(state));
                 self.server.try_replace(&resource, &key, combine(present, &before, &after), generation)
@@ -278,6 +287,13 @@ impl OthersInCluster {
         self.server.try_create(&resource, wanted)?;
         self.server.take_owners_from(&resource, &key, &object["metadata"]["managedFields"]);
         Ok(())
+    }
+
+    /// Whether both have owners, and none in common.
+    fn has_other_owners(&mut self, present: &Value, captured: &Value) -> bool {
+        let captured = self.with_todays_owners(captured);
+        let [now, then] = [present, &captured].map(|object| items(&object["metadata"]["ownerReferences"]));
+        !now.is_empty() && !then.is_empty() && now.iter().all(|owner| then.iter().all(|old| old["uid"] != owner["uid"]))
     }
 
     fn with_todays_owners(&mut self, object: &Value) -> Value {

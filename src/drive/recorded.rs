@@ -221,8 +221,8 @@ impl RecordingReader<'_> {
         } else if route.name.is_some() {
             self.sighting(&route, body, Seen::AtTheStart);
         } else if !is_a_watch(&call.path) {
-            // What is not JSON, such as a proxy's page, was no list to the recorded process either.
-            if body.is_object() {
+            // Anything else, such as a proxy's page, was no list to the recorded process either.
+            if body.get("items").is_some() || body["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) {
                 self.page(call, &route, &body);
             }
         } else if call.parameter("sendInitialEvents").is_some() {

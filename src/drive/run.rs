@@ -264,10 +264,10 @@ impl Driver<'_> {
                 (Some(400), Some(ApiPath { name: None, .. })) if request.method == "GET" => {
                     return Err(format!("the in-memory server cannot select as in {request}"));
                 }
-                // Unless its definition has been deleted, or the recorded server lacked it too.
+                (Some(404), Some(route)) if self.was_lacking(request.backend, &route) => {}
+                // Unless its definition has been deleted.
                 (Some(404), Some(ApiPath { name: None, plural, api_version, .. }))
                     if request.method == "GET"
-                        && !self.was_lacking(request.backend, &[api_version.clone(), plural.clone()])
                         && !self.listed.contains_key(&(request.backend, [api_version.clone(), plural.clone()])) =>
                 {
                     return Err(format!(
@@ -283,9 +283,9 @@ impl Driver<'_> {
         self.check_versions()
     }
 
-    fn was_lacking(&self, cluster: Option<&str>, resource: &[String; 2]) -> bool {
+    fn was_lacking(&self, cluster: Option<&str>, route: &ApiPath) -> bool {
         let opening = self.script.clusters.get(cluster.unwrap_or_default());
-        opening.is_some_and(|opening| opening.lacking.contains(resource))
+        opening.is_some_and(|opening| opening.lacking.contains(&[route.api_version.clone(), route.plural.clone()]))
     }
 
     /// A manager that cannot take its Lease runs no sync, and every step would pass for one that needed none.

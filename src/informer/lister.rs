@@ -87,7 +87,8 @@ impl<K: Object> Lister<K> {
     /// belong to: its key, a list that covers it, or any index. The sync's writes fail from then on, it ends at the
     /// next `.await` that has to wait, and its key is queued again when the object changes. In a controller's set-up,
     /// and in tasks from [`Context::spawn`](crate::controllers::Context::spawn), writes fail until the object has
-    /// changed and the task has read it again.
+    /// changed and the task has read it again from the same informer. So a task that makes a new informer for each round
+    /// must ask this first, or spawn a task for each.
     ///
     /// Only what goes through a [`Client`](crate::client::Client) is guarded, and not in tasks that you spawn yourself.
     /// So before you remove a file or run a command for an object that seems gone, ask this method.

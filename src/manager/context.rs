@@ -155,7 +155,8 @@ impl Context {
 
     fn informer_options(&self) -> InformerOptions {
         // An informer whose own period is zero could never resync for a handler that comes later.
-        let period = if self.resync().is_zero() { Self::DEFAULT_RESYNC } else { self.resync() };
+        let may_be_wanted = self.resync().is_zero() && self.provided.resync.is_none();
+        let period = if may_be_wanted { Self::DEFAULT_RESYNC } else { self.resync() };
         self.provided.informer_options.clone().resync(period)
     }
 

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{
     Part, Refusal, Storage,
     fields::{body, is_deleting, items, meta},
+    kinds::built_in_spelling,
     patch::patched,
     store::Serialized,
 };
@@ -104,7 +105,14 @@ fn scale_of(object: &Value, [wanted, present, selector]: &[String; 3]) -> Arc<Se
     if let Some(selector) = selector {
         status["selector"] = selector.into();
     }
-    let spec = json!({"replicas": count(wanted)});
+    // The real server gives a built-in workload one replica by default, and leaves a zero out.
+    let is_built_in = built_in_spelling(
+        object["apiVersion"].as_str().unwrap_or_default(),
+        object["kind"].as_str().unwrap_or_default(),
+    )
+    .is_some();
+    let replicas = object.pointer(wanted).cloned().unwrap_or(u8::from(is_built_in).into());
+    let spec = if replicas == 0 { json!({}) } else { json!({"replicas": replicas}) };
     Serialized::new(
         json!({"apiVersion": "autoscaling/v1", "kind": "Scale", "metadata": metadata, "spec": spec, "status": status}),
     )

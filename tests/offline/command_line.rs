@@ -114,8 +114,20 @@ fn the_roles_of_a_second_deployment_can_have_another_name() {
 }
 
 #[test]
-fn a_bare_double_dash_drives_with_no_flags_and_not_with_the_recorded_ones() {
-    let creates_it =
-        |more: &[&str]| said(&[&["drive", "testdata/service-cidr.jsonl"], more].concat()).1.contains("+ ServiceCIDR");
-    assert!(creates_it(&[]) && !creates_it(&["--"]));
+fn a_cloud_flag_beside_the_range_allocator_gets_one_warning_in_a_drive_too() {
+    let flags = [
+        "drive",
+        "testdata/kubectl/nodes.json",
+        "--",
+        "--allocate-node-cidrs",
+        "--cluster-cidr=10.8.0.0/16",
+        "--controllers=node-ipam",
+    ];
+    for (more, warnings) in [("--gce-project=p", 1), ("--gce-endpoint=http://127.0.0.1:1/", 1), ("--gce-project=", 0)] {
+        assert_eq!(
+            said(&[&flags[..], &[more]].concat()).1.matches("the --gce flags do nothing").count(),
+            warnings,
+            "{more}"
+        );
+    }
 }

@@ -666,7 +666,7 @@ fn the_error_that_ended_a_watch_is_passed_over_and_a_deletion_of_a_manifest_is_n
     let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "default", "name": "a"}});
     let listed = list("ConfigMap", std::slice::from_ref(&a));
     let bare = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}});
-    for (start, deleted) in [(&bare, &a), (&listed, &manifest)] {
+    for (start, deleted) in [(&bare, &a), (&listed, &manifest), (&listed, &bare)] {
         let told = story(format!("{start}\n{}\n", json!({"type": "DELETED", "object": deleted})));
         assert!(told.contains("others delete ConfigMap default/a"), "{told}");
     }
@@ -698,4 +698,32 @@ fn a_captured_change_keeps_the_generation_that_the_real_server_gave_it() {
             assert_eq!(drive.run(Manager::new).server().list(&deployments())[0]["metadata"]["generation"], generation);
         }
     }
+}
+
+#[test]
+fn an_object_that_was_made_again_outlives_a_later_list_and_the_deletion_of_its_predecessor() {
+    let map = |uid: &str, version, owner: &str| {
+        let mut map = object("v1", "ConfigMap", "a", version);
+        map["metadata"]["uid"] = uid.into();
+        map["metadata"]["ownerReferences"] = json!([{"apiVersion": "v1", "kind": "Node", "name": "n", "uid": owner}]);
+        map
+    };
+    let event = |kind: &str, object: Value| format!("{}\n", json!({"type": kind, "object": object}));
+    let maps = || Resource::namespaced("v1", "ConfigMap", "configmaps");
+    let old = event("ADDED", map("old", 1, "first")) + &event("DELETED", map("old", 2, "first"));
+    let all =
+        format!("{old}{}{}\n", event("ADDED", map("new", 3, "second")), list("ConfigMap", &[map("new", 3, "second")]));
+    assert_eq!(Drive::parse("f", all).unwrap().run(Manager::new).server().list(&maps()).len(), 1);
+
+    // Today's controllers have made it again before the garbage collector's step comes.
+    let successor = map("new", 3, "second");
+    let make_it_again = move |context: kubeloop::prelude::Context| async move {
+        tokio::time::sleep(std::time::Duration::from_millis(1500)).await;
+        let owners = json!({"metadata": {"ownerReferences": successor["metadata"]["ownerReferences"]}});
+        let api = context.client().api_at::<kubeloop::DynamicObject>(maps()).namespace("default");
+        api.patch("a", &kubeloop::client::Patch::merge(owners)).await?;
+        std::future::pending().await
+    };
+    let outcome = Drive::parse("f", old).unwrap().run(|client| Manager::new(client).controller("c", make_it_again));
+    assert_eq!(outcome.server().list(&maps()).len(), 1, "{outcome}");
 }

@@ -743,3 +743,13 @@ fn a_successor_waits_for_the_deletion_that_made_room_for_it() {
         Drive::parse("f", recording).unwrap().run(|client| Manager::new(client).controller("c", delete_later));
     assert_eq!(outcome.server().list(&nodes())[0]["metadata"]["uid"], "new", "{outcome}");
 }
+
+#[test]
+fn a_proxys_json_is_no_empty_list_and_a_header_may_span_lines() {
+    let recording = recording_of(&[
+        ("GET /api/v1/nodes", json!({"message": "log in"})),
+        ("GET /api/v1/nodes", list("Node", &[node("old", 1)])),
+    ]);
+    let spread = recording.replacen('{', "{\n\"note\": \"n\",\n", 1);
+    assert!(story(spread).starts_with("the controllers start, with 1 object\n"));
+}

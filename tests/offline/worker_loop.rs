@@ -451,3 +451,17 @@ async fn a_periodic_key_does_not_keep_the_informers_of_a_dropped_scope() {
     pass(3600).await;
     assert_eq!(server.requests().len(), requests);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_manager_without_resyncs_has_none_for_a_plain_handler_either() {
+    let (server, heard) = (with_nodes(&["a"]), Arc::new(Mutex::new(0)));
+    let count = heard.clone();
+    let manager = Manager::new(server.client()).resync(Duration::ZERO).controller("c", |context: Context| async move {
+        context.informer(&context.api::<Node>()).add_handler(move |_| *count.lock() += 1)?;
+        context.ready().await;
+        pending().await
+    });
+    let _running = Running::start(manager).await;
+    pass(1000).await;
+    assert_eq!(*heard.lock(), 1);
+}

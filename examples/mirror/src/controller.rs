@@ -2,6 +2,10 @@
 //!
 //! A copy in this cluster is owned by its Mirror, so the garbage collector deletes it in the end. An owner reference
 //! cannot reach into the second cluster. The copies there are found by a label, and cleaned up under a finalizer.
+//! So whoever clones such a copy must take its labels off, or the clone is deleted as one that is not wanted.
+//!
+//! It assumes that admission does not change the data of a copy. It would otherwise mend that copy without end, and
+//! evict its readers each time.
 
 use std::{sync::Arc, time::Duration};
 

@@ -125,7 +125,8 @@ impl<C: Cloud> Controller for CloudAllocator<C> {
                     return Err(self.warn(&node, OVERLAP, problem).into());
                 }
                 self.pool.claim(key, alias).map_err(|rival| {
-                    let problem = format!("the instance's alias {alias} overlaps the range of Node {rival}");
+                    let problem =
+                        format!("the instance's alias {alias} overlaps a range that is held for Node {rival}");
                     self.warn(&node, OVERLAP, problem)
                 })?;
                 self.write_range(&node, alias).await?;

@@ -18,6 +18,8 @@ use kubeloop::{
     controllers::SyncError,
 };
 
+const GCE_ENDPOINT: &str = "https://compute.googleapis.com/compute/v1/";
+
 #[derive(Debug, Args)]
 #[group(id = "node-ipam")]
 #[command(next_help_heading = "node-ipam")]
@@ -41,7 +43,7 @@ pub struct Flags {
     #[arg(long, value_name = "TYPE", default_value = "RangeAllocator")]
     cidr_allocator_type: Allocator,
     /// Root of the Compute Engine API
-    #[arg(long, value_name = "URL", default_value = "https://compute.googleapis.com/compute/v1/")]
+    #[arg(long, value_name = "URL", default_value = GCE_ENDPOINT)]
     gce_endpoint: String,
     /// Project of the instances [default: that in each Node's provider id]
     #[arg(long, value_name = "NAME", value_parser = project)]
@@ -73,11 +75,18 @@ pub fn wire(all: &ControllerFlags, chosen: Chosen) -> Result<Option<Wiring>, Syn
     config.check().map_err(|error| blame(flags.to_blame_for(&error), error))?;
 
     let needs_cloud = config.allocator != Allocator::Range;
-    let has_a_token_file = matches!(flags.gce_token_file, Some(Some(_)));
-    if !needs_cloud && (has_a_token_file || config.project.is_some() || config.secondary_range_name.is_some()) {
-        tracing::warn!("the --gce flags do nothing unless --cidr-allocator-type is IPAMFromCluster or IPAMFromCloud");
-    }
-    let mut wiring = Wiring::new(|manager| manager.controller(node_ipam::NAME, |it| node_ipam::run(it, config)));
+    let has_cloud_flags = matches!(flags.gce_token_file, Some(Some(_)))
+        || !["", GCE_ENDPOINT].contains(&&*flags.gce_endpoint)
+        || config.project.is_some()
+        || config.secondary_range_name.is_some();
+    let mut wiring = Wiring::new(move |manager| {
+        if has_cloud_flags && !needs_cloud {
+            tracing::warn!(
+                "the --gce flags do nothing unless --cidr-allocator-type is IPAMFromCluster or IPAMFromCloud"
+            );
+        }
+        manager.controller(node_ipam::NAME, |it| node_ipam::run(it, config))
+    });
     if needs_cloud {
         // Here, neither may be empty: a slip in a template must not lead to another cloud or identity.
         let endpoint = endpoint(&flags.gce_endpoint)?;
