@@ -50,6 +50,9 @@ pub fn before_the_start<T>(flags: &ObservationFlags, crates: &[String], work: im
 
 /// Prints the warnings of `work`, in an offline run, which has no log.
 pub fn with_warnings<T>(work: impl FnOnce() -> T) -> T {
+    if tracing::dispatcher::has_been_set() {
+        return work();
+    }
     let lines = fmt().with_max_level(Level::WARN).with_writer(std::io::stderr).with_target(false).with_ansi(false);
     tracing::subscriber::with_default(lines.without_time().finish(), work)
 }

@@ -27,7 +27,8 @@ pub fn replay<Flags: Args + Sync>(
     output: &OutputFlags,
     arguments: &[String],
 ) -> Result<(), Exit> {
-    if output.html.as_ref().is_some_and(|page| page.canonicalize().ok() == file.canonicalize().ok() && file.exists()) {
+    let page = output.html.as_ref().and_then(|page| page.canonicalize().ok());
+    if page.is_some() && page == file.canonicalize().ok() {
         return Err(Exit::flag("html", "that would replace the recording itself"));
     }
     play(program, file, Recording::open(file).map_err(Exit::usage)?, output, arguments, false)
@@ -124,6 +125,8 @@ fn chosen_flags<Flags: Args>(
     };
     let Some(header) = header.filter(|_| arguments.is_empty()) else { return checked(arguments) };
     checked(&header.flags).map_err(|(Exit::Usage(cause) | Exit::Failure(cause))| {
-        Exit::Usage(format!("{name}: the header's flags: {cause}; give others after `--`"))
+        Exit::Usage(format!(
+            "{name}: the header's flags: {cause}; give others after `--`, or take them out of the file"
+        ))
     })
 }

@@ -63,6 +63,11 @@ fn in_namespaces<K: Object>(api: &Api<K>, namespaces: &BTreeSet<String>) -> Api<
     let mut paths = Vec::new();
     for namespace in namespaces {
         let Ok(path) = api.resource().path(Some(namespace)) else {
+            if namespace.is_empty() {
+                tracing::error!(
+                    "the list of namespaces has an empty name, shown as `/`; for all namespaces, give none"
+                );
+            }
             // Each request then fails, and says which name is bad.
             return api.clone().namespace(if namespace.is_empty() { "/" } else { namespace });
         };

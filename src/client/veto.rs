@@ -19,8 +19,8 @@ pub(crate) struct Veto {
     pub reason: String,
     /// Tells apart the cache that the task read.
     pub cache: usize,
-    /// The object that the answer lacked.
-    pub missed: (ObjectKey, Box<ObjectMeta>),
+    /// The object that the answer lacked, or two of them if there were several. Reading one by its key is then not enough.
+    pub missed: Vec<(ObjectKey, Box<ObjectMeta>)>,
     /// Is cancelled once reading again may give a better answer.
     pub outdated: CancellationToken,
     /// Is cancelled before that if the cache has ended, in which case the object may well be as it was.
@@ -30,9 +30,8 @@ pub(crate) struct Veto {
 impl Veto {
     /// One that no object will ever lift.
     pub fn for_good(reason: &str) -> Self {
-        let missed = (ObjectKey::named(""), Box::default());
         let (outdated, abandoned) = Default::default();
-        Self { reason: reason.to_owned(), cache: 0, missed, outdated, abandoned }
+        Self { reason: reason.to_owned(), cache: 0, missed: Vec::new(), outdated, abandoned }
     }
 
     /// Runs `task` so that it can be vetoed. Anywhere else, a veto does nothing.
@@ -59,7 +58,7 @@ impl Veto {
     pub fn raise(veto: impl FnOnce() -> Self) {
         _ = CURRENT.try_with(|current| {
             let (mut standing, veto) = (current.borrow_mut(), veto());
-            if standing.iter().all(|other| other.outdated != veto.outdated) {
+            if standing.iter().all(|other| other.outdated != veto.outdated || other.missed.len() < veto.missed.len()) {
                 standing.push(veto);
             }
         });
@@ -83,11 +82,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_veto_stands_when_a_later_one_is_lifted() {
-        let missed = (ObjectKey::named("a"), Box::default());
         let [first, second] = [1, 2].map(|cache| Veto {
             reason: String::new(),
             cache,
-            missed: missed.clone(),
+            missed: Vec::new(),
             outdated: CancellationToken::new(),
             abandoned: CancellationToken::new(),
         });

@@ -6,9 +6,9 @@ use std::{
 };
 
 use serde_json::Value;
-use serde_saphyr::DuplicateKeyPolicy;
 
 use super::{
+    documents::{VERBS, documents, is_a_recording},
     history::{Chronicle, Seen, Sighting, differ, grace_of, name_of, typed, usual_name_of, version_of},
     others::NOTHING_HOLDS_IT,
     plurals::{kinds_of, put_in_kinds},
@@ -16,20 +16,13 @@ use super::{
     script::{Deed, NOTABLE_GAP, Script, USUAL_PAUSE},
 };
 use crate::{
-    recording::{FileText, Header, Recording, RecordingError, json_values, parse_within},
+    recording::{FileText, Header, Recording, RecordingError},
     server::{built_in_spelling, finalizers, is_a_slip, is_deleting, items, meta},
 };
 
-/// For one document. A list of 5,000 Nodes has about 50 MiB.
-const MAX_DOCUMENT_MIB: usize = 256;
-const MAX_YAML_NODES: usize = 20_000_000;
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 /// A watch begins with all that exists, and does not say where that ends. Up to this many are told one by one.
 const MOST_OPENING_STEPS: usize = 100;
-/// The header of a recording that was edited may be spread over lines.
-const MOST_HEADER_LINES: usize = 100;
-
-const VERBS: [&str; 4] = ["create", "patch", "delete", "wait"];
 const OWN_FIELD: &str = "if the object has such a field of its own, put it into a List";
 
 /// The files that have been read so far.
@@ -54,6 +47,7 @@ pub(super) struct Reading {
 struct WatchFile {
     sightings: Vec<Sighting>,
     has_event_types: bool,
+    highest_version: Option<u64>,
     /// The place of the first event that is surely no part of what existed before.
     first_change: Option<usize>,
 }
@@ -61,8 +55,7 @@ struct WatchFile {
 impl Reading {
     pub fn add(&mut self, name: &str, file: &FileText) -> Result<(), RecordingError> {
         let text = file.as_str();
-        let opening = text.trim_start().strip_prefix('{').map(str::trim_start).unwrap_or_default();
-        if opening.lines().take(MOST_HEADER_LINES).any(|line| line.contains("\"kubeloopRecording\"")) {
+        if is_a_recording(text) {
             let recording = Recording::from_text(name, file)?;
             if let Some(line) = recorded::line_nested_too_deeply(&recording) {
                 return Err(RecordingError::new(name, Some(line), "an object in it is nested too deeply to be driven"));
@@ -70,8 +63,7 @@ impl Reading {
             self.recordings.push(recording);
             return Ok(());
         }
-        let is_json = opening.starts_with('"') && !text.lines().any(|line| line.trim_end() == "---");
-        let documents = if is_json { json_documents(name, text)? } else { yaml_documents(name, text)? };
+        let documents = documents(name, text)?;
         if documents.is_empty() {
             return Err(RecordingError::new(name, None, "it holds no object and no step"));
         }
@@ -262,6 +254,12 @@ impl WatchFile {
             self.first_change.get_or_insert(self.sightings.len());
         }
         match event["type"].as_str().unwrap_or_default() {
+            "MODIFIED" if version_of(&object).is_none() && !self.has_one_without_a_version(&object) => {
+                return Err(
+                    "a MODIFIED event needs a resourceVersion; to change an object by hand, use the step `patch`"
+                        .into(),
+                );
+            }
             "ADDED" | "MODIFIED" => self.add(named(object)?, Seen::Later),
             "DELETED" => self.add(named(object)?, Seen::Deleted),
             "BOOKMARK" | "ERROR" => {}
@@ -270,10 +268,16 @@ impl WatchFile {
         Ok(())
     }
 
+    fn has_one_without_a_version(&self, object: &Value) -> bool {
+        let name = name_of(object);
+        self.sightings.iter().rev().any(|above| version_of(&above.object).is_none() && name_of(&above.object) == name)
+    }
+
     fn add(&mut self, object: Value, how: Seen) {
-        // One that was written by hand comes right after the one above it. A deletion that has none above it comes last.
-        let above = self.sightings.last().map(|last| last.version);
-        let version = version_of(&object).or(above).unwrap_or(if how == Seen::Deleted { u64::MAX } else { 0 });
+        // One that was written by hand comes after all above it. A deletion that has none above it comes last.
+        let version =
+            version_of(&object).or(self.highest_version).unwrap_or(if how == Seen::Deleted { u64::MAX } else { 0 });
+        self.highest_version = self.highest_version.max(Some(version));
         self.sightings.push(Sighting { object, version, how, is_partial: false, at: None });
     }
 
@@ -324,7 +328,14 @@ fn waits_for_others(object: &Value) -> bool {
 }
 
 fn is_a_list(document: &Value) -> bool {
-    document["items"].is_array() || document["kind"] == "List"
+    // Go writes an empty one with `items: null`.
+    let is_named_so = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
+    document["items"].is_array()
+        || (is_named_so
+            && meta(document, "name").is_empty()
+            && meta(document, "generateName").is_empty()
+            && document.get("items").is_some())
+        || document["kind"] == "List"
 }
 
 fn step(verb: &str, value: Value) -> Result<Deed, String> {
@@ -392,54 +403,4 @@ fn check_spelling(object: &Value) -> Result<(), String> {
         None if is_a_slip(api_version, kind) => Err(format!("the apiVersion {api_version:?} has no kind {kind:?}")),
         _ => Ok(()),
     }
-}
-
-fn json_documents(name: &str, text: &str) -> Result<Vec<(Option<usize>, Value)>, RecordingError> {
-    let parse = |(line, raw)| match parse_within(raw, "the value", MAX_DOCUMENT_MIB) {
-        Ok(document) => Ok((Some(line), document)),
-        Err(cause) => Err(RecordingError::new(name, Some(line), cause)),
-    };
-    let documents: Vec<_> = json_values(name, text)?.into_iter().map(parse).collect::<Result<_, _>>()?;
-    // A capture may break off anywhere. Anything else must be whole, which a line break at its end makes it prove.
-    let is_captured = |(_, document): &(_, Value)| document["object"].is_object() || version_of(document).is_some();
-    if !text.ends_with('\n') && !documents.iter().any(is_captured) {
-        json_values(name, &format!("{text}\n"))?;
-    }
-    Ok(documents)
-}
-
-/// Of two equal keys the last one wins, as in kubectl. That must not lose a step.
-fn refuse_two_steps_in_one_document(name: &str, text: &str) -> Result<(), RecordingError> {
-    // The indentation of the present document's own keys.
-    let (mut margin, mut has_a_step) = (None, false);
-    for (number, line) in (1..).zip(text.lines()) {
-        let content = line.trim_start();
-        if line.starts_with("---") {
-            (margin, has_a_step) = (None, false);
-        } else if !content.is_empty() && !content.starts_with('#') {
-            let indentation = line.len() - content.len();
-            let is_a_step = indentation == *margin.get_or_insert(indentation)
-                && content.split_once(':').is_some_and(|(key, _)| VERBS.contains(&key));
-            if is_a_step && has_a_step {
-                return Err(RecordingError::new(name, Some(number), "two steps need a line `---` between them"));
-            }
-            has_a_step |= is_a_step;
-        }
-    }
-    Ok(())
-}
-
-fn yaml_documents(name: &str, text: &str) -> Result<Vec<(Option<usize>, Value)>, RecordingError> {
-    refuse_two_steps_in_one_document(name, text)?;
-    let budget = serde_saphyr::budget! { enforce_alias_anchor_ratio: false, max_nodes: MAX_YAML_NODES, max_events: 2 * MAX_YAML_NODES, max_documents: 1_000_000, max_total_scalar_bytes: MAX_DOCUMENT_MIB << 20 };
-    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false, emit_comments: false, legacy_octal_numbers: true, budget: budget };
-    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
-        let line = error.location().and_then(|at| at.line().try_into().ok());
-        if let serde_saphyr::Error::NonFiniteFloat { .. } = error {
-            let cause = "a value looks like too large a number; put it in quotes, or capture with `-o json`";
-            return RecordingError::new(name, line, cause);
-        }
-        RecordingError::new(name, line, format_args!("it is not YAML: {error}"))
-    })?;
-    Ok(documents.into_iter().filter(|document| !document.is_null()).map(|document| (None, document)).collect())
 }

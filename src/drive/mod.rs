@@ -7,6 +7,8 @@
 //! (`history.rs`, `doubts.rs`) are the steps of a script (`script.rs`). The others play them on an in-memory server (`others.rs`,
 //! `run.rs`, `spins.rs`), and what the controllers make of each step is told as a story (`story.rs`, `telling.rs`, `syncs.rs`).
 
+mod combine;
+mod documents;
 mod doubts;
 mod files;
 mod history;

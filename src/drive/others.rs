@@ -9,7 +9,8 @@ use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 
 use super::{
-    history::{ObjectName, generation_of, grace_of, holds, name_of, writable},
+    combine::combine,
+    history::{ObjectName, generation_of, grace_of, name_of, writable},
     plurals::plural_of,
     script::{Deed, Opening, Prepare, Script},
 };
@@ -21,9 +22,6 @@ use crate::{
         resources_defined_by,
     },
 };
-
-/// The fields by which the items of a list are told apart, the most telling first.
-const ITEM_KEYS: [&str; 5] = ["uid", "name", "type", "key", "ip"];
 
 pub(super) const NOTHING_HOLDS_IT: &str =
     "an object that is being deleted needs a finalizer or deletionGracePeriodSeconds, or it is gone";
@@ -53,6 +51,7 @@ struct OthersInCluster {
     resources: BTreeMap<[String; 2], Resource>,
     /// By their captured UIDs, the objects that today's controllers may make, with other UIDs.
     made_anew: BTreeMap<String, Value>,
+    guessed: Vec<Resource>,
     captured_uids: BTreeSet<String>,
     /// Those among them that a step did not find.
     missing_uids: BTreeSet<String>,
@@ -72,9 +71,9 @@ impl Others {
                 .filter(|resource| is_served_by_default(resource))
                 .for_each(|resource| server_of(name).unserve(resource));
         }
+        script.captured_at().into_iter().for_each(|time| server.set_epoch(time));
         prepare.iter().for_each(|prepare| prepare(server));
         let (mut clusters, mut refusals, nothing) = (BTreeMap::new(), Refusals::default(), Opening::default());
-        script.captured_at().into_iter().for_each(|time| server.set_epoch(time));
         for name in BTreeSet::from_iter(script.clusters.keys().chain(script.steps.iter().map(|(cluster, _)| cluster))) {
             let opening = script.clusters.get(name).unwrap_or(&nothing);
             let server = server_of(name);
@@ -93,6 +92,7 @@ impl Others {
                 resources: BTreeMap::new(),
                 made_anew,
                 captured_uids,
+                guessed: Vec::new(),
                 missing_uids: BTreeSet::new(),
                 latest_steps: BTreeMap::new(),
             };
@@ -103,6 +103,13 @@ impl Others {
             clusters.insert(name.clone(), cluster);
         }
         (Self { script: script.clone(), clusters }, refusals)
+    }
+
+    /// The kinds that are known only from objects written by hand, each with its cluster. One may be a slip of the pen.
+    pub fn guessed(&self) -> impl Iterator<Item = (&str, &Resource)> {
+        self.clusters
+            .iter()
+            .flat_map(|(name, cluster)| cluster.guessed.iter().map(move |resource| (name.as_str(), resource)))
     }
 
     /// Whether the step with this number creates an object whose predecessor has not gone yet.
@@ -221,8 +228,8 @@ impl OthersInCluster {
             // The garbage collector may have been first.
             (Deed::Delete { .. } | Deed::Finish(_), None) if !is_strict => Ok(()),
             // And today's controllers may have made the next of that name already.
-            (Deed::Delete { .. } | Deed::Finish(_), Some(present))
-                if !is_written_by_hand(object) && self.has_other_owners(&present, object) =>
+            (Deed::Delete { .. }, Some(present))
+                if !is_strict && !is_deleting(&present) && self.has_other_owners(&present, object) =>
             {
                 Err("the one that is there has other owners".into())
             }
@@ -289,11 +296,16 @@ impl OthersInCluster {
         Ok(())
     }
 
-    /// Whether both have owners, and none in common.
-    fn has_other_owners(&mut self, present: &Value, captured: &Value) -> bool {
-        let captured = self.with_todays_owners(captured);
-        let [now, then] = [present, &captured].map(|object| items(&object["metadata"]["ownerReferences"]));
-        !now.is_empty() && !then.is_empty() && now.iter().all(|owner| then.iter().all(|old| old["uid"] != owner["uid"]))
+    /// Whether both have owners that were captured, and none in common.
+    fn has_other_owners(&self, present: &Value, captured: &Value) -> bool {
+        let [now, then] = [present, captured].map(|object| {
+            BTreeSet::from_iter(
+                items(&object["metadata"]["ownerReferences"]).iter().filter_map(|owner| owner["uid"].as_str()),
+            )
+        });
+        let was_captured = |uid: &&str| self.captured_uids.contains(*uid);
+        [&now, &then].iter().all(|owners| !owners.is_empty() && owners.iter().all(was_captured))
+            && now.is_disjoint(&then)
     }
 
     fn with_todays_owners(&mut self, object: &Value) -> Value {
@@ -323,8 +335,12 @@ impl OthersInCluster {
     fn place_of(&mut self, object: &Value) -> (Resource, ObjectKey) {
         let [api_version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
         let namespace = meta(object, "namespace");
-        let resource =
-            self.serve(api_version, kind, || resource(api_version, kind, &plural_of(kind), !namespace.is_empty()));
+        let mut is_a_guess = false;
+        let resource = self.serve(api_version, kind, || {
+            is_a_guess = true;
+            resource(api_version, kind, &plural_of(kind), !namespace.is_empty())
+        });
+        self.guessed.extend((is_a_guess && is_written_by_hand(object)).then(|| resource.clone()));
         let namespace = match namespace {
             _ if !resource.is_namespaced() => "",
             "" => "default",
@@ -355,114 +371,4 @@ fn just_the_name(object: &Value) -> Value {
 
 fn is_written_by_hand(object: &Value) -> bool {
     meta(object, "resourceVersion").is_empty()
-}
-
-/// `present`, changed in the way in which `before` changed to `after`.
-fn combine(present: Value, before: &Value, after: &Value) -> Value {
-    match (present, before, after) {
-        (present, ..) if before == after => present,
-        (Value::Object(mut fields), Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) => {
-            let names = [before, after].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys());
-            for name in BTreeSet::from_iter(names) {
-                let combined = combine(fields.remove(name).unwrap_or_default(), &before[name], &after[name]);
-                fields.extend((!combined.is_null()).then(|| (name.clone(), combined)));
-            }
-            if fields.is_empty() && after.is_null() { Value::Null } else { fields.into() }
-        }
-        (Value::Array(present), Value::Array(_) | Value::Null, Value::Array(_) | Value::Null)
-            if present != items(before) =>
-        {
-            combine_lists(present, items(before), items(after))
-        }
-        // The server leaves out a list or a map that the controllers have emptied.
-        (Value::Null, Value::Object(_) | Value::Array(_), _) => {
-            let empty = if before.is_object() { json!({}) } else { json!([]) };
-            Some(combine(empty.clone(), before, after)).filter(|combined| *combined != empty).unwrap_or_default()
-        }
-        _ => after.clone(),
-    }
-}
-
-/// The controllers have changed this list too, so items are added, removed and changed one by one.
-fn combine_lists(mut present: Vec<Value>, before: &[Value], after: &[Value]) -> Value {
-    fill_in_defaults(&mut present, if before.is_empty() { after } else { before });
-    let is_unique_in = |list: &[Value], key: &str| {
-        let mut seen = BTreeSet::new();
-        list.iter().map(|item| &item[key]).filter(|value| !value.is_null()).all(|value| seen.insert(value.to_string()))
-    };
-    let is_unique = |key: &&str| [&present[..], before, after].into_iter().all(|list| is_unique_in(list, key));
-    let keys = Vec::from_iter(ITEM_KEYS.into_iter().filter(is_unique));
-    let is_same = |one: &Value, other: &Value| match keys.iter().find(|key| !one[key].is_null()) {
-        Some(key) => one[key] == other[key],
-        None => one == other,
-    };
-    let find = |list: &[Value], item: &Value| list.iter().position(|other| is_same(item, other));
-    present.retain(|item| find(before, item).is_none() || find(after, item).is_some());
-    for item in after {
-        match (find(&present, item), find(before, item)) {
-            (Some(place), old) => {
-                present[place] = combine(present[place].take(), old.map_or(&Value::Null, |old| &before[old]), item);
-            }
-            (None, None) => present.push(item.clone()),
-            (None, Some(_)) => {}
-        }
-    }
-    present.into()
-}
-
-/// A real server filled in the captured items. One of today's that has no key would not be recognised without that.
-fn fill_in_defaults(present: &mut [Value], captured: &[Value]) {
-    for whole in captured {
-        let is_it = |item: &&mut Value| {
-            ITEM_KEYS.iter().all(|key| item[key].is_null()) && !captured.contains(item) && holds(whole, item)
-        };
-        if !present.contains(whole)
-            && let Some(item) = present.iter_mut().find(is_it)
-        {
-            item.clone_from(whole);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_change_of_others_keeps_what_the_controllers_added_and_removed() {
-        let before =
-            json!({"labels": {"a": "1", "b": "1"}, "finalizers": ["x", "y"], "conditions": [{"type": "A", "s": 1}]});
-        let after = json!({"finalizers": ["y", "z"], "conditions": [{"type": "A", "s": 2}]});
-        let present = json!({
-            "labels": {"a": "1", "ours": "1"}, "finalizers": ["x", "ours"], "conditions": [{"type": "B"}, {"type": "A", "s": 1}],
-        });
-        let expected = json!({
-            "labels": {"ours": "1"}, "finalizers": ["ours", "z"], "conditions": [{"type": "B"}, {"type": "A", "s": 2}],
-        });
-        assert_eq!(combine(present, &before, &after), expected);
-    }
-
-    #[test]
-    fn a_list_or_map_that_the_controllers_emptied_gets_only_what_is_new() {
-        let before = json!({"labels": {"a": "1"}, "finalizers": ["a"], "taints": [{"key": "a"}, {"key": "b"}]});
-        let after = json!({"labels": {"a": "1", "b": "1"}, "finalizers": ["a", "b"], "taints": [{"key": "a"}]});
-        assert_eq!(combine(json!({}), &before, &after), json!({"labels": {"b": "1"}, "finalizers": ["b"]}));
-    }
-
-    #[test]
-    fn an_item_that_lacks_only_the_real_servers_defaults_is_the_captured_one() {
-        let [bare, full, edited] =
-            [json!({"port": 80}), json!({"port": 80, "protocol": "TCP"}), json!({"port": 81, "protocol": "TCP"})];
-        assert_eq!(combine(json!([bare]), &json!([full]), &json!([edited])), json!([edited]));
-        assert_eq!(combine(json!([bare]), &json!([full]), &json!([])), json!([]));
-        assert_eq!(combine(json!([bare]), &Value::Null, &json!([full])), json!([full]));
-    }
-
-    #[test]
-    fn two_taints_with_one_key_are_two_items() {
-        let [a, b, ours] =
-            [("k", "A"), ("k", "B"), ("ours", "A")].map(|(key, effect)| json!({"key": key, "effect": effect}));
-        assert_eq!(combine(json!([a, ours]), &json!([a]), &json!([a, b])), json!([a, ours, b]));
-        assert_eq!(combine(json!([a, ours, b]), &json!([a, b]), &json!([b])), json!([ours, b]));
-    }
 }

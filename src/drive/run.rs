@@ -21,7 +21,7 @@ use crate::{
     election::ELECTION_TASK,
     manager::Manager,
     runtime::{clock::instant_after, signal::Signal},
-    server::{Alteration, Fault, Faulty, MemoryServer},
+    server::{Alteration, Fault, Faulty, LoggedRequest, MemoryServer},
     shards::SHARDS_CHECK,
     telemetry::{probe::Probes, trace::Tracer},
 };
@@ -121,6 +121,14 @@ pub(super) async fn run(
         let with_steps = BTreeSet::from_iter(script.steps.iter().map(|(cluster, _)| cluster.as_str()));
         let unused = with_steps.into_iter().filter(|name| !name.is_empty() && !server.was_asked_for(name));
         unused.for_each(|name| driver.story.unused(name));
+        let requests = server.requests();
+        for (cluster, resource) in others.guessed().filter(|_| verdict.is_ok()) {
+            let mut routes =
+                requests.iter().filter(|it| it.backend.unwrap_or_default() == cluster).filter_map(LoggedRequest::route);
+            if !routes.any(|route| route.api_version == resource.api_version() && route.plural == resource.plural()) {
+                driver.story.unasked(resource);
+            }
+        }
     };
     let stopped = manager.run(play).await;
     _ = driver.tell_the_answer();

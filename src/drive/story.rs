@@ -108,6 +108,11 @@ impl Story {
         _ = writeln!(self.text, "in the end, the controllers have not used the cluster {}", Printable(cluster));
     }
 
+    pub fn unasked(&mut self, resource: &crate::client::Resource) {
+        let (kind, api_version) = (resource.kind(), Printable(resource.api_version()));
+        _ = writeln!(self.text, "in the end, the controllers have not asked for {kind} in {api_version}");
+    }
+
     fn net_change(&mut self, name: &str, states: [Option<&Value>; 2]) {
         let uid = |object: &Value| object["metadata"]["uid"].clone();
         let (sign, phrases) = match states {

@@ -44,8 +44,8 @@ impl EventRecorder {
 
     fn record(&self, kind: &'static str, object: &ObjectRef, reason: &str, message: String) {
         // A task that may have been misled would report what is not so.
-        if Veto::current().is_some() {
-            return;
+        if let Some(veto) = Veto::current() {
+            return tracing::debug!(reason, because = veto.reason, "dropped an event");
         }
         let (source, object, at) = (self.source.clone(), object.clone(), self.client.env().now());
         self.sink.push(&self.client, Occurrence { source, object, kind, reason: reason.into(), message, at });

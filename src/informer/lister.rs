@@ -27,8 +27,8 @@ pub(crate) struct CacheRead<'a> {
     pub cache: usize,
     /// Whether the answer would hold such an object, if it did decode.
     pub covers: &'a dyn Fn(&ObjectKey, &ObjectMeta) -> bool,
-    /// One that it covers, and so lacks.
-    pub missed: Option<(&'a ObjectKey, &'a Unreadable)>,
+    /// The first and the last of those that it covers, and so lacks. A single one comes only once.
+    pub missed: [Option<(&'a ObjectKey, &'a Unreadable)>; 2],
 }
 
 impl<K: Object> Lister<K> {
@@ -90,7 +90,8 @@ impl<K: Object> Lister<K> {
     /// changed and the task has read it again from the same informer. So a task that makes a new informer for each round
     /// must ask this first, or spawn a task for each.
     ///
-    /// Only what goes through a [`Client`](crate::client::Client) is guarded, and not in tasks that you spawn yourself.
+    /// Only what goes through a [`Client`](crate::client::Client) is guarded, and only after a read in the same task:
+    /// not in a handler, in `spawn_blocking` or in a task that you spawn yourself. A stopped task's Events are dropped.
     /// So before you remove a file or run a command for an object that seems gone, ask this method.
     pub fn undecodable(&self) -> Vec<Undecodable> {
         self.store.read().contents().undecodable.values().map(|object| object.error.clone()).collect()
@@ -124,7 +125,9 @@ impl<K: Object> Lister<K> {
     /// Locks the store for a read whose answer would have held the undecodable objects that `covers` accepts.
     fn read(&self, covers: impl Fn(&ObjectKey, &ObjectMeta) -> bool) -> RwLockReadGuard<'_, dyn Store<K>> {
         let store = self.store.read();
-        let missed = store.contents().undecodable.iter().find(|(key, object)| covers(key, &object.error.metadata));
+        let mut lacking =
+            store.contents().undecodable.iter().filter(|(key, object)| covers(key, &object.error.metadata));
+        let missed = [lacking.next(), lacking.next_back()];
         let cache = Arc::as_ptr(&self.store).addr();
         (self.after_read)(&CacheRead { cache, covers: &covers, missed });
         store

@@ -156,6 +156,7 @@ impl<K: Object> InformerObserver<K> for InformerHealth<K> {
             _ if error.is_too_many_requests() => "throttled",
             Error::Transport { .. } => "unreachable",
             Error::Decode { .. } => "bad reply",
+            Error::Invalid(_) => "not sent",
             _ => "server error",
         };
         let hint = if error.is_not_found() { "; is its CustomResourceDefinition installed?" } else { "" };

@@ -177,6 +177,7 @@ impl<K: Object + Serialize> SharedInformer<K> {
 
 impl<K: Object + Serialize> Lister<K> {
     /// Like [`get`](Self::get), but reads only the fields that `P` has. It fails if they do not fit `P`.
+    /// `K` must hold each of them, and serialize it as the server sent it.
     ///
     /// From a [packed](crate::informer::InformerOptions::packed) informer, that takes a fraction of the time of `get`.
     /// From any other it takes longer.

@@ -22,12 +22,19 @@ const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
 /// For [`Lister::after_read`](crate::informer::Lister::after_read).
 pub fn veto_if_misled(read: &CacheRead) {
-    Veto::lift(|Veto { cache, missed: (key, metadata), .. }| *cache == read.cache && (read.covers)(key, metadata));
-    if let Some((key, object)) = read.missed {
+    Veto::lift(|Veto { cache, missed, .. }| {
+        *cache == read.cache && missed.iter().all(|(key, metadata)| (read.covers)(key, metadata))
+    });
+    if let [Some((_, object)), _] = read.missed {
         Veto::raise(|| Veto {
             reason: format!("it read a cache that lacks an object: {}", object.error),
             cache: read.cache,
-            missed: (key.clone(), object.error.metadata.clone()),
+            missed: read
+                .missed
+                .into_iter()
+                .flatten()
+                .map(|(key, it)| (key.clone(), it.error.metadata.clone()))
+                .collect(),
             outdated: object.changed.clone(),
             abandoned: object.abandoned.clone(),
         });

@@ -212,6 +212,13 @@ fn is_unit<T: JsonSchema>() -> bool {
 /// The server has no type `null`, but a flag for it. An apply sends `None` as it is.
 fn take_out_null(schema: &mut Map<String, Value>) {
     schema.get_mut("default").into_iter().for_each(remove_null_fields);
+    // A default that needed one of those would get the whole definition refused. serde fills it in anyway.
+    if let (Some(Value::Object(default)), Some(Value::Array(required))) =
+        (schema.get("default"), schema.get("required"))
+        && required.iter().filter_map(Value::as_str).any(|field| !default.contains_key(field))
+    {
+        schema.remove("default");
+    }
     if schema.get("type").is_some_and(|kind| kind == "null") {
         schema.insert("type".into(), json!(["null"]));
     }
@@ -224,9 +231,14 @@ fn take_out_null(schema: &mut Map<String, Value>) {
             _ => schema.remove("type"),
         };
     }
-    // schemars states the largest value only of smaller types.
-    if schema.get("format").is_some_and(|format| format == "uint32") {
-        schema.entry("maximum").or_insert(u32::MAX.into());
+    // schemars states the bounds only of smaller types, and the server does not check a format.
+    let bounds = match schema.get("format").and_then(Value::as_str) {
+        Some("int32") => vec![("minimum", json!(i32::MIN)), ("maximum", json!(i32::MAX))],
+        Some("uint32") => vec![("maximum", json!(u32::MAX))],
+        _ => Vec::new(),
+    };
+    for (keyword, bound) in bounds {
+        schema.entry(keyword).or_insert(bound);
     }
     if schema
         .get("format")

@@ -15,6 +15,7 @@ use super::{
     Definition, Part, Refusal, Storage,
     fields::{items, meta},
     kinds::Traits,
+    leaves::{leaves_and_nulls_of, leaves_of, leaves_of_stored},
     merging::{is_an_atomic_list, last_names, may_be_owned_whole},
     ownership::{Leaves, Owners, PathStep},
     rules::{drop_unset, first_status, may_be_of_kind, raw_field},
@@ -264,61 +265,6 @@ fn is_ownable(path: &[PathStep], part: Part, definition: Definition) -> bool {
         ("metadata", _) if definition == Definition::BuiltInWithStatus => true,
         (top, _) => (top == "status" && definition.has_status()) == (part == Part::Status),
     }
-}
-
-/// Calls `found` for each leaf, in the order in which they stand.
-fn walk(value: &Value, path: &mut Vec<PathStep>, traits: &Traits, found: &mut dyn FnMut(&[PathStep], &Value)) {
-    let children: Vec<_> = match (value, traits.keys_of_list_at(path)) {
-        (Value::Object(fields), _) if !fields.is_empty() && !traits.is_an_atomic_map(path) => {
-            fields.iter().map(|(name, field)| (PathStep::Field(name.clone()), field)).collect()
-        }
-        (Value::Array(list), Some(keys)) if !list.is_empty() && tells_items_apart(&keys, list) => {
-            list.iter().map(|item| (PathStep::item(&keys, item), item)).collect()
-        }
-        (leaf, _) => return found(path, leaf),
-    };
-    for (step, child) in children {
-        path.push(step);
-        walk(child, path, traits, found);
-        path.pop();
-    }
-}
-
-fn leaves_of(object: &Value, traits: &Traits) -> Vec<(Vec<PathStep>, Value)> {
-    leaves_and_nulls_of(object, traits).into_iter().filter(|(_, value)| !value.is_null()).collect()
-}
-
-fn leaves_and_nulls_of(object: &Value, traits: &Traits) -> Vec<(Vec<PathStep>, Value)> {
-    let mut leaves = Vec::new();
-    walk(object, &mut Vec::new(), traits, &mut |path, leaf| leaves.push((path.to_vec(), leaf.clone())));
-    leaves
-}
-
-/// A list in which two items have one key is a single leaf. Its other items can still have owners, unless it `is_whole`.
-fn leaves_of_stored(object: &Value, traits: &Traits, is_whole: impl Fn(&[PathStep]) -> bool) -> Leaves {
-    let leaves = leaves_of(object, traits);
-    let lists = leaves.iter().filter(|(path, leaf)| leaf.is_array() && !is_whole(path));
-    let mut all = Leaves::from_iter(lists.flat_map(|(path, list)| leaves_of_unique_items(path, list, traits)));
-    all.extend(leaves);
-    all
-}
-
-fn leaves_of_unique_items(path: &[PathStep], list: &Value, traits: &Traits) -> Leaves {
-    let (mut leaves, Some(keys)) = (Leaves::new(), traits.keys_of_list_at(path)) else { return Leaves::new() };
-    let step_to = |item| PathStep::item(&keys, item);
-    for item in
-        items(list).iter().filter(|item| items(list).iter().filter(|it| step_to(it) == step_to(item)).count() == 1)
-    {
-        walk(item, &mut [path, &[step_to(item)]].concat(), traits, &mut |path, leaf| {
-            leaves.insert(path.to_vec(), leaf.clone());
-        });
-    }
-    leaves
-}
-
-/// The keys may be a guess, which must not turn two items into one.
-fn tells_items_apart(keys: &[&str], list: &[Value]) -> bool {
-    BTreeSet::from_iter(list.iter().map(|item| PathStep::item(keys, item))).len() == list.len()
 }
 
 /// Makes the maps and the items on the way, where they are missing.

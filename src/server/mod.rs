@@ -5,10 +5,12 @@
 //! After a write, garbage is collected (`collector.rs`).
 
 mod apply;
+mod backstage;
 mod collector;
 mod faults;
 mod fields;
 mod kinds;
+mod leaves;
 mod log;
 mod merging;
 mod ownership;
@@ -23,7 +25,7 @@ mod subresources;
 mod watch;
 mod writes;
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use http::Method;
@@ -52,7 +54,7 @@ use self::{
 };
 use crate::{
     Env, ObjectKey,
-    client::{ApiPath, Client, Request, Resource, Response, Transport, TransportError},
+    client::{Client, Request, Resource, Response, Transport, TransportError},
 };
 
 /// A test double for the API server. It runs on tokio's clock, spawns nothing, and repeats exactly. Clones share it.
@@ -284,120 +286,6 @@ impl MemoryServer {
     #[cfg(feature = "testing")]
     pub(crate) fn version(&self) -> u64 {
         self.store().version
-    }
-
-    /// How many changes there have been, in all clusters.
-    pub(crate) fn serial(&self) -> u64 {
-        self.store().serial.load(std::sync::atomic::Ordering::Relaxed)
-    }
-
-    pub(crate) fn object_count(&self) -> u64 {
-        self.routes.inner().all_stores().iter().map(|(_, store)| store.lock().places.len() as u64).sum()
-    }
-
-    /// The requests from the one with this number on.
-    pub(crate) fn requests_from(&self, first: usize) -> Vec<LoggedRequest> {
-        self.log.lock().requests[first..].to_vec()
-    }
-
-    pub(crate) fn was_asked_for(&self, cluster: &str) -> bool {
-        self.log.lock().requests.iter().any(|request| request.backend == Some(cluster))
-    }
-
-    /// Each remembered change after the one with this [`serial`](Self::serial), oldest first.
-    pub(crate) fn alterations_after(&self, serial: u64) -> Vec<Alteration> {
-        let mut found = BTreeMap::new();
-        for (cluster, store) in self.routes.inner().all_stores() {
-            for (resource, table) in &store.lock().tables {
-                for &store::Revision { serial, version, ref key, ref old, ref new, .. } in
-                    table.changes_after_serial(serial)
-                {
-                    let (cluster, resource, key, old, new) =
-                        (cluster.clone(), resource.clone(), key.clone(), old.clone(), new.clone());
-                    found.insert(serial, Alteration { cluster, serial, version, resource, key, old, new });
-                }
-            }
-        }
-        found.into_values().collect()
-    }
-
-    /// The resource of this kind, if it is served or built in. Capitals do not count, and its plural will do: a
-    /// recording of metadata alone has nothing else.
-    pub(crate) fn resource_of(&self, api_version: &str, kind: &str) -> Option<Resource> {
-        let store = self.store();
-        store
-            .tables
-            .keys()
-            .chain(BUILT_IN.keys())
-            .find(|it| it.api_version() == api_version && (it.kind().eq_ignore_ascii_case(kind) || it.plural() == kind))
-            .cloned()
-    }
-
-    /// The versions of the resource at `route` in which there are objects.
-    pub(crate) fn versions_with_objects(&self, route: &ApiPath) -> Vec<String> {
-        let (store, group) = (self.store(), route.api_version.rsplit_once('/').unwrap_or_default().0);
-        let is_alike = |resource: &Resource| resource.group() == group && resource.plural() == route.plural;
-        let filled = store.tables.iter().filter(|(resource, table)| is_alike(resource) && !table.objects.is_empty());
-        filled.map(|(resource, _)| resource.api_version().to_owned()).collect()
-    }
-
-    /// Sets what the wall clock of each cluster showed when this server was made.
-    pub(crate) fn set_epoch(&self, epoch: jiff::Timestamp) {
-        self.routes.inner().all_stores().iter().for_each(|(_, store)| store.lock().epoch = epoch);
-    }
-
-    /// Like [`create`](Self::create), but the object keeps its UID and its generation if it has them.
-    pub(crate) fn try_create(&self, resource: &Resource, object: Value) -> Result<(), String> {
-        let (uid, generation) = (meta(&object, "uid").to_owned(), object["metadata"]["generation"].as_i64());
-        self.change(|store| store.seed(resource, object, &uid, generation))
-            .map(drop)
-            .map_err(|refusal| refusal.to_string())
-    }
-
-    /// Gives the fields of a stored object the owners that the real server's `managedFields` name.
-    pub(crate) fn take_owners_from(&self, resource: &Resource, key: &ObjectKey, managed_fields: &Value) {
-        self.store().take_owners_from(resource, key, managed_fields);
-    }
-
-    /// Whether such an object was written after the change with this serial.
-    pub(crate) fn has_had(&self, resource: &Resource, key: &ObjectKey, serial: u64) -> bool {
-        self.store().has_had(resource, key, serial)
-    }
-
-    /// For when the paused clock that it ran on ends. [`now`](Self::now) would go back to the start otherwise.
-    pub(crate) fn keep_the_time(&self) {
-        for (_, store) in self.routes.inner().all_stores() {
-            let mut store = store.lock();
-            store.least_time = store.now();
-        }
-    }
-
-    /// For an object that the server began with, and that was captured on another.
-    pub(crate) fn change_uid(&self, resource: &Resource, key: &ObjectKey, uid: &str) {
-        if let Some(mut object) = self.get(resource, key) {
-            object["metadata"]["uid"] = uid.into();
-            self.store().put(resource, key, object);
-        }
-    }
-
-    pub(crate) fn try_replace(
-        &self,
-        resource: &Resource,
-        key: &ObjectKey,
-        object: Value,
-        generation: Option<u64>,
-    ) -> Result<(), String> {
-        self.change(|store| store.update_to_generation(resource, key, object, Part::Whole, generation))
-            .map(drop)
-            .map_err(|refusal| refusal.to_string())
-    }
-
-    pub(crate) fn try_delete(&self, resource: &Resource, key: &ObjectKey, grace: u64) -> Result<(), String> {
-        // kubectl deletes in the background. Any other way shows as a finalizer, which is there by now.
-        let options = serde_json::json!({"propagationPolicy": collector::policy_shown_by(&self.get(resource, key).unwrap_or_default())});
-        self.change(|store| store.delete_within(grace, resource, key, &options))
-            .map(drop)
-            .map_err(|refusal| refusal.to_string())
     }
 }
 

@@ -243,9 +243,27 @@ fn rank(version: &str) -> (bool, bool, Reverse<Vec<u64>>) {
 fn resources(store: &Storage, api_version: &str) -> Result<Value, Refusal> {
     let mut list = Vec::new();
     for (resource, table) in store.served().filter(|(resource, _)| resource.api_version() == api_version) {
-        let entry = |name: &str| json!({"name": name, "kind": resource.kind(), "namespaced": resource.is_namespaced()});
-        list.push(entry(resource.plural()));
-        list.extend(table.traits.definition.has_status().then(|| entry(&format!("{}/status", resource.plural()))));
+        let mut add = |subresource: &str, kind: &str, verbs: &[&str]| {
+            let name = format!("{}{subresource}", resource.plural());
+            let mut entry = json!({"name": name, "kind": kind, "namespaced": resource.is_namespaced(), "verbs": verbs});
+            if let Some((_, group)) =
+                [("/scale", "autoscaling"), ("/eviction", "policy")].iter().find(|(it, _)| *it == subresource)
+            {
+                (entry["group"], entry["version"]) = (json!(group), json!("v1"));
+            }
+            list.push(entry);
+        };
+        add("", resource.kind(), &["create", "delete", "get", "list", "patch", "update", "watch"]);
+        if table.traits.definition.has_status() {
+            add("/status", resource.kind(), &["get", "patch", "update"]);
+        }
+        if table.traits.scale.is_some() {
+            add("/scale", "Scale", &["get", "patch", "update"]);
+        }
+        if api_version == "v1" && resource.kind() == "Pod" {
+            add("/eviction", "Eviction", &["create"]);
+            add("/log", "Pod", &["get"]);
+        }
     }
     if list.is_empty() {
         return Err(Refusal::not_served(api_version));

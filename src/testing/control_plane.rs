@@ -61,7 +61,8 @@ impl ControlPlaneBuilder {
     /// The servers run in [`ControlPlane::dir`], so give a file by its absolute path.
     ///
     /// A flag that takes a list adds to the usual value. So RBAC is always on, as in `--authorization-mode=Node`, and the
-    /// admission plugin `ServiceAccount` is always off.
+    /// admission plugin `ServiceAccount` is always off. Leave `--token-auth-file` and `--secure-port` alone: they are
+    /// how the control plane reaches its server.
     pub fn api_server_flag(mut self, flag: impl Into<String>) -> Self {
         self.api_server_flags.push(flag.into());
         self

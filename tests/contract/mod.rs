@@ -48,6 +48,7 @@ macro_rules! for_each_rule {
         $each!(reads::any_value_of_watch_but_false_and_0_asks_for_one);
         $each!(reads::metadata_can_be_asked_for_alone);
         $each!(reads::discovery_lists_what_is_served);
+        $each!(reads::discovery_has_verbs_and_subresources);
         $each!(kinds::pod_cidrs_are_set_once);
         $each!(kinds::a_service_cidr_may_only_gain_a_second_family);
         $each!(kinds::a_scheduled_pod_gets_a_grace_period);

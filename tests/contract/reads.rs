@@ -203,3 +203,18 @@ pub async fn any_value_of_watch_but_false_and_0_asks_for_one(scope: Scope) {
         assert_eq!(String::from_utf8_lossy(&reply).contains("ADDED"), is_a_watch, "{value}");
     }
 }
+
+pub async fn discovery_has_verbs_and_subresources(scope: Scope) {
+    for (path, name, kind, group, verb) in [
+        ("/api/v1", "pods", "Pod", None, "list"),
+        ("/api/v1", "pods/eviction", "Eviction", Some("policy"), "create"),
+        ("/api/v1", "pods/log", "Pod", None, "get"),
+        ("/apis/apps/v1", "deployments/scale", "Scale", Some("autoscaling"), "patch"),
+    ] {
+        let reply = scope.client.send(kubeloop::client::Request::new(http::Method::GET, path)).await.unwrap();
+        let list: serde_json::Value = serde_json::from_slice(&reply.bytes(1 << 20).await.unwrap()).unwrap();
+        let entry = list["resources"].as_array().unwrap().iter().find(|entry| entry["name"] == name).unwrap();
+        assert_eq!((entry["kind"].as_str(), entry["group"].as_str()), (Some(kind), group));
+        assert!(entry["verbs"].as_array().unwrap().contains(&verb.into()), "{entry}");
+    }
+}

@@ -165,6 +165,7 @@ async fn every_shape_of_type_survives_the_server_and_wrong_values_are_refused() 
     for (field, value) in [
         ("count", json!(0)),
         ("step", json!(0)),
+        ("step", json!(3_000_000_000_u32)),
         ("limits", json!({"most": 5_000_000_000_u64})),
         ("level", json!("Middle")),
         ("names", Value::Null),
@@ -322,6 +323,23 @@ async fn a_flattened_option_of_an_enum_keeps_the_types_of_its_variants() {
             assert_eq!(outcome.map(|stored| json!(stored)["spec"].take()).ok().as_ref(), is_valid.then_some(&spec));
         }
     }
+}
+
+#[tokio::test]
+async fn a_default_may_hold_a_null_that_is_required() {
+    #[derive(Default, JsonSchema, Serialize)]
+    struct Chart {
+        values: Value,
+    }
+    #[derive(JsonSchema)]
+    #[expect(dead_code, reason = "only its schema is used")]
+    struct Spec {
+        #[serde(default)]
+        chart: Chart,
+    }
+    let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Copy", "copies"));
+    define(&cluster, &Crd::new::<Spec, ()>(&resource), &resource);
+    assert!(cluster.api(&resource).create(&json!({"metadata": {"name": "a"}, "spec": {}})).await.is_ok());
 }
 
 #[tokio::test]

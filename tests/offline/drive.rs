@@ -715,15 +715,38 @@ fn an_object_that_was_made_again_outlives_a_later_list_and_the_deletion_of_its_p
         format!("{old}{}{}\n", event("ADDED", map("new", 3, "second")), list("ConfigMap", &[map("new", 3, "second")]));
     assert_eq!(Drive::parse("f", all).unwrap().run(Manager::new).server().list(&maps()).len(), 1);
 
-    // Today's controllers have made it again before the garbage collector's step comes.
-    let successor = map("new", 3, "second");
-    let make_it_again = move |context: kubeloop::prelude::Context| async move {
-        tokio::time::sleep(std::time::Duration::from_millis(1500)).await;
-        let owners = json!({"metadata": {"ownerReferences": successor["metadata"]["ownerReferences"]}});
-        let api = context.client().api_at::<kubeloop::DynamicObject>(maps()).namespace("default");
-        api.patch("a", &kubeloop::client::Patch::merge(owners)).await?;
-        std::future::pending().await
+    // Today's controllers have made it again, for the next owner, before the garbage collector's step comes.
+    let owner = |uid: &str, version: &str| json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n", "uid": uid, "resourceVersion": version}});
+    let replaced = [
+        event("ADDED", owner("first", "1")),
+        event("ADDED", map("old", 2, "first")),
+        event("DELETED", owner("first", "3")),
+        event("ADDED", owner("second", "4")),
+        event("DELETED", map("old", 5, "first")),
+    ];
+    let own_a_map = move |turn: Turn| async move {
+        if turn.nodes.get(&turn.key).is_some_and(|node| node.metadata.uid.as_deref() == Some("second")) {
+            let metadata = json!({"name": "a", "ownerReferences": map("", 0, "second")["metadata"]["ownerReferences"]});
+            let api = turn.context.client().api_at::<kubeloop::DynamicObject>(maps()).namespace("default");
+            api.create(&json!({"metadata": metadata})).await?;
+        }
+        Ok(())
     };
-    let outcome = Drive::parse("f", old).unwrap().run(|client| Manager::new(client).controller("c", make_it_again));
+    let outcome = Drive::parse("f", replaced.concat()).unwrap().run(|client| toy(Manager::new(client), 1, own_a_map));
     assert_eq!(outcome.server().list(&maps()).len(), 1, "{outcome}");
+}
+
+#[test]
+fn a_slip_in_a_custom_kind_is_told_and_an_edited_watch_loses_no_event() {
+    let slip = story("create: {apiVersion: example.com/v1, kind: Miror, metadata: {name: a}}");
+    assert!(slip.ends_with("have not asked for Miror in example.com/v1\n"), "{slip}");
+
+    let event = |kind: &str, object: Value| format!("{}\n", json!({"type": kind, "object": object}));
+    let opening =
+        event("ADDED", object("v1", "ConfigMap", "a", 50)) + &event("ADDED", object("v1", "ConfigMap", "b", 20));
+    let bare = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}});
+    assert!(story(opening.clone() + &event("DELETED", bare.clone())).ends_with("others delete ConfigMap default/a\n"));
+    assert!(Drive::parse("f", opening + &event("MODIFIED", bare)).is_err_and(|it| it.to_string().contains("`patch`")));
+    assert!(Drive::parse("f", "{apiVersion: apps/v1, kind: DaemonSetList, items: null}").is_ok());
+    assert!(Drive::parse("f", "[".repeat(70) + &"]".repeat(70)).is_err_and(|it| it.to_string().contains("64 deep")));
 }

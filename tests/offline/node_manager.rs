@@ -266,3 +266,13 @@ async fn a_change_is_not_lost_when_the_next_version_does_not_decode() {
     cluster.change(moved).await;
     assert!(running.failure().await.to_string().contains("192.168.1.2"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn without_its_node_it_says_that_it_is_idle() {
+    let client = MemoryServer::new().client();
+    let manager =
+        Manager::new(client.clone()).controller("node-manager", |it| node_manager::run(it, config(false, true)));
+    let _running = Running::start(manager).await;
+    pass(31).await;
+    assert!(client.env().render_metrics().contains(r#"kubeloop_controller_idle{controller="node-manager""#));
+}

@@ -319,3 +319,23 @@ async fn a_sync_whose_own_cache_has_an_odd_object_looks_again_every_30_seconds()
     pass(31).await;
     assert_eq!(label_of(&server, "a").as_deref(), Some("us"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_task_whose_list_lacked_two_objects_may_not_write_after_reading_one_of_them() {
+    let server = cluster();
+    server.create(&mirrors(), json!({"metadata": {"name": "b"}, "spec": {"mode": "Move"}}));
+    let (tell, told) = tokio::sync::oneshot::channel();
+    let manager = Manager::new(server.client()).controller("sweeper", |context| async move {
+        let mirrors = context.informer(&context.client().api_at::<Mirror>(mirrors())).lister();
+        context.ready().await;
+        assert!(mirrors.list().is_empty());
+        pass(10).await;
+        assert!(mirrors.get(&ObjectKey::new("default", "a")).is_some());
+        _ = tell
+            .send(context.api::<ConfigMap>().namespace("default").patch("a", &Patch::merge(json!({}))).await.is_ok());
+        Ok(())
+    });
+    let _running = Running::start(manager).await;
+    server.patch(&mirrors(), "a", json!({"spec": {"mode": "Copy"}}));
+    assert!(!told.await.unwrap());
+}

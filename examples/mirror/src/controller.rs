@@ -227,8 +227,9 @@ impl Mirrorer {
             for copy in place.by_mirror.get(mirror.identity().uid) {
                 // The type of a Secret cannot change, so that takes a new copy.
                 if !wanted.contains(&copy.key()) || copy.fields.get("type") != content.get("type") {
-                    let deleted =
-                        place.api.delete_if_exists(copy.key(), &DeleteOptions::default().if_same(&copy)).await;
+                    // Somebody may have taken it over since, by taking our marks off.
+                    let options = DeleteOptions::default().if_same(&copy).if_unchanged(&copy);
+                    let deleted = place.api.delete_if_exists(copy.key(), &options).await;
                     outcome = outcome.and(deleted.map(drop).map_err(SyncError::from));
                 }
             }

@@ -332,3 +332,17 @@ async fn a_copy_that_has_lost_its_owner_reference_is_reported() {
     run(&server, &Flags::default()).await;
     assert!(complaint(&server, "web").contains("a/web is taken"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_that_was_taken_over_unseen_is_not_deleted() {
+    let server = cluster("web", json!({}));
+    let take_it_over = async {
+        tokio::time::sleep(Duration::from_secs(10)).await;
+        blind_the_cache(&server, "/configmaps?");
+        server.patch(&maps(), web("a"), json!({"metadata": {"labels": null, "ownerReferences": null}}));
+        server.patch(&mirrors(), "web", json!({"spec": {"to": ["b"]}}));
+    };
+    let flags = Flags::default();
+    tokio::join!(run(&server, &flags), take_it_over);
+    assert!(server.get(&maps(), web("a")).is_some());
+}

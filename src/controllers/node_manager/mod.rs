@@ -186,6 +186,7 @@ impl Controller for Guard {
             None => {}
         }
         // Only now: a sync that is stopped, because the Node does not decode, must find the same change again.
+        self.manager.scope.set_idle(now.uid.is_none().then_some("its Node does not exist"));
         *previous = now;
         Ok(())
     }

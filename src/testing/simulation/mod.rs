@@ -226,6 +226,8 @@ impl<S: Scenario> Simulation<S> {
     fn assert_all_pass(&self, plans: impl Iterator<Item = Plan> + Send) {
         let Some((_, plan, finding)) = self.first_failure(plans, |_| true) else { return };
         let (seed, Some(first)) = (plan.seed, finding.failure) else { return };
+        let is_systematic = matches!(plan.strikes, Strikes::Listed(_));
+        let how = if is_systematic { "this run was no storm, so only `hunt` repeats it; " } else { "" };
         let fails_alike =
             |plans: &[Plan]| Some(self.first_failure(plans.iter().cloned(), |it| it.check == first.check)?.0);
         let plan = shrink(Plan { strikes: Strikes::Listed(finding.struck), ..plan }, fails_alike);
@@ -239,7 +241,7 @@ impl<S: Scenario> Simulation<S> {
             Err(error) => format!("cannot write to {}: {error}", dir.display()),
         };
         match trace.failure {
-            Some(failure) => panic!("seed {seed} fails: {failure}\n{story}{files}"),
+            Some(failure) => panic!("seed {seed} fails: {failure}\n{story}{how}{files}"),
             None => panic!(
                 "seed {seed} fails: {}\nthe run did not repeat: look for real time, a hash map's order or randomness that is \
                  not from the seed",
