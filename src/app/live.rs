@@ -65,8 +65,8 @@ async fn run_controllers<Flags: Args>(
     let stop_requested = signals.stop_requested();
     tracing::info!(version = program.version, controllers, "starting");
     let mut manager = program.manager(&own_flags, &client);
-    if flags.observation.enable_debug {
-        manager = manager.debug(true);
+    if matches.value_source("enable_debug") == Some(clap::parser::ValueSource::CommandLine) {
+        manager = manager.debug(flags.observation.enable_debug);
     }
     if let Some(election) = election {
         manager = match flags.election.shards {

@@ -113,6 +113,9 @@ impl Reading {
 
     fn add_list(&mut self, list: &Value) -> Result<(), String> {
         let kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default();
+        if !list["items"].is_array() && !list["items"].is_null() {
+            return Err("`items` must be a list; in YAML, each item begins with `-`".into());
+        }
         self.empty_lists.extend(items(&list["items"]).is_empty().then(|| kind.to_owned()));
         for item in items(&list["items"]) {
             if kind.is_empty() && is_a_list(item) && meta(item, "name").is_empty() {
@@ -277,7 +280,7 @@ impl WatchFile {
         // One that was written by hand comes after all above it. A deletion that has none above it comes last.
         let version =
             version_of(&object).or(self.highest_version).unwrap_or(if how == Seen::Deleted { u64::MAX } else { 0 });
-        self.highest_version = self.highest_version.max(Some(version));
+        self.highest_version = self.highest_version.filter(|&highest| highest != u64::MAX).max(Some(version));
         self.sightings.push(Sighting { object, version, how, is_partial: false, at: None });
     }
 

@@ -240,13 +240,13 @@ impl Context {
     pub async fn ready(&self) {
         let awaited = self.needs.lock().all_informers();
         let outcome = unless_cancelled(self.provided.tasks.stopping(), self.wait_for_caches_and_leadership()).await;
-        if outcome.is_some() || !Veto::is_a_last_sync() {
+        if outcome.is_some() || !Veto::is_final_here() {
             return;
         }
         // Running syncs may finish, but one must not do that on an empty cache.
         if self.provided.shutdown.is_cancelled() {
             self.wait_for_caches_and_leadership().await;
-        } else if awaited.iter().any(|informer| !informer.has_synced()) {
+        } else if Veto::is_a_last_sync() && awaited.iter().any(|informer| !informer.has_synced()) {
             Veto::raise(|| Veto::for_good("its scope was stopped before its caches were full"));
             std::future::pending::<()>().await;
         }

@@ -139,12 +139,7 @@ fn structural(schema: Value) -> Value {
     make_inner_schemas_structural(&mut schema);
     for keyword in ["allOf", "oneOf", "anyOf"] {
         let Some(Value::Array(mut all)) = schema.remove(keyword) else { continue };
-        // An author's rule may repeat the type, which the server refuses. No variant requires a field that it lacks.
-        for rule in all.iter_mut().filter_map(Value::as_object_mut) {
-            if rule.contains_key("required") && !rule.contains_key("properties") {
-                rule.retain(|keyword, _| keyword != "type" && keyword != "description");
-            }
-        }
+        all.iter_mut().for_each(leave_only_checks);
         // Each entry of an `allOf` holds by itself, so a rule may stand beside flattened enums there.
         let are_rules = keyword == "allOf" || all.iter().all(only_checks);
         let (rules, choices): (Vec<_>, Vec<_>) = all.into_iter().partition(|entry| are_rules && only_checks(entry));
@@ -168,7 +163,22 @@ fn structural(schema: Value) -> Value {
     if !says_what_it_holds {
         schema.insert(PRESERVE.into(), true.into());
     }
-    schema.into()
+    let schema = Value::from(schema);
+    // It has lost a null that it needed, and would get the whole definition refused. serde fills it in anyway.
+    if lacks_a_required_field(&schema["default"], &schema) { without_default(schema) } else { schema }
+}
+
+fn lacks_a_required_field(value: &Value, schema: &Value) -> bool {
+    match value {
+        Value::Object(fields) => {
+            let mut required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+            let schema_of = |name| schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]);
+            required.any(|name| !fields.contains_key(name))
+                || fields.iter().any(|(name, field)| lacks_a_required_field(field, schema_of(name)))
+        }
+        Value::Array(items) => items.iter().any(|item| lacks_a_required_field(item, &schema["items"])),
+        _ => false,
+    }
 }
 
 /// The server knows no `const`, and an exclusive bound only as a flag beside the inclusive one. This also looks into
@@ -193,6 +203,17 @@ fn restate_checks(schema: &mut Map<String, Value>) {
     }
 }
 
+/// An author's rule may repeat the type, which the server refuses. No variant requires a field that it lacks.
+fn leave_only_checks(choice: &mut Value) {
+    let Value::Object(choice) = choice else { return };
+    if choice.contains_key("required") && !choice.contains_key("properties") {
+        choice.retain(|keyword, _| keyword != "type" && keyword != "description");
+    }
+    for keyword in ["allOf", "oneOf", "anyOf"] {
+        choice.get_mut(keyword).and_then(Value::as_array_mut).into_iter().flatten().for_each(leave_only_checks);
+    }
+}
+
 /// The server takes a choice that only checks values, and gives no type. Each variant of an enum gives one.
 fn only_checks(choice: &Value) -> bool {
     let is_such = |(keyword, value): (&String, &Value)| match keyword.as_str() {
@@ -212,13 +233,6 @@ fn is_unit<T: JsonSchema>() -> bool {
 /// The server has no type `null`, but a flag for it. An apply sends `None` as it is.
 fn take_out_null(schema: &mut Map<String, Value>) {
     schema.get_mut("default").into_iter().for_each(remove_null_fields);
-    // A default that needed one of those would get the whole definition refused. serde fills it in anyway.
-    if let (Some(Value::Object(default)), Some(Value::Array(required))) =
-        (schema.get("default"), schema.get("required"))
-        && required.iter().filter_map(Value::as_str).any(|field| !default.contains_key(field))
-    {
-        schema.remove("default");
-    }
     if schema.get("type").is_some_and(|kind| kind == "null") {
         schema.insert("type".into(), json!(["null"]));
     }

@@ -331,11 +331,17 @@ async fn a_default_may_hold_a_null_that_is_required() {
     struct Chart {
         values: Value,
     }
+    #[derive(Default, JsonSchema, Serialize)]
+    struct Release {
+        chart: Chart,
+    }
     #[derive(JsonSchema)]
     #[expect(dead_code, reason = "only its schema is used")]
     struct Spec {
         #[serde(default)]
         chart: Chart,
+        #[serde(default)]
+        release: Release,
     }
     let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Copy", "copies"));
     define(&cluster, &Crd::new::<Spec, ()>(&resource), &resource);
@@ -352,7 +358,7 @@ async fn rules_that_an_author_adds_to_a_schema_are_kept() {
         b: Option<String>,
     }
     #[derive(JsonSchema)]
-    #[schemars(extend("allOf" = [{"oneOf": [{"required": ["Git"]}, {"required": ["Text"]}]}]))]
+    #[schemars(extend("allOf" = [{"oneOf": [{"type": "object", "required": ["Git"]}, {"required": ["Text"]}]}]))]
     #[expect(dead_code, reason = "only its schema is used")]
     enum Source {
         Git { url: String },

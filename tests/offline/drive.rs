@@ -614,6 +614,7 @@ fn a_step_that_would_be_lost_is_refused() {
         (format!("apiVersion: v1\nkind: Pod\nmetadata: {{name: a}}\ndelete: {}", pod("name: a")), "needs a line `---`"),
         ("{cluster: remote, apiVersion: a.io/v1, kind: Widget, metadata: {name: a}}".into(), "beside a step"),
         (format!("kind: List\nitems: []\ncreate: {}", pod("name: a")), "needs a line `---`"),
+        (format!("kind: List\nitems: {}", pod("name: a")), "must be a list"),
         ("{cluster: remote, wait: 5s}".into(), "this has cluster, wait"),
         ("{apiVersion: networking.k8s.io/v1, kind: NetworkPolicies, metadata: {name: a}}".into(), "has no kind"),
         (format!("patch: {ending}"), "use `delete`"),

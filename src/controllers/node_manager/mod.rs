@@ -88,12 +88,14 @@ pub struct NodeManager {
     config: Arc<Config>,
     informer: SharedInformer<Node>,
     baseline: Arc<Facts>,
+    /// Otherwise it is a part of somebody else's, who knows better whether that is idle.
+    is_the_whole_controller: bool,
 }
 
 /// Notes the Node's addresses, then guards them until the manager stops.
 pub async fn run(context: Context, config: Config) -> Result<(), SyncError> {
     context.set_readiness(Err(format!("waiting for the addresses of Node {}", config.node_name)));
-    let manager = NodeManager::new(&context, config).await?;
+    let manager = NodeManager { is_the_whole_controller: true, ..NodeManager::new(&context, config).await? };
     context.set_readiness(Ok(()));
     manager.run().await
 }
@@ -126,7 +128,13 @@ impl NodeManager {
         }
         let (ips, pod_cidrs) = (listed(&baseline.ips), listed(&baseline.pod_cidrs));
         scope.note(format_args!("Node {name} has IPs {ips} and pod CIDRs {pod_cidrs}"));
-        Ok(Self { scope, config: Arc::new(config), informer, baseline: Arc::new(baseline) })
+        Ok(Self {
+            scope,
+            config: Arc::new(config),
+            informer,
+            baseline: Arc::new(baseline),
+            is_the_whole_controller: false,
+        })
     }
 
     /// The Node's primary IP at the start, then its first of the other family. Empty if it had none.
@@ -185,8 +193,11 @@ impl Controller for Guard {
             Some(change) => tracing::error!(node = %key, "the Node {change}; going on regardless"),
             None => {}
         }
+        if self.manager.is_the_whole_controller {
+            let is_absent = now.uid.is_none() && self.manager.informer.lister().undecodable().is_empty();
+            self.manager.scope.set_idle(is_absent.then_some("its Node does not exist"));
+        }
         // Only now: a sync that is stopped, because the Node does not decode, must find the same change again.
-        self.manager.scope.set_idle(now.uid.is_none().then_some("its Node does not exist"));
         *previous = now;
         Ok(())
     }

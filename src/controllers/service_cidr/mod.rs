@@ -6,7 +6,14 @@
 mod object;
 mod versions;
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{
+    future::pending,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures_util::FutureExt;
 use object::ServiceCidr;
@@ -68,6 +75,7 @@ struct DefaultServiceCidr {
     wanted: Vec<String>,
     inconsistent: Latch,
     not_ready: Latch,
+    is_idle: AtomicBool,
 }
 
 /// Keeps the default ServiceCIDR until the manager stops.
@@ -116,6 +124,7 @@ async fn keep(
         wanted: config.ranges.iter().map(ToString::to_string).collect(),
         inconsistent: Latch::default(),
         not_ready: Latch::default(),
+        is_idle: false.into(),
     };
     context.run(controller, queue, WORKERS).await
 }
@@ -128,7 +137,9 @@ impl Controller for DefaultServiceCidr {
     async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {
         let stored = self.cache.get(key);
         let is_terminating = stored.as_ref().is_some_and(|stored| stored.metadata.deletion_timestamp.is_some());
-        self.context.set_idle(is_terminating.then_some(TERMINATING));
+        if self.is_idle.swap(is_terminating, Relaxed) != is_terminating {
+            self.context.set_idle(is_terminating.then_some(TERMINATING));
+        }
         let Some(stored) = stored else { return self.create().await };
         self.maintain(&stored).await
     }
