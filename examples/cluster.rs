@@ -4,7 +4,12 @@ use kubeloop::{manager::termination, testing::ControlPlane};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let (stopped, plane) = (termination(), ControlPlane::start().await?);
+    let mut stopped = std::pin::pin!(termination());
+    let plane = tokio::select! {
+        biased;
+        () = &mut stopped => return Ok(()),
+        plane = ControlPlane::start() => plane?,
+    };
     let folder = |name: &str| format!("{}/testdata/{name}", env!("CARGO_MANIFEST_DIR"));
     for arguments in [
         &["create", "-f", &folder("crds")][..],

@@ -43,8 +43,8 @@ impl InformerOptions {
         Self { streaming, ..self }
     }
 
-    /// Always lists in pages of this size, or unpaged if it is 0. By default, pages hold 500 objects, and a list that
-    /// the server can answer from its cache is not paged.
+    /// Asks for plain lists in pages of this size, or unpaged if it is 0. The server may answer the very first one
+    /// from its cache, in one piece. By default, pages hold 500 objects, and no list from that cache is paged.
     pub fn page_size(self, size: u32) -> Self {
         Self { page_size: Some(size), ..self }
     }

@@ -250,7 +250,12 @@ impl Client {
         }
         // Opening a watch is free: it is one request that saves many.
         if !request.is_watch() {
-            self.wait_for_turn(&request).await;
+            // A stopped sync is dropped when it waits. If each took a turn with it, all other requests would starve.
+            if !Veto::is_final_here() || Veto::current().is_none() {
+                self.wait_for_turn(&request).await;
+            } else if !request.is_write() {
+                std::future::pending::<()>().await;
+            }
         }
         let deadline = self.timeout.filter(|_| !request.is_watch()).map(|timeout| {
             let separator = if request.path.contains('?') { '&' } else { '?' };

@@ -25,7 +25,7 @@ const VERY_SHORT: Duration = Duration::from_secs(1);
 /// A server or a proxy that does not know streaming lists answers with an ordinary watch, whose initial events never
 /// end. We tell the two apart by their pace: a list has this much time in hand, and never more.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// Each new object gives it this much back, so a list of any length is safe while it brings 50 objects a second.
+/// Each new object gives it this much back, so a list is not taken for a watch while it brings 50 objects a second.
 const PATIENCE_PER_OBJECT: Duration = Duration::from_millis(20);
 /// A proxy that limits the length of a request would cut off every streaming list. Pages are shorter.
 const MAX_INTERRUPTIONS: u32 = 5;
@@ -132,8 +132,9 @@ impl<'a, K: Object> Reflector<'a, K> {
 
     /// Takes a snapshot with a plain list.
     async fn list(&mut self) -> Result<(), Error> {
+        let wants_pages = self.config.page_size.is_some_and(|size| size > 0);
         // In pages, a version means exactly that old state, and the watch from it would be refused all over again.
-        if self.config.page_size.is_some_and(|size| size > 0) && !self.last_sync_resource_version.is_empty() {
+        if wants_pages && !self.last_sync_resource_version.is_empty() {
             self.needs_latest = true;
         }
         let version = self.relist_resource_version().to_owned();
@@ -148,6 +149,8 @@ impl<'a, K: Object> Reflector<'a, K> {
             Err(error) => {
                 // One that had to be current may never have listed at 0, and so cannot know that there is a cache.
                 self.needs_latest |= is_from_cache && self.current_at.is_some();
+                // The server's cache does not page, and the whole list may be what was too much.
+                self.needs_latest |= wants_pages;
                 return Err(error);
             }
             Ok(listed) => listed,

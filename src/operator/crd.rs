@@ -47,7 +47,10 @@ impl Crd {
     /// For objects of the type [`CustomObject<Spec, Status>`](super::CustomObject). With `()` for the status, they have none.
     pub fn new<Spec: JsonSchema, Status: JsonSchema>(resource: &Resource) -> Self {
         let (spec, status) = (structural_schema::<Spec>(), structural_schema::<Status>());
-        let root = json!({"type": "object", "required": ["spec"], "properties": {"spec": spec}});
+        let mut root = json!({"type": "object", "properties": {"spec": spec}});
+        if spec["nullable"] != true {
+            root["required"] = json!(["spec"]);
+        }
         let name = resource.api_version().rsplit('/').next();
         let mut version = json!({"name": name, "served": true, "storage": true, "schema": {"openAPIV3Schema": root}});
         if let Some(description) = spec.get("description") {

@@ -30,6 +30,7 @@ pub struct CustomObject<Spec, Status> {
     /// Name, labels and the rest.
     pub metadata: ObjectMeta,
     /// What the user wants. A spec without fields is `struct Spec {}`; `()` and `struct Spec;` do not decode.
+    /// If an object may lack it, use an `Option`.
     pub spec: Spec,
     /// What the controller has seen. The default until it has written one.
     #[serde(default, deserialize_with = "read_status", skip_serializing_if = "holds_nothing")]

@@ -27,7 +27,7 @@ impl Refusal {
         Self { details: Some(details.into()), ..self }
     }
 
-    fn with_cause(self, reason: &str) -> Self {
+    pub fn with_cause(self, reason: &str) -> Self {
         let details = json!({"causes": [{"reason": reason, "message": self.message}]});
         self.with_details(details)
     }

@@ -71,7 +71,8 @@ impl Storage {
         if let Some((budget_key, mut budget)) = budget.filter(|(_, budget)| counts_against(&pod.value, budget)) {
             let Some(left) = budget["status"]["disruptionsAllowed"].as_u64().unwrap_or(0).checked_sub(1) else {
                 let message = "Cannot evict pod as it would violate the pod's disruption budget.";
-                return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", message));
+                return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", message)
+                    .with_cause("DisruptionBudget"));
             };
             budget["status"]["disruptionsAllowed"] = left.into();
             self.update(&budgets, &budget_key, budget, Part::Status)?;

@@ -117,7 +117,10 @@ pub async fn an_eviction_deletes_a_pod_while_its_budget_allows(scope: Scope) {
     };
     assert_eq!(evict("one").await.unwrap()["status"], "Success");
     assert_eq!(refusal(pods.get("one").await), "404 NotFound");
-    assert_eq!(refusal(evict("two").await), "429 TooManyRequests");
+    let refused = evict("two").await;
+    let details = refused.as_ref().err().and_then(|error| error.status()?.details.clone()).unwrap();
+    assert_eq!(details.causes[0].reason, "DisruptionBudget");
+    assert_eq!(refusal(refused), "429 TooManyRequests");
     assert!(pods.get("two").await.is_ok());
 }
 

@@ -326,7 +326,7 @@ async fn a_flattened_option_of_an_enum_keeps_the_types_of_its_variants() {
 }
 
 #[tokio::test]
-async fn a_default_may_hold_a_null_that_is_required() {
+async fn a_default_may_hold_a_null_that_is_required_and_an_optional_spec_may_be_absent() {
     #[derive(Default, JsonSchema, Serialize)]
     struct Chart {
         values: Value,
@@ -344,8 +344,9 @@ async fn a_default_may_hold_a_null_that_is_required() {
         release: Release,
     }
     let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Copy", "copies"));
-    define(&cluster, &Crd::new::<Spec, ()>(&resource), &resource);
+    define(&cluster, &Crd::new::<Option<Spec>, ()>(&resource), &resource);
     assert!(cluster.api(&resource).create(&json!({"metadata": {"name": "a"}, "spec": {}})).await.is_ok());
+    assert!(cluster.api(&resource).create(&json!({"metadata": {"name": "b"}})).await.is_ok());
 }
 
 #[tokio::test]

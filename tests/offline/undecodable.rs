@@ -339,3 +339,23 @@ async fn a_task_whose_list_lacked_two_objects_may_not_write_after_reading_one_of
     server.patch(&mirrors(), "a", json!({"spec": {"mode": "Copy"}}));
     assert!(!told.await.unwrap());
 }
+
+#[tokio::test(start_paused = true)]
+async fn stopped_syncs_do_not_use_up_the_qps_limit() {
+    let server = cluster();
+    for number in 0..500 {
+        server.create(&Resource::of::<ConfigMap>(), json!({"metadata": {"name": format!("m{number}")}}));
+    }
+    let client = server.client().with_qps(5.0, 10);
+    let manager = Manager::new(client.clone()).controller("sweeper", move |context| async move {
+        let (api, queue) = (context.api::<ConfigMap>(), context.queue("sweeper", default_controller_rate_limiter()));
+        let mirrors = context.informer(&context.client().api_at::<Mirror>(mirrors())).lister();
+        context.enqueue(&context.informer(&api), &queue, |event| [event.key()])?;
+        context.run(Sweeper { api, mirrors, has_owner: LOOKUPS[1] }, queue, 1).await
+    });
+    let _running = Running::start(manager).await;
+    pass(5).await;
+    let began = tokio::time::Instant::now();
+    client.api::<ConfigMap>().namespace("default").get("a").await.unwrap();
+    assert_eq!(began.elapsed().as_secs(), 0);
+}

@@ -330,7 +330,8 @@ impl Mirrorer {
             for namespace in &self.namespaces {
                 let listed = copies.clone().namespace(namespace).list(&ListOptions::default()).await?;
                 for copy in listed.items.into_iter().filter(|copy| !is_at_home(copy)) {
-                    copies.delete_if_exists(copy.key(), &DeleteOptions::default().if_same(&copy)).await?;
+                    let options = DeleteOptions::default().if_same(&copy).if_unchanged(&copy);
+                    copies.delete_if_exists(copy.key(), &options).await?;
                 }
             }
         }

@@ -286,3 +286,11 @@ async fn a_change_to_an_object_without_a_version_is_no_resync() {
     let _watch = rig.relist(watch, 11, &[at("blue")]).await;
     assert_eq!(rig.heard.take().await, ["updated a@ to "]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn with_a_page_size_a_first_list_that_fails_is_repeated_in_real_pages() {
+    let rig = Rig::new(plain().page_size(4));
+    let _watch = rig.script.refuse(504, "Timeout").list(10, &[]).feed();
+    rig.start();
+    assert_eq!(rig.lists().await, ["list at 0 limit 4", "list limit 4"]);
+}

@@ -157,11 +157,22 @@ async fn search<F: Future<Output = Result<Token, String>>>(
     Err(causes.join("; "))
 }
 
+/// A key may rotate, so it is read for each token. But a pipe, or a file that a wrapper removes, gives it only once.
+fn read_key(path: &Path, first: &OnceLock<String>) -> std::io::Result<String> {
+    if let Some(first) = first.get().filter(|_| !path.is_file()) {
+        return Ok(first.clone());
+    }
+    let mut text = String::new();
+    std::fs::File::open(path)?.take(MAX_BYTES as u64).read_to_string(&mut text)?;
+    _ = first.set(text.clone());
+    Ok(text)
+}
+
 /// No error quotes the file, or its path: it is a common slip to put the key itself into the variable.
 async fn from_file(path: &Path) -> Result<Token, String> {
-    let mut text = String::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES as u64).read_to_string(&mut text));
-    read.map_err(|error| format!("cannot read the file: {error}"))?;
+    // The process has one such file.
+    static FIRST: OnceLock<String> = OnceLock::new();
+    let text = read_key(path, &FIRST).map_err(|error| format!("cannot read the file: {error}"))?;
     let file: Value = serde_json::from_str(&text).map_err(|_| "the file is not JSON of at most 1 MiB")?;
     let field = |name: &str| file[name].as_str().unwrap_or_default();
     let url = file["token_uri"].as_str().unwrap_or(TOKEN_URL);
@@ -229,6 +240,18 @@ async fn from_gcloud() -> Result<Token, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_key_is_read_again_for_as_long_as_its_file_is_there() {
+        let (file, first) = (tempfile::NamedTempFile::new().unwrap(), OnceLock::new());
+        let path = file.path().to_owned();
+        for key in ["one", "two"] {
+            std::fs::write(&path, key).unwrap();
+            assert_eq!(read_key(&path, &first).unwrap(), key);
+        }
+        drop(file);
+        assert_eq!(read_key(&path, &first).unwrap(), "one");
+    }
 
     #[tokio::test]
     async fn once_a_source_has_given_a_token_no_other_stands_in_for_it() {
