@@ -251,11 +251,10 @@ impl Client {
         // Opening a watch is free: it is one request that saves many.
         if !request.is_watch() {
             // A stopped sync is dropped when it waits. If each took a turn with it, all other requests would starve.
-            if !Veto::is_final_here() || Veto::current().is_none() {
-                self.wait_for_turn(&request).await;
-            } else if !request.is_write() {
-                std::future::pending::<()>().await;
+            if Veto::is_final_here() && Veto::current().is_some() {
+                wait_once().await;
             }
+            self.wait_for_turn(&request).await;
         }
         let deadline = self.timeout.filter(|_| !request.is_watch()).map(|timeout| {
             let separator = if request.path.contains('?') { '&' } else { '?' };
@@ -400,6 +399,19 @@ async fn within<T>(deadline: Option<Instant>, future: impl Future<Output = T>) -
         Some(deadline) => timeout_at(deadline, future).await.map_err(|_| timed_out()),
         None => Ok(future.await),
     }
+}
+
+/// tokio's `yield_now` has the runtime wake the task, which a recording would take for a timer.
+async fn wait_once() {
+    let mut has_waited = false;
+    let once = std::future::poll_fn(|context| {
+        if std::mem::replace(&mut has_waited, true) {
+            return std::task::Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        std::task::Poll::Pending
+    });
+    once.await;
 }
 
 fn timed_out() -> TransportError {

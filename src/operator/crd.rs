@@ -48,7 +48,7 @@ impl Crd {
     pub fn new<Spec: JsonSchema, Status: JsonSchema>(resource: &Resource) -> Self {
         let (spec, status) = (structural_schema::<Spec>(), structural_schema::<Status>());
         let mut root = json!({"type": "object", "properties": {"spec": spec}});
-        if spec["nullable"] != true {
+        if !Spec::schema_id().starts_with("Option<") {
             root["required"] = json!(["spec"]);
         }
         let name = resource.api_version().rsplit('/').next();

@@ -158,22 +158,23 @@ async fn search<F: Future<Output = Result<Token, String>>>(
 }
 
 /// A key may rotate, so it is read for each token. But a pipe, or a file that a wrapper removes, gives it only once.
-fn read_key(path: &Path, first: &OnceLock<String>) -> std::io::Result<String> {
-    if let Some(first) = first.get().filter(|_| !path.is_file()) {
-        return Ok(first.clone());
+fn read_key(path: &Path, latest: &parking_lot::Mutex<Option<Value>>) -> Result<Value, String> {
+    if let Some(latest) = latest.lock().clone().filter(|_| !path.is_file()) {
+        return Ok(latest);
     }
     let mut text = String::new();
-    std::fs::File::open(path)?.take(MAX_BYTES as u64).read_to_string(&mut text)?;
-    _ = first.set(text.clone());
-    Ok(text)
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES as u64).read_to_string(&mut text));
+    read.map_err(|error| format!("cannot read the file: {error}"))?;
+    let key: Value = serde_json::from_str(&text).map_err(|_| "the file is not JSON of at most 1 MiB")?;
+    *latest.lock() = Some(key.clone());
+    Ok(key)
 }
 
 /// No error quotes the file, or its path: it is a common slip to put the key itself into the variable.
 async fn from_file(path: &Path) -> Result<Token, String> {
     // The process has one such file.
-    static FIRST: OnceLock<String> = OnceLock::new();
-    let text = read_key(path, &FIRST).map_err(|error| format!("cannot read the file: {error}"))?;
-    let file: Value = serde_json::from_str(&text).map_err(|_| "the file is not JSON of at most 1 MiB")?;
+    static LATEST: parking_lot::Mutex<Option<Value>> = parking_lot::Mutex::new(None);
+    let file = read_key(path, &LATEST)?;
     let field = |name: &str| file[name].as_str().unwrap_or_default();
     let url = file["token_uri"].as_str().unwrap_or(TOKEN_URL);
 
@@ -243,14 +244,14 @@ mod tests {
 
     #[test]
     fn a_key_is_read_again_for_as_long_as_its_file_is_there() {
-        let (file, first) = (tempfile::NamedTempFile::new().unwrap(), OnceLock::new());
+        let (file, latest) = (tempfile::NamedTempFile::new().unwrap(), parking_lot::Mutex::default());
         let path = file.path().to_owned();
-        for key in ["one", "two"] {
-            std::fs::write(&path, key).unwrap();
-            assert_eq!(read_key(&path, &first).unwrap(), key);
+        for (text, key) in [("1", Some(json!(1))), ("2", Some(json!(2))), ("", None)] {
+            std::fs::write(&path, text).unwrap();
+            assert_eq!(read_key(&path, &latest).ok(), key);
         }
         drop(file);
-        assert_eq!(read_key(&path, &first).unwrap(), "one");
+        assert_eq!(read_key(&path, &latest), Ok(json!(2)));
     }
 
     #[tokio::test]
