@@ -132,11 +132,13 @@ impl<Flags: Args + Sync> App<Flags> {
     /// `RUST_BACKTRACE` asks for one. It then calls the program's own hook, if that has its own `tracing` subscriber too.
     pub fn run(self) -> ExitCode {
         let arguments = Vec::from_iter(std::env::args_os());
-        let matches = self.command().get_matches_from(&arguments);
+        let command = self.command();
+        let matches = command.clone().get_matches_from(&arguments);
         let outcome = match matches.subcommand() {
             Some(_) => self.run_subcommand(Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())),
-            None => refuse_a_late_subcommand(&self.command(), &matches, &arguments)
-                .and_then(|()| live::run(&self.0, &matches)),
+            None => {
+                refuse_a_late_subcommand(&command, &matches, &arguments).and_then(|()| live::run(&self.0, &matches))
+            }
         };
         exit::status_of(outcome)
     }

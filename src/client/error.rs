@@ -85,7 +85,8 @@ impl Error {
     /// no longer served, a gateway that has lost its route, or a webhook that misses something else, answers 404 too.
     ///
     /// For `status` or `scale`, it is also true if a custom resource's definition lacks that subresource. The server
-    /// answers both alike. And a `NotFound` Status that has no `details` and quotes no name is taken at its word.
+    /// answers both alike. The same goes for a change to a role binding whose role, of the same name, is missing.
+    /// And a `NotFound` Status that has no `details` and quotes no name is taken at its word.
     pub fn is_missing_object(&self) -> bool {
         let Self::Status { request, status } = self else { return false };
         let (method, path) = request.split_once(' ').unwrap_or_default();

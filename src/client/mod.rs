@@ -62,8 +62,8 @@ pub use resource::{BuiltIn, Resource};
 pub use rest::Client;
 pub use status::{Status, StatusCause, StatusDetails};
 pub use subresources::LogOptions;
-#[cfg(feature = "replay")]
-pub(crate) use transport::is_a_watch;
 pub use transport::{Body, Failure, Request, Response, Transport, TransportError};
+#[cfg(feature = "replay")]
+pub(crate) use transport::{is_a_watch, query_parameter};
 pub(crate) use veto::Veto;
 pub(crate) use writes::{WriteListener, Written};

@@ -358,11 +358,12 @@ impl Client {
     /// Makes a body fail rather than hang. HTTP/2 pings notice a dead connection sooner; HTTP/1.1 has only this.
     fn limit_body(&self, request: &Request, deadline: Option<Instant>, body: Body) -> Body {
         let clock = self.env.clock.clone();
+        let is_watch = request.is_watch();
         let watch_ends = request.query("timeoutSeconds").and_then(|seconds| seconds.parse().ok());
         // To the server, 0 means its default.
-        let watch_ends = watch_ends.filter(|&seconds| seconds > 0 && request.is_watch());
+        let watch_ends = watch_ends.filter(|&seconds| seconds > 0 && is_watch);
         let watch_ends = watch_ends.map(|seconds| clock.deadline(Duration::from_secs(seconds)) + WATCH_GRACE);
-        if request.is_watch() && watch_ends.is_none() {
+        if is_watch && watch_ends.is_none() {
             return body;
         }
         let next_chunk = move |body: Option<Body>| {

@@ -79,8 +79,7 @@ impl Request {
 
     /// The unescaped value of a query parameter.
     pub fn query(&self, name: &str) -> Option<String> {
-        let (_, query) = self.path.split_once('?')?;
-        form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+        query_parameter(&self.path, name)
     }
 
     /// Whether the reply is an open-ended stream of events.
@@ -98,13 +97,21 @@ impl Request {
     }
 }
 
-/// An API server takes any value but these two for yes, and its own documentation writes `watch=1`.
+/// The unescaped value of a parameter in the query of `path`.
+pub(crate) fn query_parameter(path: &str, name: &str) -> Option<String> {
+    let (_, query) = path.split_once('?')?;
+    form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+}
+
+/// Whether an API server answers a GET of `path` with a watch.
 pub(crate) fn is_a_watch(path: &str) -> bool {
-    let mut query = form_urlencoded::parse(path.split_once('?').unwrap_or_default().1.as_bytes());
-    let Some((_, value)) = query.find(|(key, _)| key == "watch") else { return false };
-    // What follows `proxy` is for somebody else.
-    let is_the_servers_own = ApiPath::parse(path).is_some_and(|route| route.subresource.is_none());
-    value == "true" || (value != "0" && !value.eq_ignore_ascii_case("false") && is_the_servers_own)
+    match query_parameter(path, "watch") {
+        None => false,
+        Some(value) if value == "true" => true,
+        Some(value) if value == "0" || value.eq_ignore_ascii_case("false") => false,
+        // The server takes anything else for yes, such as `watch=1`. But what follows `proxy` is for somebody else.
+        Some(_) => ApiPath::parse(path).is_some_and(|route| route.subresource.is_none()),
+    }
 }
 
 // The body is left out: it may be a Secret.

@@ -14,6 +14,7 @@ use super::{
     plurals::{kinds_of, put_in_kinds},
     recorded,
     script::{Deed, NOTABLE_GAP, Script, USUAL_PAUSE},
+    walk,
 };
 use crate::{
     recording::{FileText, Header, Recording, RecordingError},
@@ -47,6 +48,7 @@ pub(super) struct Reading {
 struct WatchFile {
     sightings: Vec<Sighting>,
     has_event_types: bool,
+    /// The version of the next event, if that has none. `u64::MAX` gives way to the first real one.
     highest_version: Option<u64>,
     /// The place of the first event that is surely no part of what existed before.
     first_change: Option<usize>,
@@ -227,7 +229,7 @@ impl Reading {
         }
         let (began, mut timed) = (self.script.header.as_ref().map(Header::started).unwrap_or_default(), Vec::new());
         for (cluster, history) in self.histories {
-            let steps = history.into_steps(self.script.clusters.entry(cluster.clone()).or_default(), began);
+            let steps = walk::steps_of(history, self.script.clusters.entry(cluster.clone()).or_default(), began);
             timed.extend(steps.into_iter().map(|(time, step)| (time, cluster.clone(), step)));
         }
         timed.sort_by_key(|(time, ..)| *time);

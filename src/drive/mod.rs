@@ -21,6 +21,7 @@ mod spins;
 mod story;
 mod syncs;
 mod telling;
+mod walk;
 
 use std::{fmt, path::Path, sync::Arc, time::Duration};
 

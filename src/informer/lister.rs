@@ -84,11 +84,13 @@ impl<K: Object> Lister<K> {
     /// The objects that exist but do not decode as `K`, each with its metadata and the cause.
     ///
     /// Under a [`Manager`](crate::manager::Manager), a sync is stopped when it reads something that such an object may
-    /// belong to: its key, a list that covers it, or any index. The sync writes nothing from then on, it ends at its
-    /// next request or other `.await` that has to wait, and its key is queued again when the object changes. In a controller's set-up,
-    /// and in tasks from [`Context::spawn`](crate::controllers::Context::spawn), writes fail until the object has
-    /// changed and the task has read it again from the same informer. So a task that makes a new informer for each round
-    /// must ask this first, or spawn a task for each. After a list that lacked several objects, it must list again.
+    /// belong to: its key, a list that covers it, or any index. The sync writes nothing from then on. It ends at its
+    /// next request, or other `.await` that has to wait, and its key is queued again when the object changes.
+    ///
+    /// In a controller's set-up, and in tasks from [`Context::spawn`](crate::controllers::Context::spawn), writes fail
+    /// until the object has changed and the task has read it again from the same informer. So a task that makes a new
+    /// informer for each round must ask this first, or spawn a task for each. After a list that lacked several objects,
+    /// it must list again.
     ///
     /// Only what goes through a [`Client`](crate::client::Client) is guarded, and only after a read in the same task:
     /// not in a handler, in `spawn_blocking` or in a task that you spawn yourself. A stopped task's Events are dropped.

@@ -33,8 +33,6 @@ use crate::{
     workqueue::{Key, RateLimiter, RateLimitingQueue, WorkQueue},
 };
 
-const STARTING: &str = "starting";
-
 /// What a manager provides to a controller.
 #[derive(Clone)]
 pub(super) struct Provisions {
@@ -75,11 +73,8 @@ impl Context {
     pub const DEFAULT_RESYNC: Duration = Duration::from_secs(300);
 
     pub(super) fn new(name: &str, provided: Provisions) -> Self {
-        let health = Arc::new(ControllerHealth {
-            name: name.to_owned(),
-            verdict: Mutex::new(Err(STARTING.into())),
-            idle: Mutex::default(),
-        });
+        let health =
+            Arc::new(ControllerHealth { name: name.to_owned(), verdict: Mutex::default(), idle: Mutex::default() });
         provided.mandate.client.env().probes.add(&health);
         let all_needs = Arc::new(AllNeeds::default());
         Self {
@@ -233,6 +228,9 @@ impl Context {
     ///
     /// An informer that you run yourself, and [enqueue](Self::enqueue) from, is listed again only if this process has
     /// been a standby. Otherwise it holds what the server's cache had.
+    ///
+    /// Handlers may still be catching up with that list. So keep what a sync relies on in an [index](crate::informer::Index),
+    /// and not in a table that a handler fills.
     ///
     /// It also returns if this context is [stopped](Self::stop) meanwhile, and does not wait for the informers of a scope
     /// that is. A cache may then be empty, so ask [`has_synced`](SharedInformer::has_synced). A sync need not ask if its

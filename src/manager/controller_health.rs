@@ -14,7 +14,8 @@ use crate::{
 
 pub struct ControllerHealth {
     pub name: String,
-    pub verdict: Mutex<Result<(), String>>,
+    /// `None` while it starts.
+    pub verdict: Mutex<Option<Result<(), String>>>,
     /// Why it has nothing to do.
     pub idle: Mutex<Option<String>>,
 }
@@ -22,7 +23,8 @@ pub struct ControllerHealth {
 impl Probe for ControllerHealth {
     fn readiness(&self) -> Option<Check> {
         let remark = self.idle.lock().as_ref().map(|reason| format!("idle: {reason}"));
-        Some(Check { name: format!("controller {}", self.name), verdict: self.verdict.lock().clone(), remark })
+        let verdict = self.verdict.lock().clone().unwrap_or_else(|| Err("starting".into()));
+        Some(Check { name: format!("controller {}", self.name), verdict, remark })
     }
 
     fn take_readings(&self, metrics: &Metrics) {

@@ -139,6 +139,7 @@ fn structural(schema: Value) -> Value {
     schema.retain(|keyword, value| !UNWANTED.contains(&keyword.as_str()) && !value.is_null());
     restate_checks(&mut schema);
     take_out_null(&mut schema);
+    bound_integers(&mut schema);
     make_inner_schemas_structural(&mut schema);
     for keyword in ["allOf", "oneOf", "anyOf"] {
         let Some(Value::Array(mut all)) = schema.remove(keyword) else { continue };
@@ -248,20 +249,18 @@ fn take_out_null(schema: &mut Map<String, Value>) {
             _ => schema.remove("type"),
         };
     }
-    // schemars states the bounds only of smaller types, and the server does not check a format.
-    let bounds = match schema.get("format").and_then(Value::as_str) {
-        Some("int32") => vec![("minimum", json!(i32::MIN)), ("maximum", json!(i32::MAX))],
-        Some("uint32") => vec![("maximum", json!(u32::MAX))],
-        _ => Vec::new(),
-    };
-    for (keyword, bound) in bounds {
-        schema.entry(keyword).or_insert(bound);
+}
+
+/// schemars states the bounds only of types below 32 bits, and the server does not check an integer's format.
+fn bound_integers(schema: &mut Map<String, Value>) {
+    let format = schema.get("format").and_then(Value::as_str).unwrap_or_default().to_owned();
+    if format == "int32" {
+        schema.entry("minimum").or_insert(i32::MIN.into());
+        schema.entry("maximum").or_insert(i32::MAX.into());
+    } else if format == "uint32" {
+        schema.entry("maximum").or_insert(u32::MAX.into());
     }
-    if schema
-        .get("format")
-        .and_then(Value::as_str)
-        .is_some_and(|format| format.contains("int") && !["int32", "int64"].contains(&format))
-    {
+    if format.contains("int") && format != "int32" && format != "int64" {
         schema.remove("format");
     }
 }

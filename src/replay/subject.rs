@@ -1,7 +1,7 @@
 //! What a request is about.
 
 use crate::{
-    client::ApiPath,
+    client::{ApiPath, query_parameter},
     recording::{Call, JsonText},
 };
 
@@ -20,7 +20,7 @@ impl Call {
         let body = self.body.as_ref().filter(|_| self.method == "POST").map(JsonText::parse).unwrap_or_default();
         let text = |pointer| body.pointer(pointer)?.as_str();
         let mut about = Vec::new();
-        let has_a_name = ApiPath::parse(&self.path).is_some_and(|route| route.name.is_some());
+        let has_a_name = || ApiPath::parse(&self.path).is_some_and(|route| route.name.is_some());
         if !self.is_write() {
             let shown = |name| Some(format!("{name}={}", self.parameter(name)?));
             about
@@ -30,7 +30,7 @@ impl Call {
         } else if !self.is_about_an_event() {
             let name = text("/metadata/name").or(text("/metadata/generateName"));
             about.extend(name.map(str::to_owned));
-        } else if let Some((events, name)) = path.rsplit_once('/').filter(|_| has_a_name) {
+        } else if let Some((events, name)) = path.rsplit_once('/').filter(|_| has_a_name()) {
             // An Event is named after its object and the time.
             path = format!("{events}/{}.*", name.rsplit_once('.').unwrap_or_default().0);
         } else {
@@ -55,6 +55,6 @@ impl Call {
     }
 
     pub(crate) fn parameter(&self, name: &str) -> Option<String> {
-        self.parameters().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+        query_parameter(&self.path, name)
     }
 }

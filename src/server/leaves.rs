@@ -1,6 +1,6 @@
 //! The values in an object that can have an owner.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -48,12 +48,15 @@ pub fn leaves_of_stored(object: &Value, traits: &Traits, is_whole: impl Fn(&[Pat
 }
 
 fn leaves_of_unique_items(path: &[PathStep], list: &Value, traits: &Traits) -> Leaves {
-    let (mut leaves, Some(keys)) = (Leaves::new(), traits.keys_of_list_at(path)) else { return Leaves::new() };
-    let step_to = |item| PathStep::item(&keys, item);
-    for item in
-        items(list).iter().filter(|item| items(list).iter().filter(|it| step_to(it) == step_to(item)).count() == 1)
-    {
-        walk(item, &mut [path, &[step_to(item)]].concat(), traits, &mut |path, leaf| {
+    let mut leaves = Leaves::new();
+    let Some(keys) = traits.keys_of_list_at(path) else { return leaves };
+    let mut items_by_step = BTreeMap::<PathStep, Vec<&Value>>::new();
+    for item in items(list) {
+        items_by_step.entry(PathStep::item(&keys, item)).or_default().push(item);
+    }
+    for (step, items) in items_by_step {
+        let [item] = items[..] else { continue };
+        walk(item, &mut [path, &[step]].concat(), traits, &mut |path, leaf| {
             leaves.insert(path.to_vec(), leaf.clone());
         });
     }

@@ -93,13 +93,13 @@ fn merge_strategically(
         Value::Array(given) if !is_an_atomic_list(parent, name) && (name == "conditions" || !target.is_null()) => {
             let unknown = || Refusal::not_modelled(format_args!("a strategic merge into the list `{name}`"));
             let keys = traits.keys_of_list(parent, name).ok_or_else(unknown)?;
-            // Unlike an apply, it goes by one field alone.
             if let Some(key) = keys.first().filter(|key| {
                 !target.is_null() && given.iter().any(|item| item.get(key).is_none() && item.get("$patch").is_none())
             }) {
                 let message = format_args!("an item of `{name}` lacks its merge key `{key}`");
                 return Err(Refusal::new(http::StatusCode::INTERNAL_SERVER_ERROR, "", message));
             }
+            // Unlike an apply, it goes by one field alone.
             let identity = |item: &Value| identity_of(keys.get(..1).unwrap_or_default(), item);
             let (present, mut merged) = (items(target), Vec::new());
             // Of two with one key, such as a port for TCP and for UDP, a patch changes the first and moves both.

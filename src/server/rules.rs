@@ -154,6 +154,10 @@ pub fn raw_field(resource: &Resource) -> Option<&'static str> {
 pub fn drop_unset(value: &mut Value, definition: Definition) {
     match value {
         Value::Object(fields) => fields.retain(|name, field| {
+            // In a definition's schema, this is any JSON, which Go keeps as it is.
+            if name == "default" && !field.is_null() && !definition.is_custom() {
+                return true;
+            }
             drop_unset(field, definition);
             match field {
                 Value::Null => false,

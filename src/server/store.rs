@@ -41,10 +41,10 @@ pub struct Storage {
     pub watches_opened: u64,
     pub watch_delay: Duration,
     pub started: Instant,
-    /// Its wall clock never shows less.
-    pub least_time: Timestamp,
     /// The wall time at that moment.
     pub epoch: Timestamp,
+    /// Its wall clock never shows less.
+    pub least_time: Timestamp,
     /// Counts the changes to this cluster and its siblings together.
     pub serial: Arc<AtomicU64>,
     /// While this is set, writes are checked and answered, and not stored.

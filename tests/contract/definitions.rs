@@ -154,6 +154,12 @@ pub async fn an_empty_list_is_applied_and_the_newest_version_is_preferred_while_
     }
 }
 
+pub async fn a_definition_keeps_a_default_that_is_empty(scope: Scope) {
+    scope.define(json!({"tags": {"type": "array", "items": {"type": "string"}, "default": []}}), &[]).await;
+    let stored = json!(scope.api(definitions()).get(&*format!("things.{}", scope.group())).await.unwrap());
+    assert_eq!(stored["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["tags"]["default"], json!([]));
+}
+
 pub async fn an_item_with_two_keys_goes_whole(scope: Scope) {
     let mut item = object(json!({"namespace": {"type": "string"}, "name": {"type": "string"}}));
     item["required"] = json!(["namespace", "name"]);

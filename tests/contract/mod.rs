@@ -79,6 +79,7 @@ macro_rules! for_each_rule {
         $each!(workloads::a_definition_serves_its_kind_with_its_keyed_lists);
         $each!(definitions::each_list_merges_as_its_own_schema_says);
         $each!(definitions::an_empty_list_is_applied_and_the_newest_version_is_preferred_while_it_is_served);
+        $each!(definitions::a_definition_keeps_a_default_that_is_empty);
         $each!(definitions::an_item_with_two_keys_goes_whole);
         $each!(definitions::a_scale_has_the_selector_that_the_definition_points_to);
         $each!(definitions::an_atomic_map_has_one_owner);

@@ -6,6 +6,8 @@ mod compute;
 mod contract;
 mod demo;
 mod drive;
+mod drive_by_hand;
+mod drive_own_writes;
 mod drive_recordings;
 mod drive_waits;
 mod election;

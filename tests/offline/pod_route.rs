@@ -284,6 +284,26 @@ async fn flows_are_back_five_seconds_after_a_switch_returns_however_long_it_was_
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_ip_that_was_given_up_ends_with_a_good_sync_once_a_check_has_mended_its_flow() {
+    let cluster = Cluster::with_pod();
+    let client = cluster.server.client();
+    let _running = Running::start(manager(client.clone())).await;
+    let good_syncs = || {
+        let metrics = client.env().render_metrics();
+        let count =
+            |line: &str| line.strip_prefix(r#"kubeloop_syncs_total{name="pod-route",result="success"} "#)?.parse().ok();
+        metrics.lines().find_map::<u32, _>(count).unwrap()
+    };
+    cluster.server.inject(spoil_switch_writes(Fault::Status(500)));
+    cluster.server.delete(&pods(), "p");
+    pass(3600).await;
+    let before = good_syncs();
+    cluster.server.inject(|_| None);
+    pass(5).await;
+    assert_eq!((cluster.flows(), good_syncs()), (json!({}), before + 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn checks_only_count_until_one_in_five_minutes_reads_and_mends_an_altered_flow() {
     let cluster = Cluster::with_pod();
     let _running = Running::start(cluster.manager()).await;

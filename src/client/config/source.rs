@@ -28,9 +28,9 @@ impl Source {
         Self { setting: setting.into(), content: Content::File(path) }
     }
 
-    /// Whether a later read may give something else.
-    pub fn is_file(&self) -> bool {
-        matches!(self.content, Content::File(_))
+    /// Whether to read it again as time passes. To open a pipe again could wait for a writer that never comes.
+    pub fn may_rotate(&self) -> bool {
+        matches!(&self.content, Content::File(path) if path.is_file() || !path.exists())
     }
 
     /// Names the source in a message.

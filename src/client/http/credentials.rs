@@ -34,12 +34,13 @@ impl Credentials {
             Auth::Basic { username, password } => Authorization::Fixed(Some(headers::basic(&username, &password)?)),
             Auth::TokenFile { file, fallback } => {
                 let fallback = fallback.as_ref().map(headers::bearer).transpose()?;
-                Authorization::File(Reloading::new(Some(TOKEN_MAX_AGE), fallback, move || headers::bearer(&file))?)
+                let max_age = file.may_rotate().then_some(TOKEN_MAX_AGE);
+                Authorization::File(Reloading::new(max_age, fallback, move || headers::bearer(&file))?)
             }
             Auth::Exec(exec) => Authorization::Plugin(Box::new(Plugin::new(exec))),
         };
         let identity = config.client_certificate.clone().map(|ClientCertificate { chain, key }| {
-            let max_age = (chain.is_file() && key.is_file()).then_some(CERTIFICATE_MAX_AGE);
+            let max_age = (chain.may_rotate() && key.may_rotate()).then_some(CERTIFICATE_MAX_AGE);
             Reloading::new(max_age, None, move || TlsIdentity::read(&chain, &key))
         });
         Ok(Self { authorization, identity: identity.transpose()? })

@@ -39,7 +39,7 @@ impl ConnectionPool {
     pub fn new(config: &Config, identity: Option<TlsIdentity>) -> Result<Self, ConfigError> {
         let connector = Connector::new(config)?;
         let (trust, uses_tls) = (config.trust.clone(), connector.uses_tls());
-        let max_age = matches!(&trust, Trust::Authority(source) if source.is_file()).then_some(AUTHORITY_MAX_AGE);
+        let max_age = matches!(&trust, Trust::Authority(source) if source.may_rotate()).then_some(AUTHORITY_MAX_AGE);
         let roots = Reloading::new(max_age, None, move || match &trust {
             Trust::Authority(source) => Roots::read(source),
             Trust::Anything => Ok(Roots::Unchecked),

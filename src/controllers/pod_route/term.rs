@@ -28,8 +28,8 @@ const CHECKS_PER_READ: u32 = 60;
 
 pub(super) struct Term {
     routes: Arc<Routes>,
-    /// The queue of Pod IPs, until its workers start.
-    unstarted: Option<RateLimitingQueue<IpAddr>>,
+    queue: RateLimitingQueue<IpAddr>,
+    has_begun: bool,
     /// How many more checks may trust a count.
     checks_left: u32,
 }
@@ -66,12 +66,12 @@ impl Term {
 
         let (switch, installed, turn) = (Switch::new(scope.client()), Mutex::default(), RwLock::default());
         let routes = Arc::new(Routes { scope, pods, by_ip, switch, installed, turn });
-        Ok(Self { routes, unstarted: Some(queue), checks_left: 0 })
+        Ok(Self { routes, queue, has_begun: false, checks_left: 0 })
     }
 
     /// Whether the first flows are in, and the workers run.
     pub fn has_begun(&self) -> bool {
-        self.unstarted.is_none()
+        self.has_begun
     }
 
     /// Brings the whole switch in line with the Pods, if there is reason to think that it is not.
@@ -82,9 +82,9 @@ impl Term {
         }
         let _alone = routes.turn.write().await;
         // A flow is unknown after a failed write. If its Pod is gone, no resync will bring that key back.
-        let all_known = routes.installed.lock().values().all(Option::is_some);
+        let unknown = routes.unknown_ips();
         // `checks_left` stays at zero if anything below fails.
-        if let Some(left) = std::mem::take(&mut self.checks_left).checked_sub(1).filter(|_| all_known) {
+        if let Some(left) = std::mem::take(&mut self.checks_left).checked_sub(1).filter(|_| unknown.is_empty()) {
             let count = routes.switch.count().await?;
             if count == routes.installed.lock().len() {
                 self.checks_left = left;
@@ -94,9 +94,15 @@ impl Term {
         routes.reconcile().await?;
         self.checks_left = CHECKS_PER_READ;
 
-        // Any earlier, the workers would install the first flows one by one. Now they find them all in place.
-        if let Some(queue) = self.unstarted.take() {
-            let (scope, controller) = (routes.scope.clone(), PodFlows(routes.clone()));
+        if self.has_begun {
+            // These syncs find nothing to do. Until they succeed, `/readyz` would go on telling of their failures.
+            for ip in unknown {
+                self.queue.add(ip);
+            }
+        } else {
+            // Any earlier, the workers would install the first flows one by one. Now they find them all in place.
+            self.has_begun = true;
+            let (scope, controller, queue) = (routes.scope.clone(), PodFlows(routes.clone()), self.queue.clone());
             routes.scope.spawn(async move { scope.run(controller, queue, WORKERS).await });
         }
         Ok(())
@@ -150,6 +156,10 @@ impl Routes {
             self.scope.note(format_args!("set the Pod flows in one bundle: {installs} installed, {removals} removed"));
         }
         Ok(())
+    }
+
+    fn unknown_ips(&self) -> Vec<IpAddr> {
+        self.installed.lock().iter().filter(|(_, host)| host.is_none()).map(|(&ip, _)| ip).collect()
     }
 
     /// A Pod that does not decode may have any IP.

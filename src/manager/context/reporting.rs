@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{Context, STARTING};
+use super::Context;
 use crate::{
     instruments::current_sync,
     manager::additions::{OwnCheck, OwnRoute},
@@ -13,7 +13,7 @@ impl Context {
     /// Sets what `/readyz` says of this controller, apart from its informers. It says `starting` until this is
     /// called or the informers have synced.
     pub fn set_readiness(&self, verdict: Result<(), String>) {
-        *self.health.verdict.lock() = verdict;
+        *self.health.verdict.lock() = Some(verdict);
     }
 
     /// Adds a line to `/readyz`, until this context is stopped. `check` is called for each request, and must be quick.
@@ -69,7 +69,7 @@ impl Context {
     }
 
     pub(in crate::manager) fn is_starting(&self) -> bool {
-        self.health.verdict.lock().as_ref().is_err_and(|cause| cause == STARTING)
+        self.health.verdict.lock().is_none()
     }
 
     /// Logs what a sync has done, in words that a replay can also use for its narration.

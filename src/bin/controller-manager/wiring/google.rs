@@ -47,7 +47,11 @@ pub struct DefaultCredentials {
     found: Mutex<Option<(Result<String, String>, Instant)>>,
     /// The first that gave a token. If it fails later, no other may stand in: that would be to act as someone else.
     source: OnceLock<Source>,
+    key: KeyFile,
 }
+
+/// What the file with the key or the login held when it was last read.
+struct KeyFile(parking_lot::Mutex<Result<Value, String>>);
 
 #[derive(Clone, Debug, PartialEq)]
 enum Source {
@@ -65,7 +69,11 @@ struct Token {
 
 impl DefaultCredentials {
     pub fn new(http: HttpTransport) -> Self {
-        Self { http, found: Mutex::default(), source: OnceLock::new() }
+        let key = match &Source::candidates()[..] {
+            [Source::NamedFile(path) | Source::Login(path)] => read_key(path),
+            _ => Err("the file is gone".into()),
+        };
+        Self { http, found: Mutex::default(), source: OnceLock::new(), key: KeyFile(key.into()) }
     }
 
     async fn token(&self) -> Result<String, String> {
@@ -75,7 +83,8 @@ impl DefaultCredentials {
         {
             return outcome.clone();
         }
-        let (outcome, life) = match search(&self.source, Source::candidates(), Source::token).await {
+        let ask = |source: Source| source.token(&self.key);
+        let (outcome, life) = match search(&self.source, Source::candidates(), ask).await {
             Ok(token) => {
                 (Ok(token.access_token), Duration::from_secs(token.expires_in.min(3600)).saturating_sub(MARGIN))
             }
@@ -125,9 +134,9 @@ impl Source {
         }
     }
 
-    async fn token(self) -> Result<Token, String> {
+    async fn token(self, key: &KeyFile) -> Result<Token, String> {
         match self {
-            Self::NamedFile(path) | Self::Login(path) => from_file(&path).await,
+            Self::NamedFile(path) | Self::Login(path) => from_key(&key.latest(&path)?).await,
             Self::MetadataServer => from_metadata_server().await,
             Self::Gcloud => from_gcloud().await,
         }
@@ -157,24 +166,27 @@ async fn search<F: Future<Output = Result<Token, String>>>(
     Err(causes.join("; "))
 }
 
-/// A key may rotate, so it is read for each token. But a pipe, or a file that a wrapper removes, gives it only once.
-fn read_key(path: &Path, latest: &parking_lot::Mutex<Option<Value>>) -> Result<Value, String> {
-    if let Some(latest) = latest.lock().clone().filter(|_| !path.is_file()) {
-        return Ok(latest);
+impl KeyFile {
+    /// A key may rotate, so it is read for each token. But a pipe, or a file that a wrapper removes, gives it only once.
+    /// To open a pipe again could block the thread that all controllers share.
+    fn latest(&self, path: &Path) -> Result<Value, String> {
+        let mut latest = self.0.lock();
+        if path.is_file() {
+            *latest = Ok(read_key(path)?);
+        }
+        latest.clone()
     }
-    let mut text = String::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES as u64).read_to_string(&mut text));
-    read.map_err(|error| format!("cannot read the file: {error}"))?;
-    let key: Value = serde_json::from_str(&text).map_err(|_| "the file is not JSON of at most 1 MiB")?;
-    *latest.lock() = Some(key.clone());
-    Ok(key)
 }
 
 /// No error quotes the file, or its path: it is a common slip to put the key itself into the variable.
-async fn from_file(path: &Path) -> Result<Token, String> {
-    // The process has one such file.
-    static LATEST: parking_lot::Mutex<Option<Value>> = parking_lot::Mutex::new(None);
-    let file = read_key(path, &LATEST)?;
+fn read_key(path: &Path) -> Result<Value, String> {
+    let mut text = String::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES as u64).read_to_string(&mut text));
+    read.map_err(|error| format!("cannot read the file: {error}"))?;
+    serde_json::from_str(&text).map_err(|_| "the file is not JSON of at most 1 MiB".into())
+}
+
+async fn from_key(file: &Value) -> Result<Token, String> {
     let field = |name: &str| file[name].as_str().unwrap_or_default();
     let url = file["token_uri"].as_str().unwrap_or(TOKEN_URL);
 
@@ -232,7 +244,8 @@ async fn from_gcloud() -> Result<Token, String> {
     command.args(["auth", "print-access-token", "--quiet"]).stdin(Stdio::null()).kill_on_drop(true);
     let output = command.output().await.map_err(|error| format!("cannot run it: {error}"))?;
     if !output.status.success() {
-        return Err(format!("it failed with {}", output.status));
+        // Its own words may name the account.
+        return Err(format!("it failed with {}; `gcloud auth print-access-token` says why", output.status));
     }
     let access_token = String::from_utf8_lossy(&output.stdout).trim().to_owned();
     Ok(Token { access_token, expires_in: SHORT_LIFE.as_secs() })
@@ -244,14 +257,22 @@ mod tests {
 
     #[test]
     fn a_key_is_read_again_for_as_long_as_its_file_is_there() {
-        let (file, latest) = (tempfile::NamedTempFile::new().unwrap(), parking_lot::Mutex::default());
+        let (file, key_file) = (tempfile::NamedTempFile::new().unwrap(), KeyFile(Err("unread".into()).into()));
         let path = file.path().to_owned();
         for (text, key) in [("1", Some(json!(1))), ("2", Some(json!(2))), ("", None)] {
             std::fs::write(&path, text).unwrap();
-            assert_eq!(read_key(&path, &latest).ok(), key);
+            assert_eq!(key_file.latest(&path).ok(), key);
         }
         drop(file);
-        assert_eq!(read_key(&path, &latest), Ok(json!(2)));
+        assert_eq!(key_file.latest(&path), Ok(json!(2)));
+    }
+
+    #[test]
+    fn a_pipe_that_gave_no_key_at_the_start_is_not_opened_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let (pipe, key_file) = (folder.path().join("key"), KeyFile(Err("empty".into()).into()));
+        assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+        assert_eq!(key_file.latest(&pipe), Err("empty".into()));
     }
 
     #[tokio::test]

@@ -40,6 +40,20 @@ async fn token_file_is_read_again_after_50_seconds_and_not_for_a_401() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_token_in_a_pipe_is_read_only_once() {
+    let home = Home::new();
+    let pipe = home.path("token");
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    std::thread::spawn(move || fs::write(pipe, "once"));
+    let credentials = Credentials::new(&home.config("https://a", &json!({"tokenFile": "token"}))).unwrap();
+    // A second read of the pipe would hang this test. One of this file fails it.
+    fs::remove_file(home.path("token")).unwrap();
+    home.write("token", "again");
+    advance(Duration::from_secs(50)).await;
+    assert_eq!(authorization(&credentials).await, "Bearer once");
+}
+
+#[tokio::test(start_paused = true)]
 async fn empty_or_missing_token_file_keeps_the_last_token() {
     let home = Home::new();
     home.write("token", "old");
