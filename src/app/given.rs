@@ -1,6 +1,6 @@
 //! A program's own flags, on their way into a recording and out again.
 
-use clap::{Arg, ArgAction, ArgMatches, Args, parser::ValueSource};
+use clap::{Arg, ArgAction, ArgMatches, Args, error::ErrorKind, parser::ValueSource};
 
 use super::exit::Exit;
 
@@ -58,6 +58,15 @@ pub fn as_arguments<Flags: Args>(matches: &ArgMatches, secret: &[&str]) -> Vec<S
         }
     }
     arguments
+}
+
+/// Prints the flags and ends the process, if `arguments` has `--help`.
+pub fn answer_a_call_for_help<Flags: Args>(arguments: &[String]) {
+    if let Err(help) = command::<Flags>().try_get_matches_from(arguments)
+        && help.kind() == ErrorKind::DisplayHelp
+    {
+        help.exit();
+    }
 }
 
 pub fn parse<Flags: Args>(arguments: &[String]) -> Result<Flags, Exit> {

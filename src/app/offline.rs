@@ -117,6 +117,7 @@ fn chosen_flags<Flags: Args>(
     name: &str,
     header: Option<&Header>,
 ) -> Result<Flags, Exit> {
+    given::answer_a_call_for_help::<Flags>(arguments);
     // As in a live run, `install` may make things that need one.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Exit::usage)?;
     let _inside = runtime.enter();

@@ -1,5 +1,7 @@
 //! Splits a file into its documents, whether it is JSON or YAML.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use serde_saphyr::DuplicateKeyPolicy;
 
@@ -43,29 +45,34 @@ fn json_documents(name: &str, text: &str) -> Result<Vec<(Option<usize>, Value)>,
     Ok(documents)
 }
 
-/// Of two equal keys the last one wins, as in kubectl. That must not lose a step.
-fn refuse_two_steps_in_one_document(name: &str, text: &str) -> Result<(), RecordingError> {
+/// Of two equal keys the last one wins, as in kubectl. That must not lose a step, or a capture that another was
+/// appended to.
+fn refuse_two_documents_in_one(name: &str, text: &str) -> Result<(), RecordingError> {
     // The indentation of the present document's own keys.
-    let (mut margin, mut has_a_step) = (None, false);
+    let (mut margin, mut found) = (None, BTreeSet::new());
     for (number, line) in (1..).zip(text.lines()) {
         let content = line.trim_start();
         if line.starts_with("---") {
-            (margin, has_a_step) = (None, false);
+            (margin, found) = (None, BTreeSet::new());
         } else if !content.is_empty() && !content.starts_with('#') {
             let indentation = line.len() - content.len();
-            let is_a_step = indentation == *margin.get_or_insert(indentation)
-                && content.split_once(':').is_some_and(|(key, _)| VERBS.contains(&key));
-            if is_a_step && has_a_step {
-                return Err(RecordingError::new(name, Some(number), "two steps need a line `---` between them"));
+            let is_an_own_key = indentation == *margin.get_or_insert(indentation);
+            let things = match content.split_once(':') {
+                Some((key, _)) if is_an_own_key && VERBS.contains(&key) => "steps",
+                Some(("apiVersion", _)) if is_an_own_key => "objects or lists",
+                _ => continue,
+            };
+            if !found.insert(things) {
+                let cause = format_args!("two {things} need a line `---` between them");
+                return Err(RecordingError::new(name, Some(number), cause));
             }
-            has_a_step |= is_a_step;
         }
     }
     Ok(())
 }
 
 fn yaml_documents(name: &str, text: &str) -> Result<Vec<(Option<usize>, Value)>, RecordingError> {
-    refuse_two_steps_in_one_document(name, text)?;
+    refuse_two_documents_in_one(name, text)?;
     let budget = serde_saphyr::budget! { enforce_alias_anchor_ratio: false, max_nodes: MAX_YAML_NODES, max_events: 2 * MAX_YAML_NODES, max_documents: 1_000_000, max_total_scalar_bytes: MAX_DOCUMENT_MIB << 20 };
     let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false, emit_comments: false, legacy_octal_numbers: true, budget: budget };
     let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {

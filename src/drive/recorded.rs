@@ -201,7 +201,7 @@ pub(super) fn read(
 impl RecordingReader<'_> {
     fn request(&mut self, call: &Call) {
         self.sent.insert(call.id, self.line);
-        let is_stored = call.is_write() && call.parameter("dryRun").is_none();
+        let is_stored = call.is_write() && !call.is_a_dry_run();
         let Some(route) = ApiPath::parse(&call.path).filter(|_| is_stored) else { return };
         let is_an_eviction = route.subresource.as_deref() == Some("eviction");
         if !is_an_eviction {
@@ -249,7 +249,7 @@ impl RecordingReader<'_> {
         if let Some(uid) = self.evictions.remove(&call.id).filter(|_| has_ended || call.method != "DELETE") {
             self.history.ended_by_us.extend(has_ended.then(|| uid.clone()));
             self.history.evicted_by_us.insert(uid);
-        } else if has_ended && call.parameter("dryRun").is_none() {
+        } else if has_ended && !call.is_a_dry_run() {
             let uid = reply["details"]["uid"].as_str().unwrap_or(meta(&reply, "uid"));
             self.history.ended_by_us.insert(uid.to_owned());
         } else if !self.changed_nothing(call, &reply) {
@@ -266,7 +266,7 @@ impl RecordingReader<'_> {
     /// Such a write is answered with a version that was there before. Its echo, though, often comes before its reply.
     fn changed_nothing(&self, call: &Call, reply: &Value) -> bool {
         let first_seen = self.seen.get(&version_id_of(reply));
-        call.parameter("dryRun").is_some() || first_seen.is_some_and(|line| *line < self.sent[&call.id])
+        call.is_a_dry_run() || first_seen.is_some_and(|line| *line < self.sent[&call.id])
     }
 
     fn page(&mut self, call: &Call, route: &ApiPath, list: &Value) {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     TaskFailure,
-    recording::{Entry, Line, Recording},
+    recording::{Entry, Line, Origin, Recording},
     runtime::printable::shortened,
     telemetry::trace::Ending,
 };
@@ -66,6 +66,8 @@ struct Cutoff {
     from_line: Option<usize>,
     /// The syncs that were under way, and the lines on which they began.
     unfinished: BTreeMap<SyncName, usize>,
+    /// The queues whose syncs were recorded. `None` in an edited file, which need not list any.
+    recorded_queues: Option<BTreeSet<String>>,
 }
 
 impl Cutoff {
@@ -80,8 +82,11 @@ impl Cutoff {
             deposed.and_then(|stop| term.find(|line| line.at + FENCED_TAIL >= stop.at))
         };
 
-        let mut unfinished = BTreeMap::new();
+        let (mut unfinished, mut queues) = (BTreeMap::new(), BTreeSet::new());
         for Line { number, entry, .. } in lines {
+            if let Entry::Sync { queue, .. } = entry {
+                queues.insert(queue.clone());
+            }
             let is_past = fenced.is_some_and(|fenced| *number > fenced.number);
             match entry {
                 Entry::Sync { queue, key } if !is_past => _ = unfinished.insert((queue.clone(), key.clone()), *number),
@@ -91,16 +96,18 @@ impl Cutoff {
         }
         let end = lines.last().filter(|_| ending != Some(Ending::AtRest));
         let from_line = [fenced, stop].into_iter().flatten().map(|line| line.number).min();
-        Self { at: fenced.or(end).map(|line| line.at), from_line, unfinished }
+        let recorded_queues = (recording.header().origin != Origin::Edited).then_some(queues);
+        Self { at: fenced.or(end).map(|line| line.at), from_line, unfinished, recorded_queues }
     }
 
     fn explains(&self, Surprise { line, at, verdict }: &Surprise) -> bool {
         let Some(cut_at) = self.at else { return false };
-        match &verdict.sync {
-            Some(sync) => self.unfinished.get(sync).into_iter().chain(&self.from_line).any(|first| line >= first),
-            // Events are sent from a queue, outside any sync.
-            None => cut_at.saturating_sub(*at) < THROTTLED_TAIL,
-        }
+        let is_in_the_tail = cut_at.saturating_sub(*at) < THROTTLED_TAIL;
+        // Events are sent from a queue, outside any sync.
+        let Some(sync @ (queue, _)) = &verdict.sync else { return is_in_the_tail };
+        let has_no_name = self.recorded_queues.as_ref().is_some_and(|queues| !queues.contains(queue));
+        (has_no_name && is_in_the_tail)
+            || self.unfinished.get(sync).into_iter().chain(&self.from_line).any(|first| line >= first)
     }
 }
 

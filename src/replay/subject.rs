@@ -10,6 +10,11 @@ impl Call {
         self.content_type.as_ref().is_some_and(|kind| kind.contains("apply"))
     }
 
+    /// Its reply shows an object that was never stored.
+    pub(crate) fn is_a_dry_run(&self) -> bool {
+        self.parameter("dryRun").is_some()
+    }
+
     pub(crate) fn is_write(&self) -> bool {
         self.method != "GET"
     }

@@ -84,6 +84,7 @@ impl Storage {
                     remove(&mut object, path);
                 }
                 adopted = claims.adopted();
+                adopted.retain(|path, value| filled_in.get(path) != Some(value));
                 lay_over(&mut object, &in_order, &traits);
                 for precondition in ["uid", "resourceVersion"] {
                     object["metadata"][precondition] = wanted["metadata"][precondition].clone();

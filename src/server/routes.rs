@@ -59,6 +59,10 @@ impl Transport for Router {
                 let missing = || format!("there is no back end `{name}`; add it with `MemoryServer::serve_backend`");
                 let backend = self.backends.lock().get(name).cloned();
                 return match backend {
+                    // It may be a server like this one, which would look for a cluster of that name in turn.
+                    Some(cluster) if request.goes_to_a_cluster() => {
+                        cluster.send(Request { backend: None, ..request }).await
+                    }
                     Some(backend) => backend.send(request).await,
                     None if request.goes_to_a_cluster() => {
                         self.cluster(name).send(Request { backend: None, ..request }).await

@@ -254,6 +254,10 @@ pub async fn an_apply_has_no_conflict_with_what_the_server_filled_in(scope: Scop
     for _ in 0..2 {
         ok(api.patch("a", &Patch::apply("me", &pod)).await);
     }
-    let running = json!({"apiVersion": "v1", "kind": "Pod", "status": {"phase": "Running"}});
-    assert_eq!(ok(api.patch_status("a", &Patch::apply("me", &running)).await)["status"]["phase"], "Running");
+    pod["metadata"]["name"] = "b".into();
+    ok(api.patch("b", &Patch::apply("me", &pod)).await);
+    for (name, phase) in [("a", "Running"), ("b", "Pending"), ("b", "Running")] {
+        let status = json!({"apiVersion": "v1", "kind": "Pod", "status": {"phase": phase}});
+        assert_eq!(ok(api.patch_status(name, &Patch::apply("me", &status)).await)["status"]["phase"], phase);
+    }
 }

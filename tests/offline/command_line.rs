@@ -108,6 +108,14 @@ fn a_replay_takes_flags_in_place_of_those_that_were_recorded() {
 }
 
 #[test]
+fn the_flags_of_a_replay_or_a_drive_have_a_help_of_their_own() {
+    for subcommand in ["replay", "drive"] {
+        let (status, help) = said(&[subcommand, "testdata/node-ipam.jsonl", "--", "--help"]);
+        assert!(status == Some(0) && help.contains("--cluster-cidr") && !help.contains("--kubeconfig"), "{help}");
+    }
+}
+
+#[test]
 fn the_roles_of_a_second_deployment_can_have_another_name() {
     let (_, roles) = said(&["rbac", "testdata/nodelink.jsonl", "--service-account=staging/us", "--name=second"]);
     assert!(roles.contains("name: second") && !roles.contains("name: controller-manager"), "{roles}");

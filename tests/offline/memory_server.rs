@@ -209,6 +209,14 @@ async fn an_apply_that_repeats_a_key_does_not_erase_the_items_of_others() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn another_server_may_be_the_second_cluster() {
+    let (here, there) = (MemoryServer::new(), MemoryServer::new());
+    there.create(&nodes(), named("a"));
+    here.serve_backend("remote", there);
+    assert_eq!(here.client().cluster("remote").api::<Node>().get("a").await.unwrap().metadata.name.unwrap(), "a");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_second_cluster_has_a_log_of_the_requests_that_were_for_it() {
     let server = MemoryServer::new();
     for (client, name) in [(server.client(), "here"), (server.client().cluster("remote"), "there")] {

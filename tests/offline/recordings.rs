@@ -82,6 +82,24 @@ async fn a_recording_cut_at_any_point_replays_up_to_the_cut() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_that_a_queue_without_a_name_was_about_to_make_at_the_cut_is_not_extra() {
+    let build = |client| {
+        Manager::new(client).controller("c", |context| run_toy_with_queue(context, "", 1, |turn| turn.label("us")))
+    };
+    let server = MemoryServer::new();
+    add_node(&server, "a");
+    add_node(&server, "b");
+    let text = record(&server, async |client| {
+        let running = Running::start(build(client)).await;
+        pass(5).await;
+        running.stop().await.unwrap();
+    })
+    .await;
+    let last_write = text.rfind(r#""method":"PATCH""#).unwrap();
+    replay(&text[..=text[..last_write].rfind('\n').unwrap()], build).assert_same();
+}
+
+#[tokio::test(start_paused = true)]
 async fn missing_extra_and_different_writes_are_shown_as_diffs() {
     let server = MemoryServer::new();
     ["a", "b", "c"].into_iter().for_each(|name| add_node(&server, name));

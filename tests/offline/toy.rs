@@ -70,8 +70,20 @@ pub async fn run_toy<F>(
 where
     F: Future<Output = Result<(), SyncError>> + Send + 'static,
 {
+    run_toy_with_queue(context, "toy", workers, sync).await
+}
+
+pub async fn run_toy_with_queue<F>(
+    context: Context,
+    queue_name: &str,
+    workers: usize,
+    sync: impl Fn(Turn) -> F + Send + Sync + 'static,
+) -> Result<(), SyncError>
+where
+    F: Future<Output = Result<(), SyncError>> + Send + 'static,
+{
     let nodes = context.informer(&context.api::<Node>());
-    let queue = context.queue("toy", default_controller_rate_limiter());
+    let queue = context.queue(queue_name, default_controller_rate_limiter());
     context.enqueue(&nodes, &queue, |event| [event.key()])?;
     context.run(Toy(context.clone(), nodes.lister(), Arc::new(move |turn| sync(turn).boxed())), queue, workers).await
 }

@@ -6,6 +6,9 @@
 //!
 //! It assumes that admission does not change the data of a copy. It would otherwise mend that copy without end, and
 //! evict its readers each time.
+//!
+//! Its workers start once it has listed both clusters. So while the second is out of reach, a process that starts or
+//! takes over serves no Mirror at all, and `/readyz` says why. To avoid that, give each cluster a controller of its own.
 
 use std::{sync::Arc, time::Duration};
 

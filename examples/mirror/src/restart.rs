@@ -3,6 +3,10 @@
 //! A disruption budget can refuse an eviction for a long time, and the operator can die meanwhile. So the same write
 //! that changes the copy marks it, and the mark stays until the Pods are gone.
 //!
+//! A copy that is made may take the place of an earlier one, so that counts as a change too. Every older Pod with the
+//! label is evicted, even one that was only waiting for the copy, or has finished. So label only Pods that something
+//! makes again, such as those of a Deployment, and not those of a Job.
+//!
 //! The mark is worked out just before that write. A Pod that is created while the write is on its way may start with
 //! the old content, and is spared all the same.
 

@@ -84,7 +84,9 @@ fn find_objects(lines: &[Line]) -> BTreeMap<String, ObjectVersions> {
     for line in lines {
         let (id, found) = match &line.entry {
             Entry::Request(call) => {
-                if let Some(address) = ObjectPath::of_call(call).filter(ObjectPath::is_answered_with_objects) {
+                if let Some(address) = ObjectPath::of_call(call).filter(ObjectPath::is_answered_with_objects)
+                    && !call.is_a_dry_run()
+                {
                     requests.insert(call.id, (address.resource, Secrecy::of(&call.path)));
                 }
                 continue;
@@ -132,4 +134,25 @@ fn fit_to_show(json: &[u8], secrecy: Secrecy, masking: &Masking) -> Value {
     }
     masking.apply(secrecy, &mut object);
     object
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::recording::Recording;
+
+    #[test]
+    fn the_reply_to_a_dry_run_is_no_version_of_its_object() {
+        let node = r#"{"metadata":{"name":"a","resourceVersion":"1"}}"#;
+        let text = format!(
+            r#"{{"kubeloopRecording":1,"origin":"edited"}}
+            {{"is":"request","id":1,"method":"GET","path":"/api/v1/nodes/a"}}
+            {{"is":"reply","id":1,"status":200,"body":{node}}}
+            {{"is":"request","id":2,"method":"PATCH","path":"/api/v1/nodes/a?dryRun=All"}}
+            {{"is":"reply","id":2,"status":200,"body":{{"metadata":{{"name":"a","resourceVersion":"1"}},"spec":{{}}}}}}
+            "#
+        );
+        let objects = find_objects(&Recording::parse("f", text).unwrap().lines);
+        assert_eq!(Vec::from_iter(objects.values().flat_map(|object| object.by_version.values())), [node]);
+    }
 }

@@ -174,7 +174,8 @@ impl ShownAnswer {
             }
             Entry::Reply { status, body, .. } if call.is_write() => {
                 answer.status = Some(status_in_words(*status));
-                answer.version = body.as_ref().and_then(|body| text_of(&body.parse()["metadata"]["resourceVersion"]));
+                let stored = body.as_ref().filter(|_| !call.is_a_dry_run());
+                answer.version = stored.and_then(|body| text_of(&body.parse()["metadata"]["resourceVersion"]));
             }
             Entry::Frame { event: Some(event), .. } if is_error_event(event) => {
                 let status = &masked(event)["object"];

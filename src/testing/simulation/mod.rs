@@ -69,6 +69,9 @@ pub struct Simulation<S> {
 
 impl<S: Scenario> Simulation<S> {
     /// A simulation whose times suit a controller with the default rate limiter and resync period.
+    ///
+    /// A key that has used up its retries returns only with the resync. If a sync makes so many requests that storms
+    /// bring that about, make [`settle`](Self::settle) longer than the resync period.
     pub fn new() -> Self {
         Self::making(Arc::new(S::new))
     }
@@ -158,7 +161,8 @@ impl<S: Scenario> Simulation<S> {
         self.hunt_in(TALES, TALE_LENGTH, SPOILT_RUNS);
     }
 
-    /// Runs a random storm for each seed, on as many threads as there are processors.
+    /// Runs a random storm for each seed, on as many threads as there are processors. With no seed, it runs none and
+    /// passes.
     ///
     /// # Panics
     ///
