@@ -101,7 +101,7 @@ impl<Flags: Args + Sync> App<Flags> {
         self
     }
 
-    /// Lets the subcommand `crds` print this definition, and `drive` serve it.
+    /// Lets the subcommand `crds` print this definition, and `drive` serve it. Give one for each resource.
     #[cfg(feature = "crd")]
     pub fn crd(mut self, crd: crate::operator::Crd) -> Self {
         self.0.definitions.push(crd.into_json());
@@ -145,6 +145,9 @@ impl<Flags: Args + Sync> App<Flags> {
 
     fn run_subcommand(&self, command: Command) -> Result<(), Exit> {
         let program = &self.0;
+        if matches!(command, Command::Drive { .. } | Command::Crds) {
+            program.check_definitions()?;
+        }
         match command {
             Command::Replay { file, output, flags } => offline::replay(program, &file, &output, &flags),
             Command::Demo { output } => offline::demo(program, &output),

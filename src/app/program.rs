@@ -1,6 +1,6 @@
 //! What an author has told an [`App`](super::App).
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 
@@ -9,7 +9,7 @@ use crate::{
     client::Client,
     controllers::SyncError,
     manager::{Duty, Manager},
-    server::MemoryServer,
+    server::{MemoryServer, meta},
 };
 
 type Hook<Flags, T> = Box<dyn Fn(&Flags, T) -> Result<T, SyncError> + Send + Sync>;
@@ -60,6 +60,20 @@ impl<Flags> Program<Flags> {
         Ok(manager.controllers())
     }
 
+    /// A server would take only the first of two definitions with one name.
+    pub fn check_definitions(&self) -> Result<(), Exit> {
+        let mut by_name = BTreeMap::new();
+        for definition in &self.definitions {
+            let name = meta(definition, "name");
+            if by_name.insert(name, definition).is_some_and(|earlier| earlier != definition) {
+                return Err(Exit::usage(format_args!(
+                    "App::crd: {name} is given twice; a Crd has one version, so write a definition with several by hand"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// For flags that have passed the [`check`](Self::check). Should it fail all the same, so does the manager.
     pub fn manager(&self, flags: &Flags, client: &Client) -> Manager {
         let fail = |error| Manager::new(client.clone()).unelected_controller(self.name, |_| async { Err(error) });
@@ -71,6 +85,16 @@ impl<Flags> Program<Flags> {
 mod tests {
     use super::*;
     use crate::election::LeaderElection;
+
+    #[test]
+    fn two_versions_of_one_definition_are_refused() {
+        let mut program = Program::<()>::new("p", Box::new(|(), manager| Ok(manager)), Vec::new());
+        let in_order = ["v1", "v1", "v2"].map(|version| {
+            program.definitions.push(serde_json::json!({"metadata": {"name": "a"}, "spec": version}));
+            program.check_definitions().is_ok()
+        });
+        assert_eq!(in_order, [true, true, false]);
+    }
 
     #[tokio::test]
     async fn an_election_that_the_flags_would_replace_is_refused() {

@@ -2,7 +2,7 @@
 
 use std::{any::Any, convert::Infallible, sync::Arc};
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -160,12 +160,9 @@ impl InformerFactory {
             .filter(|entry| entry.restore_check.is_none() || entry.informer.has_started())
             .map(|entry| entry.informer.clone())
             .collect();
-        for informer in started {
-            if !informer.wait_for_sync().await {
-                return false;
-            }
-        }
-        true
+        // All at once, or one that never syncs would hide another that has stopped.
+        let waits = FuturesUnordered::from_iter(started.iter().map(|informer| informer.wait_for_sync()));
+        waits.all(std::future::ready).await
     }
 
     /// Completes if an informer dies of a panic in a handler, transform or index function. Its cache is then frozen.

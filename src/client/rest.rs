@@ -132,6 +132,9 @@ impl Client {
     }
 
     /// Gives this client and its future clones a limit of their own. A `qps` that is not positive removes the limit.
+    ///
+    /// A call that is dropped while it waits still uses its turn, so timeouts around many calls can starve them all.
+    /// Use [`with_timeout`](Self::with_timeout), which starts after that wait.
     pub fn with_qps(self, qps: f64, burst: u32) -> Self {
         Self { throttle: (qps > 0.0).then(|| Arc::new(TokenBucket::new(qps, burst))), ..self }
     }

@@ -60,6 +60,7 @@ fn refuse_two_documents_in_one(name: &str, text: &str) -> Result<(), RecordingEr
             let things = match content.split_once(':') {
                 Some((key, _)) if is_an_own_key && VERBS.contains(&key) => "steps",
                 Some(("apiVersion", _)) if is_an_own_key => "objects or lists",
+                Some(("object", _)) if is_an_own_key => "events",
                 _ => continue,
             };
             if !found.insert(things) {

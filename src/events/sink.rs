@@ -23,6 +23,8 @@ const ATTEMPTS: u32 = 12;
 const PAUSE: Duration = Duration::from_secs(10);
 
 /// The queue between recorders and the server. A [`Manager`](crate::manager::Manager) has its own.
+///
+/// It counts and limits the Events of equal objects together, so give each cluster its own sink.
 #[derive(Clone)]
 pub struct EventSink(Arc<Backlog>);
 

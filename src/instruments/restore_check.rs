@@ -14,7 +14,7 @@ use crate::{
     client::{Api, Error, ListOptions, Request, Response, Transport, TransportError},
     informer::{IndexFn, Objects, SharedInformer, Stored, StoredObject},
     runtime::signal::Signal,
-    selector::FieldSelector,
+    selector::{FieldSelector, LabelSelector},
 };
 
 /// The least time between two questions, however often watches break.
@@ -22,7 +22,7 @@ const PAUSE: Duration = Duration::from_secs(5);
 const MOST_REFUSALS: u32 = 3;
 
 pub struct RestoreCheck {
-    /// The informer's collection, but without its label selector, which does not change the version.
+    /// The informer's collection.
     api: Api<PartialObjectMetadata>,
     requests: Arc<Signal<RequestsSeen>>,
 }
@@ -48,11 +48,12 @@ impl RestoreCheck {
         let collection = api.collection();
         let metadata = api.client().api_at(collection.resource.clone());
         let metadata = metadata.namespace(collection.namespace.as_ref().or(permitted).map_or("", String::as_str));
-        (Self { api: metadata.fields(collection.fields.clone()), requests }, api.with_client(tapped))
+        let metadata = metadata.fields(collection.fields.clone()).labels(collection.labels.clone());
+        (Self { api: metadata, requests }, api.with_client(tapped))
     }
 
     pub async fn run<K: Object>(self, informer: SharedInformer<K>) -> Infallible {
-        let (mut watches_checked, mut refusals) = (1, 0);
+        let (mut watches_checked, mut refusals, mut has_warned) = (1, 0, false);
         loop {
             self.requests.wait_until(|seen| seen.watches_opened > watches_checked).await;
             let seen = self.requests.get();
@@ -78,8 +79,12 @@ impl RestoreCheck {
                     sleep(PAUSE).await;
                     continue;
                 }
-                Err(error) => tracing::debug!(%error, "cannot ask for the server's version"),
-                Ok(_) => {}
+                Err(error) if !has_warned => {
+                    has_warned = true;
+                    let informer = &informer.0.name;
+                    tracing::warn!(informer, %error, "cannot ask for the server's version, so a restore would go unnoticed");
+                }
+                Ok(_) | Err(_) => {}
             }
             (watches_checked, refusals) = (seen.watches_opened, 0);
             sleep(PAUSE).await;
@@ -91,7 +96,7 @@ impl RestoreCheck {
         let first_object = ListOptions::default().limit(1);
         // A selector on anything but the name can make the server search the whole collection, so that is left out
         // unless our role insists on it.
-        let mut api = self.api.clone();
+        let mut api = self.api.clone().labels(LabelSelector::everything());
         if api.collection().fields.fields().any(|field| field != "metadata.name") {
             api = api.fields(FieldSelector::everything());
         }

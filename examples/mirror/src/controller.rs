@@ -8,7 +8,8 @@
 //! evict its readers each time.
 //!
 //! Its workers start once it has listed both clusters. So while the second is out of reach, a process that starts or
-//! takes over serves no Mirror at all, and `/readyz` says why. To avoid that, give each cluster a controller of its own.
+//! takes over serves no Mirror at all, and `/readyz` says why. In one that runs already, each sync that needs it keeps a
+//! worker until its request times out. To avoid both, give each cluster a controller of its own.
 
 use std::{sync::Arc, time::Duration};
 
@@ -215,7 +216,8 @@ impl Mirrorer {
         self.places.iter().find(|place| place.kind == kind && !place.is_remote)
     }
 
-    /// Adds what stands in the way to `problems`. A copy that fails does not hold up the others.
+    /// Adds what stands in the way to `problems`. A copy that is refused does not hold up the others. But a cluster that
+    /// does not answer is left until the retry, since each further request would wait as long again.
     async fn make_copies(&self, mirror: &Mirror, problems: &mut Vec<String>) -> Result<(), SyncError> {
         let spec = &mirror.spec;
         let source = self.source_of(mirror);
@@ -232,23 +234,28 @@ impl Mirrorer {
                 if !wanted.contains(&copy.key()) || copy.fields.get("type") != content.get("type") {
                     // Somebody may have taken it over since, by taking our marks off.
                     let options = DeleteOptions::default().if_same(&copy).if_unchanged(&copy);
-                    let deleted = place.api.delete_if_exists(copy.key(), &options).await;
-                    outcome = outcome.and(deleted.map(drop).map_err(SyncError::from));
+                    match place.api.delete_if_exists(copy.key(), &options).await.map_err(SyncError::from) {
+                        Err(error) if got_no_answer(&error) => return Err(error),
+                        deleted => outcome = outcome.and(deleted.map(drop)),
+                    }
                 }
             }
             for key in &wanted {
-                match place.cache.get(key) {
-                    None => outcome = outcome.and(self.create_copy(place, mirror, key, &content).await),
+                let written = match place.cache.get(key) {
+                    None => self.create_copy(place, mirror, key, &content).await,
                     Some(other)
                         if other.label(OWNER) != Some(mirror.identity().uid)
                             || is_at_home(&other) == place.is_remote =>
                     {
                         problems.push(format!("{key} is taken"));
+                        continue;
                     }
-                    Some(copy) if content_of(&copy) != content => {
-                        outcome = outcome.and(self.mend_copy(place, &copy, &content).await);
-                    }
-                    Some(_) => {}
+                    Some(copy) if content_of(&copy) != content => self.mend_copy(place, &copy, &content).await,
+                    Some(_) => continue,
+                };
+                match written {
+                    Err(error) if got_no_answer(&error) => return Err(error),
+                    written => outcome = outcome.and(written),
                 }
             }
         }
@@ -385,6 +392,10 @@ fn is_at_home(copy: &DynamicObject) -> bool {
 fn cache_was_behind(error: &SyncError) -> bool {
     let error = error.cause().downcast_ref::<kubeloop::client::Error>();
     error.is_some_and(|error| error.is_conflict() || error.is_already_exists())
+}
+
+fn got_no_answer(error: &SyncError) -> bool {
+    error.cause().downcast_ref::<kubeloop::client::Error>().is_some_and(|error| error.failure().is_some())
 }
 
 type Content = Map<String, Value>;

@@ -42,7 +42,10 @@ pub async fn evict_if_marked(api: &Api<DynamicObject>, copy: &DynamicObject) -> 
     let (up_to, readers): (i64, _) = (mark.parse()?, readers(api, &copy.key())?);
     let mut outcome = Ok(());
     for pod in readers.list(&ListOptions::default()).await?.items.iter().filter(|pod| created(pod) <= up_to) {
-        outcome = outcome.and(readers.evict(pod.key(), &DeleteOptions::default().if_same(pod)).await);
+        match readers.evict(pod.key(), &DeleteOptions::default().if_same(pod)).await {
+            Err(error) if error.is_missing_object() => {}
+            evicted => outcome = outcome.and(evicted),
+        }
     }
     outcome?;
     let unmark = Patch::merge(json!({"metadata": {"labels": {RESTART_UP_TO: null}}}));

@@ -346,3 +346,30 @@ async fn a_copy_that_was_taken_over_unseen_is_not_deleted() {
     tokio::join!(run(&server, &flags), take_it_over);
     assert!(server.get(&maps(), web("a")).is_some());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_goes_before_its_eviction_is_no_failure() {
+    let (server, pods) = (cluster("web", json!({})), Resource::namespaced("v1", "Pod", "pods"));
+    let labels = json!({"example.com/restart-for": "web"});
+    server.create(&pods, json!({"metadata": {"namespace": "a", "name": "reader", "labels": labels}}));
+    server.inject(|request| request.path.contains("/eviction").then_some(Fault::Delay(Duration::from_secs(10))));
+    let rollout = async {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        server.delete(&pods, ObjectKey::new("a", "reader"));
+    };
+    let flags = Flags::default();
+    tokio::join!(run(&server, &flags), rollout);
+    let writes = server.take_writes();
+    assert!(writes.iter().any(|write| write.status == Some(404)));
+    assert!(!writes.iter().any(|write| write.body.to_string().contains("Incomplete")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_cluster_that_does_not_answer_is_reported_after_one_wait_and_not_one_for_each_copy() {
+    let server = cluster("web", json!({"remote": ["a", "b", "c", "d"]}));
+    server.inject(|request| (request.backend.is_some() && request.is_write()).then_some(Fault::Hang));
+    let flags = Flags { remote_kubeconfig: Some("unused".into()), ..Flags::default() };
+    let manager = controller::install(&flags, Manager::new(server.client()));
+    manager.run(tokio::time::sleep(Duration::from_secs(100))).await.unwrap();
+    assert!(complaint(&server, "web").contains("/namespaces/a/configmaps"));
+}

@@ -121,8 +121,8 @@ fn file_or_data<T>(
         (Some(_), Some(_)) => Err(entry.invalid(format!("has both {field} and {field}-data"))),
         (Some(path), None) => {
             let source = Source::file(entry.field(field), entry.path(path));
-            source.read()?;
-            Ok(Some(source))
+            let bytes = source.read()?;
+            Ok(Some(if source.may_rotate() { source } else { Source::inline(source.place(), bytes) }))
         }
         (None, Some(data)) => {
             let place = entry.field(&format!("{field}-data"));

@@ -27,8 +27,8 @@ impl Form {
                 // Checking the whole text once is quicker than serde checking string by string.
                 let text = str::from_utf8(bytes).map_err(|error| error.to_string())?;
                 let mut json = serde_json::Deserializer::from_str(text);
-                let value = seed.deserialize(&mut json).map_err(|error| error.to_string())?;
-                json.end().map_err(|error| error.to_string())?;
+                let value = seed.deserialize(&mut json).map_err(|error| without_position(&error))?;
+                json.end().map_err(|error| without_position(&error))?;
                 Ok(value)
             }
             Self::Protobuf { message, with_type } => {
@@ -47,6 +47,12 @@ impl Form {
     }
 }
 
+/// A column counts into a text that nobody sees. It differs in a replay, where the same object is spelt another way.
+fn without_position(error: &serde_json::Error) -> String {
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    error.to_string().trim_end_matches(&position).to_owned()
+}
+
 /// Why an object does not decode, without the value that serde quotes. For what may be a Secret.
 pub fn without_values(cause: String) -> String {
     if cause.starts_with("missing field") {
@@ -63,6 +69,14 @@ pub fn without_values(cause: String) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cause_is_the_same_however_the_object_is_spelt() {
+        for text in [r#"["\u0026",1]"#, r#"["&", 1]"#] {
+            let cause = Form::Json.decode::<[String; 2]>(text.as_bytes()).unwrap_err();
+            assert_eq!(cause, "invalid type: integer `1`, expected a string");
+        }
+    }
 
     #[test]
     fn a_cause_is_told_without_the_value() {

@@ -94,7 +94,8 @@ pub struct NodeManager {
 
 /// Notes the Node's addresses, then guards them until the manager stops.
 pub async fn run(context: Context, config: Config) -> Result<(), SyncError> {
-    context.set_readiness(Err(format!("waiting for the addresses of Node {}", config.node_name)));
+    let awaited = if config.watch_pod_cidrs { "IPs and pod CIDRs" } else { "IPs" };
+    context.set_readiness(Err(format!("waiting for the {awaited} of Node {}", config.node_name)));
     let manager = NodeManager { is_the_whole_controller: true, ..NodeManager::new(&context, config).await? };
     context.set_readiness(Ok(()));
     manager.run().await

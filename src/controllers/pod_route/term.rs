@@ -1,6 +1,11 @@
 //! One term as the gateway: everything that exists only from a promotion to the next demotion.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+    time::Duration,
+};
 
 use k8s_openapi::api::core::v1 as core;
 use parking_lot::Mutex;
@@ -41,6 +46,8 @@ struct Routes {
     switch: Switch,
     /// What the switch holds, as far as we know.
     installed: Mutex<Flows>,
+    /// The IPs whose last sync failed.
+    failed: Mutex<BTreeSet<IpAddr>>,
     /// Shared by the syncs of single IPs. A check has it alone, since it compares the whole switch with `installed`.
     turn: RwLock<()>,
 }
@@ -65,7 +72,7 @@ impl Term {
         });
 
         let (switch, installed, turn) = (Switch::new(scope.client()), Mutex::default(), RwLock::default());
-        let routes = Arc::new(Routes { scope, pods, by_ip, switch, installed, turn });
+        let routes = Arc::new(Routes { scope, pods, by_ip, switch, installed, failed: Mutex::default(), turn });
         Ok(Self { routes, queue, has_begun: false, checks_left: 0 })
     }
 
@@ -82,9 +89,9 @@ impl Term {
         }
         let _alone = routes.turn.write().await;
         // A flow is unknown after a failed write. If its Pod is gone, no resync will bring that key back.
-        let unknown = routes.unknown_ips();
+        let all_known = routes.installed.lock().values().all(Option::is_some);
         // `checks_left` stays at zero if anything below fails.
-        if let Some(left) = std::mem::take(&mut self.checks_left).checked_sub(1).filter(|_| unknown.is_empty()) {
+        if let Some(left) = std::mem::take(&mut self.checks_left).checked_sub(1).filter(|_| all_known) {
             let count = routes.switch.count().await?;
             if count == routes.installed.lock().len() {
                 self.checks_left = left;
@@ -94,12 +101,13 @@ impl Term {
         routes.reconcile().await?;
         self.checks_left = CHECKS_PER_READ;
 
-        if self.has_begun {
-            // These syncs find nothing to do. Until they succeed, `/readyz` would go on telling of their failures.
-            for ip in unknown {
+        // Their flows are right now. But until a sync succeeds, `/readyz` would go on telling of their failures.
+        if routes.may_remove_flows() {
+            for &ip in &*routes.failed.lock() {
                 self.queue.add(ip);
             }
-        } else {
+        }
+        if !self.has_begun {
             // Any earlier, the workers would install the first flows one by one. Now they find them all in place.
             self.has_begun = true;
             let (scope, controller, queue) = (routes.scope.clone(), PodFlows(routes.clone()), self.queue.clone());
@@ -123,24 +131,34 @@ impl Controller for PodFlows {
 
     async fn sync(&self, &ip: &IpAddr) -> Result<(), SyncError> {
         let routes = &self.0;
-        let _shared = routes.turn.read().await;
-        let wanted = wanted_hosts(routes.by_ip.get(&ip.to_string())).remove(&ip);
-        if routes.installed.lock().get(&ip).copied() == wanted.map(Some) {
-            return Ok(());
+        let outcome = routes.set_flow(ip).await;
+        if outcome.is_ok() {
+            routes.failed.lock().remove(&ip);
+        } else {
+            routes.failed.lock().insert(ip);
         }
-        if wanted.is_none() && !routes.may_remove_flows() {
-            return Err("the flow stays, because it may be that of a Pod which does not decode".into());
-        }
-        routes.apply(&Changes::from([(ip, wanted)])).await?;
-        match wanted {
-            Some(host) => routes.scope.note(format_args!("routed Pod IP {ip} to host {host}")),
-            None => routes.scope.note(format_args!("removed the flow for Pod IP {ip}")),
-        }
-        Ok(())
+        outcome
     }
 }
 
 impl Routes {
+    async fn set_flow(&self, ip: IpAddr) -> Result<(), SyncError> {
+        let _shared = self.turn.read().await;
+        let wanted = wanted_hosts(self.by_ip.get(&ip.to_string())).remove(&ip);
+        if self.installed.lock().get(&ip).copied() == wanted.map(Some) {
+            return Ok(());
+        }
+        if wanted.is_none() && !self.may_remove_flows() {
+            return Err("the flow stays, because it may be that of a Pod which does not decode".into());
+        }
+        self.apply(&Changes::from([(ip, wanted)])).await?;
+        match wanted {
+            Some(host) => self.scope.note(format_args!("routed Pod IP {ip} to host {host}")),
+            None => self.scope.note(format_args!("removed the flow for Pod IP {ip}")),
+        }
+        Ok(())
+    }
+
     /// One bundle that leaves correct flows alone, so that a restart of this process drops no traffic.
     async fn reconcile(&self) -> Result<(), SyncError> {
         let found = self.switch.flows().await?;
@@ -156,10 +174,6 @@ impl Routes {
             self.scope.note(format_args!("set the Pod flows in one bundle: {installs} installed, {removals} removed"));
         }
         Ok(())
-    }
-
-    fn unknown_ips(&self) -> Vec<IpAddr> {
-        self.installed.lock().iter().filter(|(_, host)| host.is_none()).map(|(&ip, _)| ip).collect()
     }
 
     /// A Pod that does not decode may have any IP.

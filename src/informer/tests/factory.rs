@@ -157,3 +157,30 @@ async fn a_wait_ends_if_the_factory_was_shut_down_before_its_start() {
     assert_eq!(tokio::time::timeout(SECOND, informer.wait_for_sync()).await, Ok(false));
     assert!(!factory.wait_for_cache_sync().await);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_is_noticed_by_one_who_may_list_only_with_its_label_selector() {
+    let ((script, client), factory) = (Script::connect(), InformerFactory::new(plain()));
+    let informer = factory.informer(&widgets(&client).labels("a=b".parse().unwrap()));
+    let watch = script.list(10, &[widget("a", 7)]).feed();
+    factory.start();
+    sleep(2 * SECOND).await;
+
+    let _silent = script.feed();
+    let _watch = script.refuse(403, "Forbidden").list(8, &[]).list(8, &[]).feed();
+    drop(watch);
+    sleep(20 * SECOND).await;
+    let questions = script.requests().into_iter().filter(|request| request.query("limit").as_deref() == Some("1"));
+    let selectors = Vec::from_iter(questions.take(2).map(|request| request.query("labelSelector")));
+    assert_eq!((selectors, informer.lister().keys().len()), (vec![None, Some("a=b".into())], 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_ends_if_an_informer_dies_behind_one_that_never_syncs() {
+    let ((script, client), factory) = (Script::connect(), InformerFactory::new(plain()));
+    factory.informer(&widgets(&client).fields(FieldSelector::name("a")));
+    factory.informer(&widgets(&client)).add_index("doomed", |_| panic!("planted")).unwrap();
+    let _never_opened = script.refuse(403, "Forbidden").list(10, &[widget("a", 1)]).feed();
+    factory.start();
+    assert_eq!(tokio::time::timeout(SECOND / 2, factory.wait_for_cache_sync()).await, Ok(false));
+}

@@ -47,6 +47,8 @@ pub struct DefaultCredentials {
     found: Mutex<Option<(Result<String, String>, Instant)>>,
     /// The first that gave a token. If it fails later, no other may stand in: that would be to act as someone else.
     source: OnceLock<Source>,
+    /// As they were at the start. A login whose file has been removed since is still the one to use.
+    candidates: Vec<Source>,
     key: KeyFile,
 }
 
@@ -69,11 +71,12 @@ struct Token {
 
 impl DefaultCredentials {
     pub fn new(http: HttpTransport) -> Self {
-        let key = match &Source::candidates()[..] {
+        let candidates = Source::candidates();
+        let key = match &candidates[..] {
             [Source::NamedFile(path) | Source::Login(path)] => read_key(path),
-            _ => Err("the file is gone".into()),
+            _ => Err("there is no file".into()),
         };
-        Self { http, found: Mutex::default(), source: OnceLock::new(), key: KeyFile(key.into()) }
+        Self { http, found: Mutex::default(), source: OnceLock::new(), candidates, key: KeyFile(key.into()) }
     }
 
     async fn token(&self) -> Result<String, String> {
@@ -84,7 +87,7 @@ impl DefaultCredentials {
             return outcome.clone();
         }
         let ask = |source: Source| source.token(&self.key);
-        let (outcome, life) = match search(&self.source, Source::candidates(), ask).await {
+        let (outcome, life) = match search(&self.source, self.candidates.clone(), ask).await {
             Ok(token) => {
                 (Ok(token.access_token), Duration::from_secs(token.expires_in.min(3600)).saturating_sub(MARGIN))
             }

@@ -39,12 +39,29 @@ async fn token_file_is_read_again_after_50_seconds_and_not_for_a_401() {
     assert_eq!(authorization(&credentials).await, "Bearer new");
 }
 
+fn write_to_a_pipe(home: &Home, name: &str, content: String) {
+    let pipe = home.path(name);
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    std::thread::spawn(move || fs::write(pipe, content));
+}
+
+#[tokio::test]
+async fn a_certificate_and_a_key_in_pipes_are_read_only_once() {
+    let home = Home::new();
+    let pair = home.authority.issue("piped");
+    write_to_a_pipe(&home, "crt", pair.certificate);
+    write_to_a_pipe(&home, "key", pair.key);
+    let config = home.config("https://a", &certificate_files());
+    for name in ["crt", "key"] {
+        fs::remove_file(home.path(name)).unwrap();
+    }
+    assert!(Credentials::new(&config).unwrap().configured_identity().is_some());
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_token_in_a_pipe_is_read_only_once() {
     let home = Home::new();
-    let pipe = home.path("token");
-    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
-    std::thread::spawn(move || fs::write(pipe, "once"));
+    write_to_a_pipe(&home, "token", "once".into());
     let credentials = Credentials::new(&home.config("https://a", &json!({"tokenFile": "token"}))).unwrap();
     // A second read of the pipe would hang this test. One of this file fails it.
     fs::remove_file(home.path("token")).unwrap();
