@@ -104,6 +104,9 @@ impl MemoryServer {
     }
 
     /// Passes the requests for the back end `name` on to `transport`, so that the log and the faults cover them too.
+    ///
+    /// For a second cluster, prefer [`cluster`](Self::cluster). One that is served here is out of reach for that method,
+    /// for the steps of a drive, and for `compact` and `close_watches`.
     pub fn serve_backend(&self, name: &'static str, transport: impl Transport) {
         self.routes.inner().backends.lock().insert(name, Arc::new(transport));
     }

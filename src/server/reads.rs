@@ -97,8 +97,9 @@ impl Storage {
         let unpaged = limit == 0 || request.query("resourceVersion").is_some_and(|version| version == "0");
         let limit = if unpaged { usize::MAX } else { limit.try_into().unwrap_or(usize::MAX) };
 
-        let snapshot = self.table(&selection.resource)?.snapshot(version);
-        let mut rest = snapshot.iter().filter(|(key, object)| **key > after && selection.covers(&object.value));
+        // One more shows whether there is another page.
+        let (table, count) = (self.table(&selection.resource)?, limit.saturating_add(1));
+        let mut rest = table.snapshot(version, &after, count, |object| selection.covers(&object.value)).into_iter();
         let page: Vec<_> = rest.by_ref().take(limit).collect();
         let mut metadata = json!({"resourceVersion": version.to_string()});
         if let (Some((last, _)), Some(_)) = (page.last(), rest.next()) {

@@ -131,10 +131,7 @@ pub fn admit(resource: &Resource, definition: Definition, old: Option<&Value>, n
     match resource.kind() {
         _ if definition.is_custom() => Ok(()),
         "Node" => admit_node(&old["spec"], &mut new["spec"]),
-        "Secret" => {
-            fold_string_data(new);
-            Ok(())
-        }
+        "Secret" => fold_string_data(new),
         "ServiceCIDR" => admit_service_cidr(items(&old["spec"]["cidrs"]), items(&new["spec"]["cidrs"])),
         _ => Ok(()),
     }
@@ -198,12 +195,15 @@ fn check_labels(labels: &Value) -> Result<(), Refusal> {
 }
 
 /// `stringData` is only a way to write `data`.
-fn fold_string_data(secret: &mut Value) {
+fn fold_string_data(secret: &mut Value) -> Result<(), Refusal> {
     let Some(Value::Object(plain)) = secret.as_object_mut().and_then(|fields| fields.remove("stringData")) else {
-        return;
+        return Ok(());
     };
-    let encoded = plain.into_iter().map(|(key, text)| (key, BASE64_STANDARD.encode(text.as_str().unwrap_or_default())));
-    json_patch::merge(secret, &json!({"data": Value::from_iter(encoded)}));
+    for (key, text) in plain {
+        let text = text.as_str().ok_or_else(|| Refusal::bad_request(format_args!("stringData.{key} is no string")))?;
+        json_patch::merge(secret, &json!({"data": {key: BASE64_STANDARD.encode(text)}}));
+    }
+    Ok(())
 }
 
 fn admit_node(old: &Value, new: &mut Value) -> Result<(), Refusal> {

@@ -269,15 +269,27 @@ impl ResourceTable {
         &self.history[self.history.partition_point(|change| change.serial <= serial)..]
     }
 
-    /// The objects as they were at `version`, found by undoing what came later.
-    pub fn snapshot(&self, version: u64) -> BTreeMap<ObjectKey, Arc<Serialized>> {
-        let mut objects = self.objects.clone();
-        for change in self.changes_after(version).iter().rev() {
-            match &change.old {
-                Some(old) => objects.insert(change.key.clone(), old.clone()),
-                None => objects.remove(&change.key),
-            };
+    /// The first `count` objects that follow `after` and are `wanted`, as they were at `version`.
+    pub fn snapshot(
+        &self,
+        version: u64,
+        after: &ObjectKey,
+        count: usize,
+        wanted: impl Fn(&Serialized) -> bool,
+    ) -> Vec<(&ObjectKey, &Serialized)> {
+        // The earliest change since then knows what was there before.
+        let mut undone = BTreeMap::new();
+        for change in self.changes_after(version) {
+            undone.entry(&change.key).or_insert(change.old.as_deref());
         }
+        let unchanged = self.objects.range(after..).filter(|(key, _)| !undone.contains_key(key));
+        let unchanged = unchanged.map(|(key, object)| (key, &**object));
+        let changed = undone.iter().filter_map(|(&key, &old)| Some((key, old?)));
+
+        let is_listed = |(key, object): &(&ObjectKey, &Serialized)| *key > after && wanted(object);
+        let mut objects = Vec::from_iter(unchanged.filter(is_listed).take(count).chain(changed.filter(is_listed)));
+        objects.sort_by_key(|(key, _)| *key);
+        objects.truncate(count);
         objects
     }
 }

@@ -233,7 +233,11 @@ impl Storage {
         let stored = self.get(resource, key)?;
         let old = &stored.value;
         for field in ["uid", "resourceVersion"] {
-            check_precondition(key, old, field, options["preconditions"][field].as_str().unwrap_or_default())?;
+            match options["preconditions"][field].as_str() {
+                // Unlike in an update, that is a value like any other.
+                Some("") => return Err(Refusal::conflict(key, format_args!("its {field} is not empty"))),
+                wanted => check_precondition(key, old, field, wanted.unwrap_or_default())?,
+            }
         }
         if *resource == Resource::of::<Namespace>() {
             return self.begin_to_delete_namespace(

@@ -144,6 +144,8 @@ pub async fn string_data_is_stored_as_data(scope: Scope) {
     let secret = json!({"metadata": {"name": "s"}, "data": {"a": "MQ=="}, "stringData": {"b": "2"}});
     let stored = ok(scope.api(Resource::of::<Secret>()).create(&secret).await);
     assert_eq!([&stored["data"], &stored["stringData"]], [&json!({"a": "MQ==", "b": "Mg=="}), &Value::Null]);
+    let slip = json!({"metadata": {"name": "t"}, "stringData": {"port": 5432}});
+    assert_eq!(refusal(scope.api(Resource::of::<Secret>()).create(&slip).await), "400 BadRequest");
 }
 
 pub async fn a_definition_serves_its_kind_with_its_keyed_lists(scope: Scope) {

@@ -47,6 +47,10 @@ pub async fn a_stale_version_or_a_wrong_uid_is_refused(scope: Scope) {
     assert_eq!(refusal(maps.delete("a", &options().if_unchanged(&stale)).await), "409 Conflict");
     assert_eq!(ok(maps.update(&named("a")).await)["data"], json!(null));
 
+    let never_read = kubeloop::k8s_openapi::api::core::v1::ConfigMap::default();
+    for empty in [options().if_same(&never_read), options().if_unchanged(&never_read)] {
+        assert_eq!(refusal(maps.delete("a", &empty).await), "409 Conflict");
+    }
     maps.delete("a", &options().if_same(&stale)).await.unwrap();
     maps.create(&named("a")).await.unwrap();
     let old_uid = json!({"metadata": {"name": "a", "uid": stale.metadata.uid}, "data": {"k": "2"}});

@@ -138,6 +138,8 @@ impl<S: Scenario> Simulation<S> {
 
     /// Ends each run by restarting its processes. The new ones must find nothing to write, and must need as many tasks
     /// and watches as the old ones had come to hold, which shows that those had leaked none.
+    ///
+    /// The new ones are watched for 25 s and one [`pause`](Self::pause), so make that longer than your `add_after`.
     pub fn restart_at_rest(mut self) -> Self {
         self.settings.restart_at_rest = true;
         self
