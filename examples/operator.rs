@@ -129,6 +129,8 @@ impl Operator {
                 self.queue.add_after(key.clone(), left + Duration::from_secs(1));
                 "Starting"
             }
+            // The Pods of the old image still serve.
+            None if available.unwrap_or(0) >= site.spec.replicas => "Updating",
             None => "Stuck",
         };
         let message = format!("{} of {} replicas are available", available.unwrap_or(0), site.spec.replicas);

@@ -27,7 +27,7 @@ use program::Program;
 
 use crate::{client::Client, controllers::SyncError, manager::Manager, server::MemoryServer};
 
-/// A program's `main`. `Flags` are its own, beside the standard ones.
+/// A program's `main`. `Flags` are its own, beside the standard ones. They cannot have subcommands.
 ///
 /// ```no_run
 /// use kubeloop::{app::App, prelude::*};
@@ -135,6 +135,9 @@ impl<Flags: Args + Sync> App<Flags> {
         let command = self.command();
         let matches = command.clone().get_matches_from(&arguments);
         let outcome = match matches.subcommand() {
+            Some((name, _)) if !Command::has_subcommand(name) => {
+                Err(Exit::usage("App::new: `Flags` cannot have subcommands; use a flag"))
+            }
             Some(_) => self.run_subcommand(Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())),
             None => {
                 refuse_a_late_subcommand(&command, &matches, &arguments).and_then(|()| live::run(&self.0, &matches))

@@ -1,8 +1,8 @@
 //! `replay`, `demo` and `drive`.
 
 use std::{
-    fs::OpenOptions,
-    io::{self, Write},
+    fs::{File, OpenOptions},
+    io::{self, Read, Write},
     path::{Path, PathBuf},
 };
 
@@ -27,10 +27,6 @@ pub fn replay<Flags: Args + Sync>(
     output: &OutputFlags,
     arguments: &[String],
 ) -> Result<(), Exit> {
-    let page = output.html.as_ref().and_then(|page| page.canonicalize().ok());
-    if page.is_some() && page == file.canonicalize().ok() {
-        return Err(Exit::flag("html", "that would replace the recording itself"));
-    }
     play(program, file, Recording::open(file).map_err(Exit::usage)?, output, arguments, false)
 }
 
@@ -76,6 +72,11 @@ fn play<Flags: Args + Sync>(
     arguments: &[String],
     narrate: bool,
 ) -> Result<(), Exit> {
+    let is_the_input =
+        |page: &Path| page.canonicalize().is_ok_and(|page| path.canonicalize().is_ok_and(|it| it == page));
+    if output.html.as_deref().is_some_and(|page| is_the_input(page) || holds_a_recording(page)) {
+        return Err(Exit::flag("html", "that would replace a recording"));
+    }
     let (header, name) = (recording.header().clone(), path.display().to_string());
     let flags = chosen_flags(program, arguments, &name, Some(&header))?;
     let mut replay = Replay::new(recording);
@@ -99,6 +100,14 @@ fn play<Flags: Args + Sync>(
     }
     print(&if output.all_differences { format!("{report:#}\n") } else { format!("{report}\n") })?;
     if report.is_same() { Ok(()) } else { Err(Exit::Failure(format!("the writes differ from those in {name}"))) }
+}
+
+fn holds_a_recording(path: &Path) -> bool {
+    let mut start = Vec::new();
+    // Reading a pipe or a terminal could wait for ever.
+    path.is_file()
+        && File::open(path).and_then(|file| file.take(4096).read_to_end(&mut start)).is_ok()
+        && String::from_utf8_lossy(&start).contains("\"kubeloopRecording\"")
 }
 
 /// A page holds the objects of its recording, so a new one is as private as a new recording.

@@ -67,6 +67,8 @@ pub struct Client {
     /// Throttling and warnings come with every request once they come at all.
     noise: Arc<Repeats>,
     listeners: Arc<WriteListeners>,
+    /// These hear of the writes to its other clusters too.
+    listeners_to_all: Arc<WriteListeners>,
     pub(crate) is_dry_run: bool,
     /// Set by the subcommands `replay` and `drive`, which must never reach a real back end.
     pub(crate) is_offline: bool,
@@ -122,6 +124,7 @@ impl Client {
             unrecorded: false,
             noise: Arc::new(Repeats::per_minute(6)),
             listeners: Arc::default(),
+            listeners_to_all: Arc::default(),
             is_dry_run: false,
             is_offline: false,
             uses_protobuf: true,
@@ -179,6 +182,7 @@ impl Client {
     pub(super) fn announce(&self, resource: &Resource, write: &Written) {
         if !self.is_dry_run {
             self.listeners.notify(resource, write);
+            self.listeners_to_all.notify(resource, write);
         }
     }
 
@@ -221,6 +225,11 @@ impl Client {
     /// Tells `listener` of each write of this client and its clones, for as long as `listener` lives.
     pub(crate) fn listen_for_writes(&self, listener: &Arc<impl WriteListener + 'static>) {
         self.listeners.add(Arc::downgrade(listener) as _);
+    }
+
+    /// Like [`listen_for_writes`](Self::listen_for_writes), but to whichever of its clusters they go.
+    pub(crate) fn listen_for_writes_to_all_clusters(&self, listener: &Arc<impl WriteListener + 'static>) {
+        self.listeners_to_all.add(Arc::downgrade(listener) as _);
     }
 
     /// Whether both come from one `new` or `from_transport`, and so surely lead to the same cluster.

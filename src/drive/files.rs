@@ -99,6 +99,11 @@ impl Reading {
             _ if VERBS.iter().any(|verb| holds_a_step(&document, verb)) => {
                 return Err(format!("a step needs a line `---` before it; {OWN_FIELD}"));
             }
+            _ if document["object"].is_object()
+                && ["ADDED", "MODIFIED", "DELETED"].iter().any(|it| document["type"] == *it) =>
+            {
+                return Err(format!("an event needs a line `---` before and after it; {OWN_FIELD}"));
+            }
             fields if fields.contains(&"cluster") && !is_a_captured_custom_object(&document) => {
                 return Err(format!("`cluster` goes beside a step, such as `create`; {OWN_FIELD}"));
             }

@@ -221,7 +221,7 @@ impl Manager {
         // An Event of the election must not hold up those of the controllers, or a replay would differ.
         let (events, election_events) = (EventSink::new(&env), EventSink::new(&env));
         let note_writes = Arc::new(NoteWrites);
-        self.client.listen_for_writes(&note_writes);
+        self.client.listen_for_writes_to_all_clusters(&note_writes);
         let contexts = self.start(&groups, &events, &election_events);
         let TaskGroups { controllers, election, caches, .. } = groups;
 

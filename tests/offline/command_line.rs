@@ -141,11 +141,13 @@ fn a_cloud_flag_beside_the_range_allocator_gets_one_warning_in_a_drive_too() {
 }
 
 #[test]
-fn a_page_may_not_replace_its_recording_but_may_be_made_from_a_pipe() {
+fn a_page_may_not_replace_a_recording_but_may_be_made_from_a_pipe() {
     let folder = tempfile::tempdir().unwrap();
     let [file, page] = ["run.jsonl", "run.html"].map(|name| folder.path().join(name).to_str().unwrap().to_owned());
     std::fs::copy("testdata/nodelink.jsonl", &file).unwrap();
-    assert_refused(&["replay", &file, "--html", &file], "would replace the recording");
+    assert_refused(&["replay", &file, "--html", &file], "would replace a recording");
+    assert_refused(&["replay", "testdata/node-ipam.jsonl", "--html", &file], "would replace a recording");
+    assert_refused(&["demo", "--html", &file], "would replace a recording");
 
     let piped = r#"cat "$1" | "$0" replay /dev/stdin --html "$2""#;
     let mut shell = std::process::Command::new("sh");

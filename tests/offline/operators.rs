@@ -221,7 +221,10 @@ async fn the_example_does_not_call_a_site_ready_whose_new_image_does_not_run_or_
     };
     assert!(report(1, 1).await);
     server.patch(&sites, "a", json!({"spec": {"image": "web:2"}}));
-    assert_eq!([report(1, 1).await, report(2, 2).await, report(2, 1).await], [false, false, true]);
+    assert_eq!([report(1, 1).await, report(2, 2).await], [false, false]);
+    pass(200).await;
+    assert_eq!(server.get(&sites, "a").unwrap()["status"]["conditions"][0]["reason"], "Updating");
+    assert!(report(2, 1).await);
     server
         .inject(|request| (request.is_write() && request.path.contains("/deployments")).then_some(Fault::Status(403)));
     server.patch(&sites, "a", json!({"spec": {"image": "forbidden"}}));

@@ -178,6 +178,35 @@ async fn a_key_that_its_own_writes_keep_queueing_is_reported_and_one_that_others
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_hot_loop_in_a_second_cluster_is_reported_too() {
+    use kubeloop::{ObjectKey, controllers::Controller, workqueue::default_controller_rate_limiter};
+
+    struct Stamper(Context, kubeloop::client::Api<Node>);
+    impl Controller for Stamper {
+        type Key = ObjectKey;
+
+        async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {
+            pass(1).await;
+            let stamp = json!({"metadata": {"labels": {"at": self.0.env().now().as_second().to_string()}}});
+            self.1.patch(key, &kubeloop::client::Patch::merge(stamp)).await?;
+            Ok(())
+        }
+    }
+    let server = MemoryServer::new();
+    add_node(&server.cluster("remote"), "a");
+    let client = server.client();
+    let _running = Running::start(Manager::new(client.clone()).controller("c", |context| async move {
+        let (api, queue) =
+            (context.client().cluster("remote").api(), context.queue("c", default_controller_rate_limiter()));
+        context.enqueue(&context.informer(&api), &queue, |event| [event.key()])?;
+        context.run(Stamper(context.clone(), api), queue, 1).await
+    }))
+    .await;
+    pass(30).await;
+    assert!(client.env().render_metrics().contains("kubeloop_hot_loops_total{name=\"c\"} 1\n"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn waiting_for_a_resource_that_is_not_served_ends_with_the_scope() {
     let (tell, told) = tokio::sync::oneshot::channel();
     let manager = Manager::new(MemoryServer::new().client()).controller("c", |context| async move {

@@ -79,7 +79,7 @@ async fn run(context: Context, flags: Flags) -> Result<(), SyncError> {
     let (api, queue) = (home.api_at::<Mirror>(mirrors()), context.queue(NAME, default_controller_rate_limiter()));
     let informer = context.informer(&api);
     let by_name = informer.add_index("name", |mirror| vec![mirror.spec.name.clone()])?;
-    context.enqueue(&informer, &queue, |event| [event.key()])?;
+    context.enqueue(&informer, &queue, |event| (!only_rewords_a_complaint(event)).then(|| event.key()))?;
 
     let mut places = Vec::new();
     let remote = flags.remote_kubeconfig.map(|_| (home.cluster(REMOTE), true));
@@ -312,7 +312,10 @@ impl Mirrorer {
                 if copy.label(RESTART_UP_TO).is_some() && !self.is_current(mirror).await? {
                     return outcome;
                 }
-                outcome = outcome.and(restart::evict_if_marked(&place.api, &copy).await);
+                match restart::evict_if_marked(&place.api, &copy).await {
+                    Err(error) if got_no_answer(&error) => return Err(error),
+                    evicted => outcome = outcome.and(evicted),
+                }
             }
         }
         outcome
@@ -388,12 +391,24 @@ fn is_at_home(copy: &DynamicObject) -> bool {
         .any(|owner| owner.kind == "Mirror" && owner.api_version == mirrors().api_version())
 }
 
+/// The text of an error may differ each time, as by a port. To sync for each new wording would undo the backoff.
+fn only_rewords_a_complaint(event: &Event<Mirror>) -> bool {
+    let Event::Updated { old, new } = event else { return false };
+    let complaint =
+        |it: &Mirror| it.status.conditions.iter().find(|it| it.status == "False").map(|it| it.message.clone());
+    let rest = |it: &Mirror| {
+        (it.metadata.uid.clone(), it.metadata.generation, it.metadata.finalizers.clone(), it.status.copies)
+    };
+    matches!((complaint(old), complaint(new)), (Some(before), Some(after)) if before != after) && rest(old) == rest(new)
+}
+
 /// The retry will then do better, so it is nothing for a Mirror's status.
 fn cache_was_behind(error: &SyncError) -> bool {
     let error = error.cause().downcast_ref::<kubeloop::client::Error>();
     error.is_some_and(|error| error.is_conflict() || error.is_already_exists())
 }
 
+/// A 504 counts as an answer. It may come from a slow webhook, which concerns one namespace only.
 fn got_no_answer(error: &SyncError) -> bool {
     error.cause().downcast_ref::<kubeloop::client::Error>().is_some_and(|error| error.failure().is_some())
 }

@@ -44,6 +44,8 @@ pub async fn evict_if_marked(api: &Api<DynamicObject>, copy: &DynamicObject) -> 
     for pod in readers.list(&ListOptions::default()).await?.items.iter().filter(|pod| created(pod) <= up_to) {
         match readers.evict(pod.key(), &DeleteOptions::default().if_same(pod)).await {
             Err(error) if error.is_missing_object() => {}
+            // There was no answer, and each further eviction would wait as long again.
+            Err(error) if error.failure().is_some() => return Err(error.into()),
             evicted => outcome = outcome.and(evicted),
         }
     }

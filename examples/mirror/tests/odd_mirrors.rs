@@ -373,3 +373,16 @@ async fn a_second_cluster_that_does_not_answer_is_reported_after_one_wait_and_no
     manager.run(tokio::time::sleep(Duration::from_secs(100))).await.unwrap();
     assert!(complaint(&server, "web").contains("/namespaces/a/configmaps"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_error_whose_text_keeps_changing_is_retried_with_backoff() {
+    let (server, mut tries) = (cluster("web", json!({})), 0);
+    server.inject(move |request| {
+        let is_a_copy = request.is_write() && request.path.contains("/configmaps");
+        tries += u16::from(is_a_copy);
+        (is_a_copy && tries < 100).then_some(Fault::Status([400, 403][usize::from(tries % 2)]))
+    });
+    run(&server, &Flags::default()).await;
+    let tries = server.take_writes().iter().filter(|write| write.path.contains("/configmaps")).count();
+    assert!((10..20).contains(&tries), "{tries}");
+}
