@@ -63,7 +63,10 @@ fn leaves_of_unique_items(path: &[PathStep], list: &Value, traits: &Traits) -> L
     leaves
 }
 
-/// The keys may be a guess, which must not turn two items into one.
+/// The keys may be a guess, which must not turn two items into one. And not every list of `conditions` has types.
 fn tells_items_apart(keys: &[&str], list: &[Value]) -> bool {
+    if keys == ["type"] && list.iter().all(|item| item.get("type").is_none()) {
+        return false;
+    }
     BTreeSet::from_iter(list.iter().map(|item| PathStep::item(keys, item))).len() == list.len()
 }

@@ -149,11 +149,12 @@ impl MemoryServer {
     #[expect(clippy::needless_pass_by_value, reason = "it is nearly always a `json!` literal")]
     pub fn patch(&self, resource: &Resource, key: impl Into<ObjectKey>, patch: Value) -> Value {
         let key = in_default_namespace(resource, key);
-        let mut object = accepted("patch", resource, self.store().get(resource, &key)).value.clone();
-        json_patch::merge(&mut object, &patch);
-        accepted("patch", resource, self.change(|store| store.update(resource, &key, object, Part::Whole)))
-            .value
-            .clone()
+        let patched = self.change(|store| {
+            let mut object = store.get(resource, &key)?.value.clone();
+            json_patch::merge(&mut object, &patch);
+            store.update(resource, &key, object, Part::Whole)
+        });
+        accepted("patch", resource, patched).value.clone()
     }
 
     /// Deletes an object, with no grace period. If it has finalizers, it is only marked. As in a request without a

@@ -114,10 +114,15 @@ pub fn admit(resource: &Resource, definition: Definition, old: Option<&Value>, n
     drop_unset(&mut new["metadata"], Definition::BuiltIn);
     let old = old.unwrap_or(&Value::Null);
     // Events are named after their objects, roles and trust bundles have colons, an IPAddress is named by its address,
-    // and a kubelet names its request for a certificate in Base64.
+    // and a kubelet names its request for a certificate in Base64. Nothing checks the name of a disruption budget.
     let takes_any_name = matches!(
         resource.kind(),
-        "Event" | "IPAddress" | "APIService" | "CertificateSigningRequest" | "ClusterTrustBundle"
+        "Event"
+            | "IPAddress"
+            | "APIService"
+            | "CertificateSigningRequest"
+            | "ClusterTrustBundle"
+            | "PodDisruptionBudget"
     ) || resource.group().starts_with("rbac.");
     if old.is_null() && (!takes_any_name || meta(new, "name").is_empty()) {
         check_name(

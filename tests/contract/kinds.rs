@@ -122,6 +122,12 @@ pub async fn more_than_workloads_count_generations(scope: Scope) {
     }
 }
 
+pub async fn a_disruption_budget_may_have_any_name(scope: Scope) {
+    let budgets = scope.api(Resource::namespaced("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"));
+    let budget = json!({"metadata": {"name": "myApp_pdb"}, "spec": {"minAvailable": 1}});
+    assert_eq!(ok(budgets.create(&budget).await)["metadata"]["name"], "myApp_pdb");
+}
+
 pub async fn some_names_are_labels_and_some_kinds_are_created_by_an_update(scope: Scope) {
     let services = scope.api(Resource::namespaced("v1", "Service", "services"));
     let service = |name: &str| json!({"metadata": {"name": name}, "spec": {"ports": [{"port": 80}]}});

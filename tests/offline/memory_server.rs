@@ -238,3 +238,14 @@ fn a_watch_fixture_with_an_unknown_type_of_event_is_refused() {
     let error = kubeloop::testing::WatchFixture::parse("f", r#"{"type": "Modified", "object": {}}"#).unwrap_err();
     assert!(error.to_string().starts_with("f:1: the type of an event is"), "{error}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_apply_prunes_a_list_of_conditions_that_have_no_type() {
+    let (server, rules) = (MemoryServer::new(), Resource::cluster("example.com/v1", "Rule", "rules"));
+    server.serve(rules.clone());
+    let api = server.client().api_at::<kubeloop::DynamicObject>(rules.clone());
+    for spec in [json!({"on": true, "conditions": [{"namespaces": ["a"]}]}), json!({"on": true})] {
+        api.patch("a", &Patch::apply("us", json!({"metadata": {"name": "a"}, "spec": spec}))).await.unwrap();
+        assert_eq!(server.get(&rules, "a").unwrap()["spec"], spec);
+    }
+}
