@@ -116,8 +116,8 @@ impl Operator {
         let Some(site) = self.sites.get(key) else { return Ok(()) };
         let owned = self.deployments.get(key).filter(|deployment| is_controlled_by(&deployment.metadata, &*site));
         let available = owned.as_ref().and_then(|deployment| deployment.status.as_ref()?.available_replicas);
-        let is_up_to_date = owned.is_some_and(|it| is_as_wanted(&it, &site.spec) && is_rolled_out(&it));
-        let is_ready = is_up_to_date && available.unwrap_or(0) >= site.spec.replicas;
+        let serving = owned.filter(|it| is_as_wanted(it, &site.spec) && available.unwrap_or(0) >= site.spec.replicas);
+        let is_ready = serving.as_deref().is_some_and(is_rolled_out);
 
         let (env, mut conditions) = (self.context.env(), site.status.conditions.clone());
         let unready = conditions.iter().find(|condition| condition.type_ == "Ready" && condition.status == "False");
@@ -130,7 +130,7 @@ impl Operator {
                 "Starting"
             }
             // The Pods of the old image still serve.
-            None if available.unwrap_or(0) >= site.spec.replicas => "Updating",
+            None if serving.is_some_and(|deployment| !has_stalled(&deployment)) => "Updating",
             None => "Stuck",
         };
         let message = format!("{} of {} replicas are available", available.unwrap_or(0), site.spec.replicas);
@@ -157,6 +157,11 @@ fn is_rolled_out(deployment: &Deployment) -> bool {
     deployment.status.as_ref().is_some_and(|status| {
         status.observed_generation >= deployment.metadata.generation && status.updated_replicas == status.replicas
     })
+}
+
+fn has_stalled(deployment: &Deployment) -> bool {
+    let mut conditions = deployment.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.reason.as_deref() == Some("ProgressDeadlineExceeded"))
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -29,11 +29,23 @@ pub fn as_arguments<Flags: Args>(matches: &ArgMatches, secret: &[&str]) -> Vec<S
         matches.value_source(flag.get_id().as_str()).is_some_and(|source| source != ValueSource::DefaultValue)
     };
     let mut given = Vec::from_iter(command.get_arguments().filter(was_given));
-    // After a flag that takes many values, a positional one would pass for one of those.
-    let is_last = |flag: &Arg| flag.is_last_set() || flag.is_trailing_var_arg_set();
-    given.sort_by_key(|flag| (is_last(flag), !flag.is_positional()));
-    for flag in given {
-        arguments.extend(is_last(flag).then(|| "--".into()));
+    let is_declared_last = |flag: &Arg| flag.is_last_set() || flag.is_trailing_var_arg_set();
+    let has_a_hyphen = |flag: &&Arg| {
+        let mut values = matches.get_raw(flag.get_id().as_str()).into_iter().flatten();
+        flag.is_positional() && values.any(|value| value.as_encoded_bytes().starts_with(b"-"))
+    };
+    let all_need_dashes = given.iter().any(has_a_hyphen) && !command.get_arguments().any(is_declared_last);
+    let follows_dashes = |flag: &Arg| is_declared_last(flag) || (all_need_dashes && flag.is_positional());
+    // After a flag that takes many values, a positional one would pass for one of those. So would a flag, if they may
+    // begin with a hyphen.
+    given.sort_by_key(|flag| {
+        (follows_dashes(flag), !flag.is_positional(), flag.is_allow_hyphen_values_set() && !flag.is_positional())
+    });
+    let first_after_dashes = given.iter().position(|flag| follows_dashes(flag));
+    for (place, flag) in given.into_iter().enumerate() {
+        if Some(place) == first_after_dashes {
+            arguments.push("--".into());
+        }
         let id = flag.get_id().as_str();
         let name =
             flag.get_long().map(|long| format!("--{long}")).or(flag.get_short().map(|short| format!("-{short}")));
@@ -49,7 +61,7 @@ pub fn as_arguments<Flags: Args>(matches: &ArgMatches, secret: &[&str]) -> Vec<S
             };
             match (&name, times, flag.get_value_delimiter()) {
                 (Some(name), Some(times), _) => arguments.extend((0..times).map(|_| name.clone())),
-                (Some(name), None, Some(delimiter)) => {
+                (Some(name), None, Some(delimiter)) if !values.is_empty() => {
                     arguments.push(format!("{name}={}", values.join(&delimiter.to_string())));
                 }
                 (Some(name), None, None) if values.len() == 1 => arguments.push(format!("{name}={}", values[0])),
@@ -111,6 +123,25 @@ mod tests {
         let expected = Vec::from_iter(line.replace("hunter2", "redacted").split(' ').map(String::from));
         assert_eq!(parse::<Every>(&kept).unwrap(), parse::<Every>(&expected).unwrap());
         assert!(!kept.concat().contains("unset"));
+    }
+
+    #[test]
+    fn so_do_values_with_hyphens_and_an_empty_list() {
+        #[derive(Debug, PartialEq, Args)]
+        struct Odd {
+            #[arg(long, num_args = 1.., allow_hyphen_values = true)]
+            passed_on: Vec<String>,
+            #[arg(long, num_args = 0.., value_delimiter = ',')]
+            list: Option<Vec<String>>,
+            #[arg(long)]
+            switch: bool,
+            places: Vec<String>,
+        }
+        for line in ["here --switch --passed-on --wait --atomic", "--list --switch", "--switch -- here -there"] {
+            let typed = Vec::from_iter(line.split(' ').map(String::from));
+            let kept = as_arguments::<Odd>(&command::<Odd>().get_matches_from(&typed), &[]);
+            assert_eq!(parse::<Odd>(&kept).unwrap(), parse::<Odd>(&typed).unwrap(), "{kept:?}");
+        }
     }
 
     #[test]

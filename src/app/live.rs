@@ -64,6 +64,9 @@ async fn run_controllers<Flags: Args>(
 
     let stop_requested = signals.stop_requested();
     tracing::info!(version = program.version, controllers, "starting");
+    if duties.is_empty() {
+        tracing::warn!("no controller was added, so this process does nothing");
+    }
     let mut manager = program.manager(&own_flags, &client);
     if matches.value_source("enable_debug") == Some(clap::parser::ValueSource::CommandLine) {
         manager = manager.debug(flags.observation.enable_debug);

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     client::{Client, Resource},
     drive::Drive,
-    recording::{Header, Recording},
+    recording::{FileText, Header, Recording},
     replay::Replay,
 };
 
@@ -107,7 +107,7 @@ fn holds_a_recording(path: &Path) -> bool {
     // Reading a pipe or a terminal could wait for ever.
     path.is_file()
         && File::open(path).and_then(|file| file.take(4096).read_to_end(&mut start)).is_ok()
-        && String::from_utf8_lossy(&start).contains("\"kubeloopRecording\"")
+        && FileText::new(&start.into()).as_str().contains("\"kubeloopRecording\"")
 }
 
 /// A page holds the objects of its recording, so a new one is as private as a new recording.

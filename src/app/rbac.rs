@@ -43,15 +43,18 @@ struct Rights(BTreeMap<RuleSubject, BTreeSet<&'static str>>);
 
 pub fn manifests(program: &str, flags: &RbacFlags) -> Result<String, Exit> {
     let (mut rights, mut election) = (Rights::default(), Rights::default());
+    let mut has_an_unnamed_lease = false;
     for file in &flags.files {
-        rights.allow_run(&Recording::open(file).map_err(Exit::usage)?, flags.cluster.as_deref(), &mut election);
+        let recording = Recording::open(file).map_err(Exit::usage)?;
+        rights.allow_run(&recording, flags.cluster.as_deref(), &mut election);
+        has_an_unnamed_lease |= flags.cluster.is_none() && leads_without_naming_its_lease(&recording);
     }
     if rights.0.is_empty() {
         return Err(Exit::usage("the recordings hold no request to that cluster"));
     }
     let name = flags.name.as_deref().unwrap_or(program);
     let (mut documents, mut widened) = (Vec::new(), rights.widened());
-    let comment =
+    let mut comment =
         CAVEAT.to_owned() + if rights.may_need_a_second() { SECOND_RIGHT } else { "" } + &widened.beyond(&rights);
     for (subject, verbs) in election.0 {
         widened.0.entry(subject).or_default().extend(verbs);
@@ -73,7 +76,16 @@ pub fn manifests(program: &str, flags: &RbacFlags) -> Result<String, Exit> {
             }));
         }
     }
+    if has_an_unnamed_lease {
+        comment += "# A recording does not name its Lease. If it had one, add get, create and patch on it.\n";
+    }
     Ok(comment + &as_yaml(&documents)?)
+}
+
+/// As in format 1.
+fn leads_without_naming_its_lease(recording: &Recording) -> bool {
+    let mut entries = recording.lines.iter().map(|line| &line.entry);
+    recording.header().version() == 1 && entries.any(|entry| matches!(entry, Entry::Leading { lease: None }))
 }
 
 impl Rights {

@@ -170,7 +170,7 @@ impl InformerFactory {
         self.tasks.failed().await
     }
 
-    /// Stops all informers, and waits until they have stopped. Their caches stay readable.
+    /// Stops all informers that have been started, and waits until they have stopped. Their caches stay readable.
     pub async fn shut_down(&self) {
         self.tasks.stop().await;
     }

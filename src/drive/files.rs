@@ -99,10 +99,14 @@ impl Reading {
             _ if VERBS.iter().any(|verb| holds_a_step(&document, verb)) => {
                 return Err(format!("a step needs a line `---` before it; {OWN_FIELD}"));
             }
-            _ if document["object"].is_object()
-                && ["ADDED", "MODIFIED", "DELETED"].iter().any(|it| document["type"] == *it) =>
-            {
+            _ if holds_an_event(&document) && document.get("kind").is_some() => {
                 return Err(format!("an event needs a line `---` before and after it; {OWN_FIELD}"));
+            }
+            fields if holds_an_event(&document) => {
+                return Err(format!(
+                    "an event has only the fields `type` and `object`; this has {}",
+                    fields.join(", ")
+                ));
             }
             fields if fields.contains(&"cluster") && !is_a_captured_custom_object(&document) => {
                 return Err(format!("`cluster` goes beside a step, such as `create`; {OWN_FIELD}"));
@@ -335,6 +339,10 @@ impl WatchFile {
 fn waits_for_others(object: &Value) -> bool {
     is_deleting(object)
         && (object["kind"] == "Namespace" || finalizers(object).iter().any(|it| it == "foregroundDeletion"))
+}
+
+fn holds_an_event(document: &Value) -> bool {
+    document["object"].is_object() && matches!(document["type"].as_str(), Some("ADDED" | "MODIFIED" | "DELETED"))
 }
 
 fn is_a_list(document: &Value) -> bool {

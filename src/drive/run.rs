@@ -294,6 +294,11 @@ impl Driver<'_> {
     fn was_lacking(&self, cluster: Option<&str>, route: &ApiPath) -> bool {
         let opening = self.script.clusters.get(cluster.unwrap_or_default());
         opening.is_some_and(|opening| opening.lacking.contains(&[route.api_version.clone(), route.plural.clone()]))
+            || self.server_of(cluster).was_told_to_unserve(route)
+    }
+
+    fn server_of(&self, cluster: Option<&str>) -> MemoryServer {
+        cluster.map_or_else(|| self.server.clone(), |name| self.server.cluster(name))
     }
 
     /// A manager that cannot take its Lease runs no sync, and every step would pass for one that needed none.
@@ -306,7 +311,7 @@ impl Driver<'_> {
     /// The real server would convert them. This one would show the controllers nothing.
     fn check_versions(&self) -> Result<(), String> {
         for ((cluster, [api_version, plural]), route) in &self.listed {
-            let server = cluster.map_or_else(|| self.server.clone(), |name| self.server.cluster(name));
+            let server = self.server_of(*cluster);
             let is_unlisted =
                 |version: &String| !self.listed.contains_key(&(*cluster, [version.clone(), plural.clone()]));
             if let Some(other) = server.versions_with_objects(route).into_iter().find(is_unlisted) {

@@ -164,12 +164,15 @@ impl<K: Object> SharedInformer<K> {
     /// Changes each object once, before the cache and the handlers see it; usually to drop fields.
     /// It must leave the name, namespace, UID and resourceVersion alone.
     /// With [packed](super::InformerOptions::packed) storage it runs again on each read, and must give the same result.
+    ///
+    /// An informer has one, for all who share it. A second call replaces the first.
     pub fn set_transform(&self, transform: impl Fn(&mut K) + Send + Sync + 'static) -> Result<(), InformerError> {
         self.0.before_start(|hooks| hooks.transform = Some(Arc::new(transform)))
     }
 
     /// Calls `handler` when a list fails or a watch is refused. The informer keeps trying regardless. As in client-go, a
-    /// watch or a streaming list that meets a server which is down or busy is tried again without a call.
+    /// watch or a streaming list that meets a server which is down or busy is tried again without a call. A second
+    /// handler replaces the first.
     pub fn set_watch_error_handler(
         &self,
         handler: impl Fn(&Error) + Send + Sync + 'static,

@@ -15,7 +15,8 @@ tokio::task_local! {
 pub struct CurrentSync {
     /// The queue and the key. Left empty unless the process is traced.
     pub name: (String, String),
-    /// The resourceVersions that its writes produced.
+    /// The resourceVersions that its writes produced, in whichever cluster. Only two servers in memory are likely to
+    /// count in step, and so to give a false warning of a hot loop.
     pub written: Mutex<Vec<u64>>,
 }
 

@@ -58,6 +58,11 @@ impl MemoryServer {
             .cloned()
     }
 
+    /// Whether [`unserve`](Self::unserve) was called for the resource at `route`.
+    pub(crate) fn was_told_to_unserve(&self, route: &ApiPath) -> bool {
+        self.store().unserved.iter().any(|it| it.api_version() == route.api_version && it.plural() == route.plural)
+    }
+
     /// The versions of the resource at `route` in which there are objects.
     pub(crate) fn versions_with_objects(&self, route: &ApiPath) -> Vec<String> {
         let (store, group) = (self.store(), route.api_version.rsplit_once('/').unwrap_or_default().0);

@@ -164,10 +164,12 @@ impl Storage {
         self.dependents.get(uid).into_iter().flatten().cloned().collect()
     }
 
+    /// The reference may name another version than the one that is served.
     fn is_of_a_namespaced_kind(&self, owner: &Value) -> bool {
-        self.tables
-            .keys()
-            .any(|it| it.is_namespaced() && owner["apiVersion"] == it.api_version() && owner["kind"] == it.kind())
+        let group = owner["apiVersion"].as_str().and_then(|text| text.split_once('/')).unwrap_or_default().0;
+        let place = owner["uid"].as_str().and_then(|uid| self.places.get(uid));
+        place.is_some_and(|(resource, _)| resource.is_namespaced())
+            || self.tables.keys().any(|it| it.is_namespaced() && it.group() == group && owner["kind"] == it.kind())
     }
 
     /// An owner is looked for in the namespace of its dependent.

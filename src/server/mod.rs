@@ -100,6 +100,7 @@ impl MemoryServer {
 
     /// Deletes a resource's objects, ends its watches and stops serving it, as deleting its definition would.
     pub fn unserve(&self, resource: &Resource) {
+        self.store().unserved.insert(resource.clone());
         self.change(|store| store.unserve(resource));
     }
 

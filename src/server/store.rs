@@ -32,6 +32,8 @@ pub struct Storage {
     /// Of this cluster among its siblings. It keeps their UIDs apart.
     pub number: usize,
     pub tables: BTreeMap<Resource, ResourceTable>,
+    /// Those that were taken away on purpose, or were never served and are not to be.
+    pub unserved: BTreeSet<Resource>,
     /// The version of the latest change to any object.
     pub version: u64,
     /// The oldest version that a watch or a page can start from.
@@ -114,6 +116,7 @@ impl Storage {
         let mut store = Self {
             number,
             tables: BTreeMap::new(),
+            unserved: BTreeSet::new(),
             version: 0,
             compacted: 0,
             watches: BTreeMap::new(),

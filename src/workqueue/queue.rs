@@ -13,7 +13,7 @@ use crate::runtime::time_slice::give_way;
 /// - A plain queue hands keys out in the order in which they became ready. A queue from a
 ///   [`Manager`](crate::manager::Manager) does not: by default, a key with a live change goes ahead of keys from the
 ///   first list or a resync. See [`QueueBuilder::fresh_first`](super::QueueBuilder::fresh_first).
-/// - A key that is added again before its turn runs once, and never moves back.
+/// - A key that is added again before its turn runs once. In a plain queue it keeps its place.
 /// - A key that is added while a worker has it runs once more afterwards, never at the same time.
 /// - There is no capacity limit: the queue cannot hold more than there are keys.
 pub struct WorkQueue<K>(pub(crate) Arc<SharedQueue<K>>);

@@ -224,6 +224,7 @@ fn a_step_that_would_be_lost_is_refused() {
         ("apiVersion: v1\nitems: []\nkind: List\n".repeat(2), "f:4: two objects or lists need"),
         (format!("object: {}\ntype: DELETED\n", pod("name: a")).repeat(2), "f:3: two events need"),
         (format!("kind: List\nitems: []\nobject: {}\ntype: DELETED", pod("name: a")), "an event needs a line `---`"),
+        (format!("cluster: remote\nobject: {}\ntype: DELETED", pod("name: a")), "this has cluster, object, type"),
         (format!("# Two.\n  create: {}\n  create: {}", pod("name: a"), pod("name: b")), "f:3: two steps need"),
         (format!("apiVersion: v1\nkind: Pod\nmetadata: {{name: a}}\ndelete: {}", pod("name: a")), "needs a line `---`"),
         ("{cluster: remote, apiVersion: a.io/v1, kind: Widget, metadata: {name: a}}".into(), "beside a step"),

@@ -326,7 +326,7 @@ fn a_resource_that_was_recorded_as_metadata_alone_is_the_one_that_another_file_n
 }
 
 #[test]
-fn an_api_that_the_recorded_server_lacked_is_not_served() {
+fn an_api_that_the_recorded_server_lacked_or_the_test_hides_may_be_asked_for() {
     let call = json!({"is": "request", "id": 1, "method": "GET", "path": "/api/v1/nodes"});
     let beta =
         json!({"is": "request", "id": 2, "method": "GET", "path": "/apis/networking.k8s.io/v1beta1/servicecidrs"});
@@ -343,6 +343,8 @@ fn an_api_that_the_recorded_server_lacked_is_not_served() {
         .unwrap()
         .run(|client| Manager::new(client).controller("c", insist_on_a_404))
         .assert_ok();
+    let hidden = Drive::parse("f", "wait: 1s").unwrap().prepare(|server| server.unserve(&nodes()));
+    hidden.run(|client| Manager::new(client).controller("c", insist_on_a_404)).assert_ok();
 }
 
 #[test]

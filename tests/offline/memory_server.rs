@@ -249,3 +249,17 @@ async fn an_apply_prunes_a_list_of_conditions_that_have_no_type() {
         assert_eq!(server.get(&rules, "a").unwrap()["spec"], spec);
     }
 }
+
+#[test]
+fn a_namespaced_owner_in_another_version_does_not_get_a_cluster_scoped_object_collected() {
+    let server = MemoryServer::new();
+    server.serve(widgets());
+    let owner = server.create(&widgets(), named("owner"));
+    let mut node = named("a");
+    let old_version = format!("{}/v1alpha1", widgets().group());
+    node["metadata"]["ownerReferences"] =
+        json!([{"apiVersion": old_version, "kind": owner["kind"], "name": "owner", "uid": owner["metadata"]["uid"]}]);
+    server.create(&nodes(), node);
+    server.delete(&widgets(), "owner");
+    assert!(server.get(&nodes(), "a").is_some());
+}

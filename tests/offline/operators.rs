@@ -131,6 +131,12 @@ fn a_role_allows_the_deletion_of_an_event() {
 }
 
 #[test]
+fn roles_from_a_recording_of_format_1_say_that_they_lack_its_lease() {
+    let roles = String::from_utf8(controller_manager(&["rbac", "testdata/format-1.jsonl"]).stdout).unwrap();
+    assert!(roles.contains("# A recording does not name its Lease."), "{roles}");
+}
+
+#[test]
 fn a_role_allows_a_path_that_is_of_no_resource_unless_everyone_may_use_it() {
     let recording = tempfile::NamedTempFile::new().unwrap();
     let [metrics, discovery] = [(1, "/metrics?a=b"), (2, "/apis/apps/v1")]
@@ -223,7 +229,12 @@ async fn the_example_does_not_call_a_site_ready_whose_new_image_does_not_run_or_
     server.patch(&sites, "a", json!({"spec": {"image": "web:2"}}));
     assert_eq!([report(1, 1).await, report(2, 2).await], [false, false]);
     pass(200).await;
-    assert_eq!(server.get(&sites, "a").unwrap()["status"]["conditions"][0]["reason"], "Updating");
+    let reason = || server.get(&sites, "a").unwrap()["status"]["conditions"][0]["reason"].clone();
+    assert_eq!(reason(), "Updating");
+    let stalled = json!({"status": {"conditions": [{"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"}]}});
+    server.patch(&Resource::namespaced("apps/v1", "Deployment", "deployments"), "a", stalled);
+    pass(5).await;
+    assert_eq!(reason(), "Stuck");
     assert!(report(2, 1).await);
     server
         .inject(|request| (request.is_write() && request.path.contains("/deployments")).then_some(Fault::Status(403)));

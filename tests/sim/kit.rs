@@ -27,6 +27,8 @@ const OVERWRITES: u8 = 4;
 const GIVES_UP: u8 = 5;
 const UNMODELLED: u8 = 6;
 const NEVER_STARTS: u8 = 7;
+const COUNTS: u8 = 8;
+const FAILS_AT_EACH_START: u8 = 9;
 
 /// Copies `data.from` to `data.to` in each ConfigMap, with one flaw or none.
 struct Copier {
@@ -40,12 +42,16 @@ impl Controller for Copier {
 
     async fn sync(&self, key: &ObjectKey) -> Result<(), SyncError> {
         let Some(data) = self.cache.get(key).and_then(|map| map.data.clone()) else { return Ok(()) };
-        if data.get("from") == data.get("to") && self.flaw != ALWAYS_WRITES {
+        if data.get("from") == data.get("to") && ![ALWAYS_WRITES, COUNTS].contains(&self.flaw) {
             return Ok(());
         }
         let mut change = json!({"data": {"to": data["from"]}});
         match self.flaw {
             OVERWRITES => change["data"]["from"] = json!(data["from"]),
+            COUNTS => {
+                change["data"]["seen"] =
+                    json!(self.cache.get(key).and_then(|map| map.metadata.resource_version.clone()));
+            }
             GIVES_UP => return Err(SyncError::fatal("no more")),
             UNMODELLED => _ = self.api.patch(key, &Patch::strategic(json!({"$patch": "replace"}))).await?,
             _ => {}
@@ -89,8 +95,13 @@ impl<const FLAW: u8> Scenario for Copies<FLAW> {
                 context.informer(&context.client().api_at::<kubeloop::DynamicObject>(unserved));
                 copy(context, SOUND)
             }),
+            FAILS_AT_EACH_START => manager.controller("copier", |_| async { Err("no".into()) }),
             _ => manager.controller("copier", |context| copy(context, FLAW)),
         }
+    }
+
+    fn exited(&mut self, _: &World, failure: &kubeloop::TaskFailure) -> Result<(), String> {
+        if FLAW == FAILS_AT_EACH_START { Ok(()) } else { Err(failure.to_string()) }
     }
 
     fn churn(&mut self, world: &World) {
@@ -144,6 +155,25 @@ fn a_controller_that_does_not_retry_fails_to_converge() {
 #[test]
 fn a_controller_that_writes_on_every_resync_is_never_quiet() {
     assert_caught::<ALWAYS_WRITES>("still writing 240s after the faults stopped: PATCH");
+}
+
+fn failure_of<const FLAW: u8>(simulation: Simulation<Copies<FLAW>>) -> String {
+    let dir = tempfile::tempdir().unwrap();
+    let simulation = simulation.trouble(Duration::from_secs(1)).evidence_dir(&dir);
+    *catch_unwind(|| simulation.run([0])).unwrap_err().downcast().unwrap()
+}
+
+#[test]
+fn a_loop_of_writes_is_ended_before_it_fills_the_memory() {
+    let message = failure_of::<COUNTS>(Simulation::new());
+    assert!(message.contains("a hot loop: 10000 writes to one object"), "{message}");
+    assert!(message.contains("a-loop-of-writes-is-ended"), "the folder is named after the test: {message}");
+}
+
+#[test]
+fn replicas_that_fail_at_each_start_do_not_put_the_calm_off() {
+    let message = failure_of::<FAILS_AT_EACH_START>(Simulation::new().shards(3.try_into().unwrap()));
+    assert!(message.contains("not converged"), "{message}");
 }
 
 #[test]

@@ -90,7 +90,11 @@ impl<S: Scenario> Simulation<S> {
             waits: Vec::new(),
             first_wait: Duration::ZERO,
         };
-        let name = std::any::type_name::<S>().into();
+        // Two tests of one scenario must not share the folder of their evidence. A test's thread has its name.
+        let name = match std::thread::current().name() {
+            None | Some("main") => std::any::type_name::<S>().into(),
+            Some(test) => test.into(),
+        };
         Self { settings, name, evidence_dir: "target/simulation".into(), make: AssertUnwindSafe(make) }
     }
 

@@ -82,7 +82,9 @@ struct RunState {
     troubled_until: Instant,
     gap_until: Instant,
     stale_version: Option<u64>,
+    /// These two count from the last change.
     requests: u32,
+    writes_by_path: BTreeMap<String, u32>,
     last_write: Option<(Instant, Request)>,
 }
 
@@ -132,6 +134,7 @@ impl<S: Scenario> Run<S> {
             gap_until: started,
             stale_version: None,
             requests: 0,
+            writes_by_path: BTreeMap::new(),
             last_write: None,
         };
         let scenario = match catch_unwind(AssertUnwindSafe(|| make(&world))) {
@@ -174,6 +177,7 @@ impl<S: Scenario> Run<S> {
         }
         self.state.lock().changes += 1;
         self.state.lock().requests = 0;
+        self.state.lock().writes_by_path.clear();
         self.world.load(dice);
         self.ask("churning", |scenario| {
             scenario.churn(&self.world);
@@ -225,12 +229,16 @@ impl<S: Scenario> Run<S> {
             Some(Ok(())) => self.note(format_args!("{process} has stopped")),
             Some(Err(failure)) => self.note(format_args!("{process} has failed: {failure}")),
         }
-        if let Some(failure) = outcome.and_then(Result::err).filter(|failure| failure.task() != ELECTION_TASK) {
-            self.ask("a process exited", |scenario| scenario.exited(&self.world, &failure));
+        let own_failure = outcome.and_then(Result::err).filter(|failure| failure.task() != ELECTION_TASK);
+        if let Some(failure) = &own_failure {
+            self.ask("a process exited", |scenario| scenario.exited(&self.world, failure));
         }
         let mut state = self.state.lock();
         let pause = Duration::from_millis(state.random.u64(1..=3000));
-        state.troubled_until = state.troubled_until.max(Instant::now() + pause);
+        // A process that fails at each start must not put the calm off for ever.
+        if own_failure.is_none() || state.weather != Weather::Easing {
+            state.troubled_until = state.troubled_until.max(Instant::now() + pause);
+        }
         (state.weather != Weather::Over).then_some(pause)
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::StatusCode;
+use http::{Method, StatusCode};
 use tokio::time::Instant;
 
 use super::{Run, RunState, Weather};
@@ -20,6 +20,8 @@ use crate::{
 
 /// A run that makes this many requests after one change is in a loop. An ordinary one makes a few hundred in all.
 const MOST_REQUESTS: u32 = 100_000;
+/// The server keeps each version of an object, so a loop of writes must be ended sooner than that.
+const MOST_WRITES_TO_ONE_OBJECT: u32 = 10_000;
 
 impl<S: Scenario> Run<S> {
     /// What will happen to a request, and how long it and its reply are on the wire.
@@ -29,6 +31,13 @@ impl<S: Scenario> Run<S> {
         state.requests += u32::from(!request.unrecorded);
         if state.requests == MOST_REQUESTS {
             self.fail(format_args!("a hot loop: {MOST_REQUESTS} requests, the last being {request:?}"));
+        }
+        if is_work(request) && request.goes_to_a_cluster() && request.method != Method::POST {
+            let writes = state.writes_by_path.entry(request.bare_path().to_owned()).or_default();
+            *writes += 1;
+            if *writes == MOST_WRITES_TO_ONE_OBJECT {
+                self.fail(format_args!("a hot loop: {writes} writes to one object, the last being {request:?}"));
+            }
         }
         let unreachable = now < *process.cut_off_until.lock() || (request.is_watch() && now < state.gap_until);
         let mishap = match state.weather {
