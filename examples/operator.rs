@@ -116,8 +116,8 @@ impl Operator {
         let Some(site) = self.sites.get(key) else { return Ok(()) };
         let owned = self.deployments.get(key).filter(|deployment| is_controlled_by(&deployment.metadata, &*site));
         let available = owned.as_ref().and_then(|deployment| deployment.status.as_ref()?.available_replicas);
-        let serving = owned.filter(|it| is_as_wanted(it, &site.spec) && available.unwrap_or(0) >= site.spec.replicas);
-        let is_ready = serving.as_deref().is_some_and(is_rolled_out);
+        let (available, deployed) = (available.unwrap_or(0), owned.filter(|it| is_as_wanted(it, &site.spec)));
+        let is_ready = deployed.as_deref().is_some_and(is_rolled_out) && available >= site.spec.replicas;
 
         let (env, mut conditions) = (self.context.env(), site.status.conditions.clone());
         let unready = conditions.iter().find(|condition| condition.type_ == "Ready" && condition.status == "False");
@@ -129,11 +129,11 @@ impl Operator {
                 self.queue.add_after(key.clone(), left + Duration::from_secs(1));
                 "Starting"
             }
-            // The Pods of the old image still serve.
-            None if serving.is_some_and(|deployment| !has_stalled(&deployment)) => "Updating",
+            // A rolling update may take long, and the Deployment has a deadline of its own for that.
+            None if available > 0 && deployed.as_deref().is_some_and(is_progressing) => "Updating",
             None => "Stuck",
         };
-        let message = format!("{} of {} replicas are available", available.unwrap_or(0), site.spec.replicas);
+        let message = format!("{available} of {} replicas are available", site.spec.replicas);
         if set_condition(&mut conditions, condition(env, &site.metadata, "Ready", is_ready, reason, &message)) {
             self.api
                 .patch_status(key, &Patch::merge(json!({"status": {"conditions": conditions}})).if_unchanged(&*site))
@@ -159,9 +159,11 @@ fn is_rolled_out(deployment: &Deployment) -> bool {
     })
 }
 
-fn has_stalled(deployment: &Deployment) -> bool {
-    let mut conditions = deployment.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.reason.as_deref() == Some("ProgressDeadlineExceeded"))
+/// It has not completed its rollout, and has not given up on it.
+fn is_progressing(deployment: &Deployment) -> bool {
+    let conditions = deployment.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let mut reasons = conditions.filter_map(|condition| condition.reason.as_deref());
+    !reasons.any(|reason| reason == "NewReplicaSetAvailable" || reason == "ProgressDeadlineExceeded")
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -32,7 +32,10 @@ pub fn as_arguments<Flags: Args>(matches: &ArgMatches, secret: &[&str]) -> Vec<S
     let is_declared_last = |flag: &Arg| flag.is_last_set() || flag.is_trailing_var_arg_set();
     let has_a_hyphen = |flag: &&Arg| {
         let mut values = matches.get_raw(flag.get_id().as_str()).into_iter().flatten();
-        flag.is_positional() && values.any(|value| value.as_encoded_bytes().starts_with(b"-"))
+        let takes_it_anyway = flag.is_allow_hyphen_values_set() || flag.is_allow_negative_numbers_set();
+        flag.is_positional()
+            && !takes_it_anyway
+            && values.any(|it| it != "-" && it.as_encoded_bytes().starts_with(b"-"))
     };
     let all_need_dashes = given.iter().any(has_a_hyphen) && !command.get_arguments().any(is_declared_last);
     let follows_dashes = |flag: &Arg| is_declared_last(flag) || (all_need_dashes && flag.is_positional());
@@ -137,7 +140,7 @@ mod tests {
             switch: bool,
             places: Vec<String>,
         }
-        for line in ["here --switch --passed-on --wait --atomic", "--list --switch", "--switch -- here -there"] {
+        for line in ["- --switch --passed-on --wait --atomic", "--list --switch", "--switch -- here -there"] {
             let typed = Vec::from_iter(line.split(' ').map(String::from));
             let kept = as_arguments::<Odd>(&command::<Odd>().get_matches_from(&typed), &[]);
             assert_eq!(parse::<Odd>(&kept).unwrap(), parse::<Odd>(&typed).unwrap(), "{kept:?}");

@@ -161,7 +161,9 @@ impl<Flags: Args + Sync> App<Flags> {
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut self.command(), program.name, &mut script);
-                print(&String::from_utf8_lossy(&script))
+                // For bash, clap_complete spells a hyphen in the name in two ways, and no subcommand would find its flags.
+                let [wrong, right] = ["__subcmd__", "__"].map(|hyphen| program.name.replace('-', hyphen));
+                print(&String::from_utf8_lossy(&script).replace(&wrong, &right))
             }
         }
     }

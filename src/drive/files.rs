@@ -337,8 +337,8 @@ impl WatchFile {
 
 /// Created on its own, it would be gone at once.
 fn waits_for_others(object: &Value) -> bool {
-    is_deleting(object)
-        && (object["kind"] == "Namespace" || finalizers(object).iter().any(|it| it == "foregroundDeletion"))
+    let has_content = object["kind"] == "Namespace" || object["kind"] == "CustomResourceDefinition";
+    is_deleting(object) && (has_content || finalizers(object).iter().any(|it| it == "foregroundDeletion"))
 }
 
 fn holds_an_event(document: &Value) -> bool {

@@ -149,7 +149,7 @@ impl Report {
             let recorded = Some(theatre.player.recorded_content(then));
             differences.push(Difference { line, subject: then.subject(), recorded, replayed: None });
         }
-        differences.extend(failure_of_only_one(recording, failure.as_ref(), stopped_on));
+        differences.extend(different_failure(recording, failure.as_ref(), stopped_on));
         differences.sort_by_key(|difference| difference.line);
         Self {
             differences,
@@ -193,7 +193,8 @@ impl Report {
     }
 }
 
-fn failure_of_only_one(recording: &Recording, failure: Option<&TaskFailure>, stopped_on: usize) -> Option<Difference> {
+/// One of the two runs failed and the other did not, or the replay failed sooner.
+fn different_failure(recording: &Recording, failure: Option<&TaskFailure>, stopped_on: usize) -> Option<Difference> {
     let shows_work = |entry: &Entry| match entry {
         Entry::Request(call) => !call.is_write(),
         other => matches!(other, Entry::Sync { .. }),
@@ -209,10 +210,25 @@ fn failure_of_only_one(recording: &Recording, failure: Option<&TaskFailure>, sto
     if stop.is_some_and(|stop| stop.number <= stopped_on) {
         return None;
     }
-    let recorded = (recording.ending() == Some(Ending::Failed)).then(|| "it stopped by itself\n".to_owned());
+    let recorded =
+        (recording.ending() == Some(Ending::Failed)).then(|| "it stopped by itself, at the end\n".to_owned());
     let replayed = failure.map(|failure| format!("{failure}\n"));
     let (line, subject) = (recording.lines.last()?.number, "failure of the manager".into());
-    (recorded.is_some() != replayed.is_some()).then_some(Difference { line, subject, recorded, replayed })
+    let is_too_early = replayed.is_some() && went_on_after(recording, stopped_on);
+    (recorded.is_some() != replayed.is_some() || is_too_early).then_some(Difference {
+        line,
+        subject,
+        recorded,
+        replayed,
+    })
+}
+
+/// Whether the recorded process heard more after this line, and began a sync after that.
+fn went_on_after(recording: &Recording, line: usize) -> bool {
+    let later = recording.lines.iter().filter(|it| it.number > line).map(|it| &it.entry);
+    let mut until_the_stop = later.take_while(|entry| !matches!(entry, Entry::Stop { .. }));
+    until_the_stop.any(|entry| entry.answers().is_some())
+        && until_the_stop.any(|entry| matches!(entry, Entry::Sync { .. }))
 }
 
 impl Difference {

@@ -124,11 +124,10 @@ pub fn admit(resource: &Resource, definition: Definition, old: Option<&Value>, n
             | "ClusterTrustBundle"
             | "PodDisruptionBudget"
     ) || resource.group().starts_with("rbac.");
-    if old.is_null() && (!takes_any_name || meta(new, "name").is_empty()) {
-        check_name(
-            meta(new, "name"),
-            resource.group().is_empty() && matches!(resource.kind(), "Service" | "Namespace"),
-        )?;
+    let name = meta(new, "name");
+    let fits_into_a_path = !matches!(name, "" | "." | "..") && !name.contains(['/', '%']);
+    if old.is_null() && !(takes_any_name && fits_into_a_path && !definition.is_custom()) {
+        check_name(name, resource.group().is_empty() && matches!(resource.kind(), "Service" | "Namespace"))?;
     }
     if old["metadata"]["labels"] != new["metadata"]["labels"] {
         check_labels(&new["metadata"]["labels"])?;

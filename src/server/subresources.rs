@@ -38,7 +38,10 @@ impl Storage {
             Method::PATCH => patched(scale_of(&object, pointers).value.clone(), request, &traits)?,
             _ => return Err(Refusal::not_modelled(format_args!("{request:?}"))),
         };
-        let replicas = scale["spec"]["replicas"].as_i64().unwrap_or(0);
+        let replicas = match &scale["spec"]["replicas"] {
+            Value::Null => 0,
+            other => other.as_i64().ok_or_else(|| Refusal::bad_request("spec.replicas is no integer"))?,
+        };
         if replicas < 0 {
             return Err(Refusal::invalid("spec.replicas: must be greater than or equal to 0"));
         }

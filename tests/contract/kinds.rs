@@ -122,10 +122,14 @@ pub async fn more_than_workloads_count_generations(scope: Scope) {
     }
 }
 
-pub async fn a_disruption_budget_may_have_any_name(scope: Scope) {
+pub async fn a_disruption_budget_may_have_any_name_that_fits_into_a_path(scope: Scope) {
     let budgets = scope.api(Resource::namespaced("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"));
     let budget = json!({"metadata": {"name": "myApp_pdb"}, "spec": {"minAvailable": 1}});
     assert_eq!(ok(budgets.create(&budget).await)["metadata"]["name"], "myApp_pdb");
+    for name in ["shop/web", "100%", ".."] {
+        let budget = json!({"metadata": {"name": name}, "spec": {"minAvailable": 1}});
+        assert_eq!(refusal(budgets.create(&budget).await), "422 Invalid");
+    }
 }
 
 pub async fn some_names_are_labels_and_some_kinds_are_created_by_an_update(scope: Scope) {

@@ -53,7 +53,7 @@ macro_rules! for_each_rule {
         $each!(kinds::a_service_cidr_may_only_gain_a_second_family);
         $each!(kinds::a_scheduled_pod_gets_a_grace_period);
         $each!(kinds::more_than_workloads_count_generations);
-        $each!(kinds::a_disruption_budget_may_have_any_name);
+        $each!(kinds::a_disruption_budget_may_have_any_name_that_fits_into_a_path);
         $each!(kinds::some_names_are_labels_and_some_kinds_are_created_by_an_update);
         $each!(kinds::a_privileged_replication_controller_has_a_scale_with_its_selector);
         $each!(kinds::an_apply_to_a_nodes_status_may_annotate_it);

@@ -56,6 +56,15 @@ fn completions_know_the_flags() {
 }
 
 #[test]
+fn bash_completes_the_flags_of_a_subcommand() {
+    let tab = r#"source <("$0" completions bash); COMP_WORDS=(controller-manager replay --ex); COMP_CWORD=2
+        "$(complete -p controller-manager | grep -o ' _[^ ]*' | tr -d ' ')" controller-manager --ex replay
+        echo "${COMPREPLY[@]}""#;
+    let bash = std::process::Command::new("bash").args(["-c", tab, env!("CARGO_BIN_EXE_controller-manager")]).output();
+    assert_eq!(String::from_utf8(bash.unwrap().stdout).unwrap(), "--explain\n");
+}
+
+#[test]
 fn a_replay_notices_a_missing_exit_and_an_extra_event_long_before_an_abrupt_end() {
     let replay = |fixture: &str, edit: &dyn Fn(&str) -> Option<String>| {
         let (edited, text) = (tempfile::NamedTempFile::new().unwrap(), std::fs::read_to_string(fixture).unwrap());

@@ -374,6 +374,28 @@ fn a_namespace_that_a_watch_first_shows_as_terminating_waits_for_its_content() {
 }
 
 #[test]
+fn a_definition_that_was_captured_while_terminating_waits_for_its_objects() {
+    let mut held = object("example.com/v1", "W", "a", 2);
+    held["metadata"]["finalizers"] = json!(["a.io/hold"]);
+    let definition = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {
+            "name": "ws.example.com", "resourceVersion": "1", "deletionTimestamp": "2026-01-01T00:00:00Z",
+            "finalizers": ["customresourcecleanup.apiextensions.k8s.io"],
+        },
+        "spec": {
+            "group": "example.com", "scope": "Namespaced", "names": {"kind": "W", "plural": "ws"},
+            "versions": [{"name": "v1", "served": true}],
+        },
+    });
+    let [definition, held] = [definition, held].map(|object| json!({"type": "ADDED", "object": object}));
+    let outcome = Drive::parse("f", format!("{definition}\n{held}\n")).unwrap().run(Manager::new);
+    let definitions =
+        Resource::cluster("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+    assert_eq!(outcome.server().list(&definitions).len(), 1, "{outcome}");
+}
+
+#[test]
 fn watched_dependents_name_the_owner_that_todays_controller_has_made() {
     let (owner, mut pod) = (object("v1", "ConfigMap", "owner", 3), object("v1", "Pod", "p", 2));
     pod["metadata"]["ownerReferences"] =

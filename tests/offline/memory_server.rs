@@ -263,3 +263,11 @@ fn a_namespaced_owner_in_another_version_does_not_get_a_cluster_scoped_object_co
     server.delete(&widgets(), "owner");
     assert!(server.get(&nodes(), "a").is_some());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_custom_kind_has_its_names_checked_though_the_built_in_kind_of_its_name_has_not() {
+    let (server, addresses) = (MemoryServer::new(), Resource::cluster("example.com/v1", "IPAddress", "ipaddresses"));
+    server.serve(addresses.clone());
+    let created = server.client().api_at::<kubeloop::DynamicObject>(addresses).create(&named("fd00::1")).await;
+    assert!(created.unwrap_err().is_invalid());
+}

@@ -228,6 +228,8 @@ async fn the_example_does_not_call_a_site_ready_whose_new_image_does_not_run_or_
     assert!(report(1, 1).await);
     server.patch(&sites, "a", json!({"spec": {"image": "web:2"}}));
     assert_eq!([report(1, 1).await, report(2, 2).await], [false, false]);
+    // A rolling update of four takes one away at a time.
+    server.patch(&sites, "a", json!({"spec": {"replicas": 4}}));
     pass(200).await;
     let reason = || server.get(&sites, "a").unwrap()["status"]["conditions"][0]["reason"].clone();
     assert_eq!(reason(), "Updating");
@@ -235,7 +237,8 @@ async fn the_example_does_not_call_a_site_ready_whose_new_image_does_not_run_or_
     server.patch(&Resource::namespaced("apps/v1", "Deployment", "deployments"), "a", stalled);
     pass(5).await;
     assert_eq!(reason(), "Stuck");
-    assert!(report(2, 1).await);
+    server.patch(&sites, "a", json!({"spec": {"replicas": 1}}));
+    assert!(report(4, 1).await);
     server
         .inject(|request| (request.is_write() && request.path.contains("/deployments")).then_some(Fault::Status(403)));
     server.patch(&sites, "a", json!({"spec": {"image": "forbidden"}}));

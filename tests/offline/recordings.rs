@@ -337,6 +337,26 @@ async fn a_manager_that_dies_early_is_a_difference_though_the_recording_has_no_e
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_manager_that_dies_early_is_a_difference_though_the_recorded_one_died_later() {
+    let dying_of = |fatal_key: &'static str, client| {
+        toy(Manager::new(client), 1, move |turn| async move {
+            if turn.key.name() == fatal_key { Err(kubeloop::prelude::SyncError::fatal("enough")) } else { Ok(()) }
+        })
+    };
+    let server = MemoryServer::new();
+    let text = record(&server, async |client| {
+        let running = Running::start(dying_of("b", client)).await;
+        for name in ["a", "b"] {
+            add_node(&server, name);
+            pass(60).await;
+        }
+        running.failure().await;
+    })
+    .await;
+    assert_eq!(["a", "b"].map(|key| replay(&text, |client| dying_of(key, client)).is_same()), [false, true]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_request_that_was_given_up_at_the_qps_limit_is_not_made_in_the_replay() {
     let write = async |context: &kubeloop::controllers::Context, number: u32| {
         context

@@ -167,7 +167,7 @@ fn failure_of<const FLAW: u8>(simulation: Simulation<Copies<FLAW>>) -> String {
 fn a_loop_of_writes_is_ended_before_it_fills_the_memory() {
     let message = failure_of::<COUNTS>(Simulation::new());
     assert!(message.contains("a hot loop: 10000 writes to one object"), "{message}");
-    assert!(message.contains("a-loop-of-writes-is-ended"), "the folder is named after the test: {message}");
+    assert!(message.contains("/sim-kit-a-loop-of-writes-is-ended"), "the folder is named after the test: {message}");
 }
 
 #[test]

@@ -92,8 +92,7 @@ impl Drive {
             }))
         };
         let mut simulation = simulation_noting(None);
-        // That of the test, if it is one.
-        std::thread::current().name().unwrap_or("drive").clone_into(&mut simulation.name);
+        simulation.name = super::name_of_the_test().unwrap_or_else(|| "drive".into());
         let settings = &mut simulation.settings;
         // What the drive's pause has beyond the usual one is time that the controllers need.
         settings.settle += self.pause.saturating_sub(settings.pause);

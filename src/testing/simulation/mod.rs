@@ -67,6 +67,14 @@ pub struct Simulation<S> {
     make: AssertUnwindSafe<MakeScenario<S>>,
 }
 
+/// With that of its binary, so that no two tests share the folder of their evidence. A test's thread has its name.
+fn name_of_the_test() -> Option<String> {
+    let (thread, binary) = (std::thread::current(), std::env::current_exe().ok()?);
+    // Cargo adds a hash.
+    let binary = binary.file_stem()?.to_str()?.split('-').next()?;
+    Some(format!("{binary}::{}", thread.name().filter(|name| *name != "main")?))
+}
+
 impl<S: Scenario> Simulation<S> {
     /// A simulation whose times suit a controller with the default rate limiter and resync period.
     ///
@@ -90,11 +98,7 @@ impl<S: Scenario> Simulation<S> {
             waits: Vec::new(),
             first_wait: Duration::ZERO,
         };
-        // Two tests of one scenario must not share the folder of their evidence. A test's thread has its name.
-        let name = match std::thread::current().name() {
-            None | Some("main") => std::any::type_name::<S>().into(),
-            Some(test) => test.into(),
-        };
+        let name = name_of_the_test().unwrap_or_else(|| std::any::type_name::<S>().into());
         Self { settings, name, evidence_dir: "target/simulation".into(), make: AssertUnwindSafe(make) }
     }
 
