@@ -159,11 +159,11 @@ fn is_rolled_out(deployment: &Deployment) -> bool {
     })
 }
 
-/// It has not completed its rollout, and has not given up on it.
+/// Its rollout is neither complete, nor paused, nor given up.
 fn is_progressing(deployment: &Deployment) -> bool {
     let conditions = deployment.status.iter().flat_map(|status| status.conditions.iter().flatten());
     let mut reasons = conditions.filter_map(|condition| condition.reason.as_deref());
-    !reasons.any(|reason| reason == "NewReplicaSetAvailable" || reason == "ProgressDeadlineExceeded")
+    !reasons.any(|reason| ["NewReplicaSetAvailable", "DeploymentPaused", "ProgressDeadlineExceeded"].contains(&reason))
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -29,22 +29,7 @@ pub fn as_arguments<Flags: Args>(matches: &ArgMatches, secret: &[&str]) -> Vec<S
         matches.value_source(flag.get_id().as_str()).is_some_and(|source| source != ValueSource::DefaultValue)
     };
     let mut given = Vec::from_iter(command.get_arguments().filter(was_given));
-    let is_declared_last = |flag: &Arg| flag.is_last_set() || flag.is_trailing_var_arg_set();
-    let has_a_hyphen = |flag: &&Arg| {
-        let mut values = matches.get_raw(flag.get_id().as_str()).into_iter().flatten();
-        let takes_it_anyway = flag.is_allow_hyphen_values_set() || flag.is_allow_negative_numbers_set();
-        flag.is_positional()
-            && !takes_it_anyway
-            && values.any(|it| it != "-" && it.as_encoded_bytes().starts_with(b"-"))
-    };
-    let all_need_dashes = given.iter().any(has_a_hyphen) && !command.get_arguments().any(is_declared_last);
-    let follows_dashes = |flag: &Arg| is_declared_last(flag) || (all_need_dashes && flag.is_positional());
-    // After a flag that takes many values, a positional one would pass for one of those. So would a flag, if they may
-    // begin with a hyphen.
-    given.sort_by_key(|flag| {
-        (follows_dashes(flag), !flag.is_positional(), flag.is_allow_hyphen_values_set() && !flag.is_positional())
-    });
-    let first_after_dashes = given.iter().position(|flag| follows_dashes(flag));
+    let first_after_dashes = put_in_order(&mut given, &command, matches);
     for (place, flag) in given.into_iter().enumerate() {
         if Some(place) == first_after_dashes {
             arguments.push("--".into());
@@ -73,6 +58,30 @@ pub fn as_arguments<Flags: Args>(matches: &ArgMatches, secret: &[&str]) -> Vec<S
         }
     }
     arguments
+}
+
+/// Sorts them so that none passes for a value of the one before it. Says which is the first to need `--` before it.
+fn put_in_order(given: &mut [&Arg], command: &clap::Command, matches: &ArgMatches) -> Option<usize> {
+    let values_of = |flag: &Arg| matches.get_raw(flag.get_id().as_str()).into_iter().flatten();
+    let is_declared_last = |flag: &Arg| flag.is_last_set() || flag.is_trailing_var_arg_set();
+    // It would take any later word for one more value, even `--`.
+    let is_greedy = |flag: &Arg| {
+        !flag.is_positional()
+            && flag.is_allow_hyphen_values_set()
+            && flag.get_num_args().is_some_and(|it| it.max_values() > 1)
+    };
+    let needs_dashes = |flag: &Arg| {
+        let has_a_hyphen = values_of(flag).any(|value| value.as_encoded_bytes().starts_with(b"-"));
+        flag.is_positional() && (has_a_hyphen || flag.is_allow_hyphen_values_set())
+    };
+    let positionals_go_last = given.iter().any(|flag| needs_dashes(flag))
+        && !given.iter().any(|flag| is_greedy(flag))
+        && !command.get_arguments().any(is_declared_last);
+
+    let follows_dashes = |flag: &Arg| is_declared_last(flag) || (positionals_go_last && flag.is_positional());
+    // Otherwise they go first: after a flag that takes many values, they would pass for some of those.
+    given.sort_by_key(|flag| (follows_dashes(flag), !flag.is_positional(), is_greedy(flag)));
+    given.iter().position(|flag| follows_dashes(flag))
 }
 
 /// Prints the flags and ends the process, if `arguments` has `--help`.
@@ -129,7 +138,7 @@ mod tests {
     }
 
     #[test]
-    fn so_do_values_with_hyphens_and_an_empty_list() {
+    fn values_with_hyphens_and_an_empty_list_come_back_as_they_were() {
         #[derive(Debug, PartialEq, Args)]
         struct Odd {
             #[arg(long, num_args = 1.., allow_hyphen_values = true)]
@@ -140,11 +149,23 @@ mod tests {
             switch: bool,
             places: Vec<String>,
         }
-        for line in ["- --switch --passed-on --wait --atomic", "--list --switch", "--switch -- here -there"] {
-            let typed = Vec::from_iter(line.split(' ').map(String::from));
-            let kept = as_arguments::<Odd>(&command::<Odd>().get_matches_from(&typed), &[]);
-            assert_eq!(parse::<Odd>(&kept).unwrap(), parse::<Odd>(&typed).unwrap(), "{kept:?}");
+        #[derive(Debug, PartialEq, Args)]
+        struct PassedOn {
+            #[arg(long)]
+            switch: bool,
+            #[arg(allow_hyphen_values = true)]
+            words: Vec<String>,
         }
+        fn check<Flags: Args + std::fmt::Debug + PartialEq>(line: &str) {
+            let typed = Vec::from_iter(line.split(' ').map(String::from));
+            let kept = as_arguments::<Flags>(&command::<Flags>().get_matches_from(&typed), &[]);
+            assert_eq!(parse::<Flags>(&kept).unwrap(), parse::<Flags>(&typed).unwrap(), "{kept:?}");
+        }
+        check::<Odd>("- --switch --passed-on --wait --atomic");
+        check::<Odd>("--list --switch");
+        check::<Odd>("--switch -- here -there");
+        check::<PassedOn>("--switch -x foo");
+        check::<PassedOn>("--switch foo");
     }
 
     #[test]

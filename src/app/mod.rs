@@ -63,6 +63,7 @@ impl<Flags: Args + Sync> App<Flags> {
     ///
     /// The log has `info!` and `debug!` from kubeloop, from the crates of `install` and `Flags`, and from the crate that
     /// is called `name`. From any other it has only warnings and errors, unless you set up a subscriber yourself first.
+    /// `-v` and `--logging-format` then do nothing.
     pub fn new<I>(name: &'static str, install: I) -> Self
     where
         I: Fn(&Flags, Manager) -> Result<Manager, SyncError> + Send + Sync + 'static,
@@ -161,7 +162,7 @@ impl<Flags: Args + Sync> App<Flags> {
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut self.command(), program.name, &mut script);
-                // For bash, clap_complete spells a hyphen in the name in two ways, and no subcommand would find its flags.
+                // For bash, clap_complete spells a hyphen in the name in two ways. No subcommand would find its flags.
                 let [wrong, right] = ["__subcmd__", "__"].map(|hyphen| program.name.replace('-', hyphen));
                 print(&String::from_utf8_lossy(&script).replace(&wrong, &right))
             }

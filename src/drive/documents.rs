@@ -39,7 +39,9 @@ fn json_documents(name: &str, text: &str) -> Result<Vec<(Option<usize>, Value)>,
     let documents: Vec<_> = json_values(name, text)?.into_iter().map(parse).collect::<Result<_, _>>()?;
     // A capture may break off anywhere. Anything else must be whole, which a line break at its end makes it prove.
     let is_captured = |(_, document): &(_, Value)| document["object"].is_object() || version_of(document).is_some();
-    if !text.ends_with('\n') && !documents.iter().any(is_captured) {
+    let last = after_the_first_brace(&text[text.rfind("\n{").unwrap_or(0)..]);
+    let ends_with_a_step = VERBS.iter().chain(&["cluster"]).any(|key| last.starts_with(&format!("\"{key}\"")));
+    if !text.ends_with('\n') && (ends_with_a_step || !documents.iter().any(is_captured)) {
         json_values(name, &format!("{text}\n"))?;
     }
     Ok(documents)

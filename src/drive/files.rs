@@ -225,6 +225,7 @@ impl Reading {
                 listed_kinds.contains("") || watch.sightings.iter().all(|it| listed_kinds.contains(&kind_of(it)));
             self.history().sightings.extend(watch.finish(has_a_list, is_inseparable));
         }
+        self.history().put_namespaces_before_their_content();
         self.share_kinds();
         // What a manifest is laid over must be there at the start.
         let mut manifests = BTreeSet::from_iter(self.start().iter().map(usual_name_of));

@@ -138,19 +138,38 @@ impl Chronicle {
             let name = name_of(&sighting.object);
             if let Some(object) = whole.get(&(name.clone(), sighting.version)) {
                 (sighting.object, sighting.is_partial) = ((*object).clone(), false);
-            } else if let Some(((_, version), first)) = whole.range((name.clone(), 0)..=(name, u64::MAX)).next()
+            } else if let Some(((_, version), first)) =
+                whole.range((name.clone(), 0)..=(name, u64::MAX)).find(|(_, it)| is_the_same_one(it, &sighting.object))
                 && *version > sighting.version
-                && is_the_same_one(first, &sighting.object)
-                && let Some(OwnPatch { body: patch @ Value::Object(_), .. }) = self.patches.get(&version_id_of(first))
+                && let Some(OwnPatch { body: patch, .. }) = self.patches.get(&version_id_of(first))
             {
                 // That version is no step, so nothing else would ever bring its content.
                 let metadata = sighting.object["metadata"].take();
                 sighting.object.clone_from(first);
-                json_patch::merge(&mut sighting.object, &undoing(patch));
+                // A JSON patch cannot be undone.
+                if patch.is_object() {
+                    json_patch::merge(&mut sighting.object, &undoing(patch));
+                }
                 for field in ["apiVersion", "kind"] {
                     sighting.object[field] = first[field].clone();
                 }
                 sighting.object["metadata"] = metadata;
+            }
+        }
+    }
+
+    /// A Namespace that kubectl's watch shows after something in it was there at the start. Its content would otherwise
+    /// be put into a stand-in, which lacks its labels.
+    pub fn put_namespaces_before_their_content(&mut self) {
+        let (mut used, mut shown) = (BTreeSet::new(), BTreeSet::new());
+        let mut sightings = Vec::from_iter(self.sightings.iter_mut().filter(|it| it.at.is_none() && it.version > 0));
+        sightings.sort_by_key(|it| (it.how != Seen::AtTheStart, it.version));
+        for sighting in sightings {
+            let name = meta(&sighting.object, "name").to_owned();
+            if sighting.object["apiVersion"] != "v1" || sighting.object["kind"] != "Namespace" {
+                used.insert(meta(&sighting.object, "namespace").to_owned());
+            } else if shown.insert(name.clone()) && used.contains(&name) && sighting.how == Seen::Later {
+                sighting.how = Seen::AtTheStart;
             }
         }
     }

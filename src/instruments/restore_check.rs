@@ -82,7 +82,7 @@ impl RestoreCheck {
                 Err(error) if !has_warned => {
                     has_warned = true;
                     let informer = &informer.0.name;
-                    tracing::warn!(informer, %error, "cannot ask for the server's version, so a restore would go unnoticed");
+                    tracing::warn!(informer, %error, "cannot ask for the server's version, and may miss a restore");
                 }
                 Ok(_) | Err(_) => {}
             }

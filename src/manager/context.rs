@@ -229,8 +229,8 @@ impl Context {
     /// An informer that you run yourself, and [enqueue](Self::enqueue) from, is listed again only if this process has
     /// been a standby. Otherwise it holds what the server's cache had.
     ///
-    /// Handlers may still be catching up with that list. So keep what a sync relies on in an [index](crate::informer::Index),
-    /// and not in a table that a handler fills.
+    /// Handlers may still be catching up with that list. So keep what a sync relies on in an
+    /// [index](crate::informer::Index), and not in a table that a handler fills.
     ///
     /// It also returns if this context is [stopped](Self::stop) meanwhile, and does not wait for the informers of a scope
     /// that is. A cache may then be empty, so ask [`has_synced`](SharedInformer::has_synced). A sync need not ask if its

@@ -236,6 +236,11 @@ fn is_unit<T: JsonSchema>() -> bool {
 
 /// The server has no type `null`, but a flag for it. An apply sends `None` as it is.
 fn take_out_null(schema: &mut Map<String, Value>) {
+    // Without its null, a variant such as `{"Auto": null}` would not decode. serde fills the default in anyway.
+    let is_needed = |field: &str| schema.values().any(|inner| has_a_variant_with(inner, field));
+    if schema.get("default").is_some_and(|default| has_a_null_field(default, &is_needed)) {
+        schema.remove("default");
+    }
     schema.get_mut("default").into_iter().for_each(remove_null_fields);
     if schema.get("type").is_some_and(|kind| kind == "null") {
         schema.insert("type".into(), json!(["null"]));
@@ -262,6 +267,27 @@ fn bound_integers(schema: &mut Map<String, Value>) {
     }
     if format.contains("int") && format != "int32" && format != "int64" {
         schema.remove("format");
+    }
+}
+
+fn has_a_null_field(value: &Value, counts: &dyn Fn(&str) -> bool) -> bool {
+    match value {
+        Value::Object(fields) => {
+            fields.iter().any(|(name, field)| (field.is_null() && counts(name)) || has_a_null_field(field, counts))
+        }
+        Value::Array(items) => items.iter().any(|item| has_a_null_field(item, counts)),
+        _ => false,
+    }
+}
+
+/// Whether any list of choices in `part` of a schema has one that requires just `field`.
+fn has_a_variant_with(part: &Value, field: &str) -> bool {
+    match part {
+        Value::Array(choices) => {
+            choices.iter().any(|it| it["required"] == json!([field]) || has_a_variant_with(it, field))
+        }
+        Value::Object(keywords) => keywords.values().any(|inner| has_a_variant_with(inner, field)),
+        _ => false,
     }
 }
 

@@ -44,7 +44,7 @@ pub struct Report {
     pub(super) recording: Option<Recording>,
 }
 
-/// A write that is missing, extra or different, or a failure that only one of the two runs had.
+/// A write that is missing, extra or different, or a failure that only one of the two runs had, or the replay sooner.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Difference {

@@ -174,6 +174,7 @@ impl MemoryServer {
     }
 
     /// An object, if it exists. Here as in the other methods, a bare name is looked for in the namespace `default`.
+    /// A resource that is not served has no objects, so a slip in its API group gives `None` too.
     ///
     /// # Panics
     /// If the resource is served only with another version, kind, plural or scope, or the name holds a slash. No object

@@ -40,6 +40,9 @@ impl Storage {
         };
         let replicas = match &scale["spec"]["replicas"] {
             Value::Null => 0,
+            other if !other.is_i64() && request.method == Method::PATCH => {
+                return Err(Refusal::invalid("spec.replicas is no integer"));
+            }
             other => other.as_i64().ok_or_else(|| Refusal::bad_request("spec.replicas is no integer"))?,
         };
         if replicas < 0 {

@@ -94,6 +94,7 @@ pub async fn scale_reads_and_writes_the_replicas(scope: Scope) {
     read["spec"]["replicas"] = 4.into();
     assert_eq!(refusal(scale(Method::PUT, read).await), "409 Conflict");
     assert_eq!(refusal(scale(Method::PATCH, json!({"spec": {"replicas": -1}})).await), "422 Invalid");
+    assert_eq!(refusal(scale(Method::PATCH, json!({"spec": {"replicas": "3"}})).await), "422 Invalid");
 
     assert_eq!(scale(Method::PATCH, json!({"spec": {"replicas": 0}})).await.unwrap()["spec"], json!({}));
     assert_eq!(api.scale("web").await.unwrap().spec.unwrap().replicas, Some(0));

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 const SOURCE: &str = "../../examples/mirror/src/controller.rs";
-const ADD_FINALIZER: &str = "FINALIZER.add(&self.api, &mirror.metadata).await?;";
+const ADD_FINALIZER: &str = "self.add_finalizer(&mirror).await?;";
 const MAKE_COPIES: &str = "let copied = self.make_copies(&mirror, &mut problems).await;";
 const CLEAN_UP: &str = "        self.remove_remote_copies(mirror).await?;\n";
 const REMOVE_FINALIZER: &str = "FINALIZER.remove(&self.api, &mirror.metadata).await?";

@@ -396,6 +396,17 @@ fn a_definition_that_was_captured_while_terminating_waits_for_its_objects() {
 }
 
 #[test]
+fn a_watched_namespace_is_there_before_what_is_in_it() {
+    let metadata = json!({"name": "shop", "uid": "real", "resourceVersion": "9", "labels": {"protected": "yes"}});
+    let mut content = object("v1", "ConfigMap", "a", 2);
+    content["metadata"]["namespace"] = "shop".into();
+    let events = [json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}), content]
+        .map(|object| format!("{}\n", json!({"type": "ADDED", "object": object})));
+    let outcome = Drive::parse("f", events.concat()).unwrap().run(Manager::new);
+    assert_eq!(outcome.to_string(), "the controllers start, with 1 object\nothers create ConfigMap shop/a\n");
+}
+
+#[test]
 fn watched_dependents_name_the_owner_that_todays_controller_has_made() {
     let (owner, mut pod) = (object("v1", "ConfigMap", "owner", 3), object("v1", "Pod", "p", 2));
     pod["metadata"]["ownerReferences"] =

@@ -103,8 +103,10 @@ fn what_was_written_by_hand_is_never_dropped_in_silence() {
     for text in [format!("{node}\n{{\"create\": {node}}}"), with_a_number] {
         assert!(Drive::parse("f", &text).unwrap().run(Manager::new).failure().is_some(), "{text}");
     }
-    let unclosed = Drive::parse("f", format!("{node}\n{{\"delete\": {node}")).unwrap_err();
-    assert!(unclosed.to_string().starts_with("f:2"), "{unclosed}");
+    for first in [node.to_owned(), object("v1", "ConfigMap", "captured", 1).to_string()] {
+        let unclosed = Drive::parse("f", format!("{first}\n{{\"delete\": {node}")).unwrap_err();
+        assert!(unclosed.to_string().starts_with("f:2"), "{unclosed}");
+    }
 }
 
 #[test]

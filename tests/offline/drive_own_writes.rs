@@ -328,10 +328,14 @@ fn content_that_first_shows_after_an_own_write_is_there_from_the_start() {
         ("GET /api/v1/configmaps", list("PartialObjectMetadata", &[partial])),
         ("PATCH /api/v1/namespaces/default/configmaps/a", whole),
     ]);
-    let text = text.replace(r#""method":"PATCH""#, r#""method":"PATCH","body":{"data":{"ours":"1"}}"#);
-    let outcome = Drive::parse("f", text).unwrap().run(Manager::new);
-    let maps = kubeloop::client::Resource::namespaced("v1", "ConfigMap", "configmaps");
-    assert_eq!(outcome.server().get(&maps, "a").unwrap()["data"], json!({"v": "1"}));
+    for (patch, data) in
+        [(json!({"data": {"ours": "1"}}), json!({"v": "1"})), (json!([]), json!({"v": "1", "ours": "1"}))]
+    {
+        let text = text.replace(r#""method":"PATCH""#, &format!(r#""method":"PATCH","body":{patch}"#));
+        let outcome = Drive::parse("f", text).unwrap().run(Manager::new);
+        let maps = kubeloop::client::Resource::namespaced("v1", "ConfigMap", "configmaps");
+        assert_eq!(outcome.server().get(&maps, "a").unwrap()["data"], data);
+    }
 }
 
 #[test]

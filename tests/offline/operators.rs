@@ -262,3 +262,29 @@ fn a_role_has_no_rule_without_verbs() {
     let roles = String::from_utf8(controller_manager(&["rbac", recording.path().to_str().unwrap()]).stdout).unwrap();
     assert!(roles.contains("- get") && !roles.contains("pods"), "{roles}");
 }
+
+#[test]
+fn a_default_that_is_a_variant_without_content_is_left_to_serde() {
+    #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+    enum Scaling {
+        Fixed(u32),
+        Auto(Option<u32>),
+    }
+    #[derive(Default, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+    struct Limits {
+        most: Option<u32>,
+    }
+    #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+    struct Spec {
+        #[serde(default = "automatic")]
+        scaling: Scaling,
+        #[serde(default)]
+        limits: Limits,
+    }
+    fn automatic() -> Scaling {
+        Scaling::Auto(None)
+    }
+    let crd = kubeloop::operator::Crd::new::<Spec, ()>(&Resource::cluster("example.com/v1", "W", "ws")).into_json();
+    let fields = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"];
+    assert_eq!([fields["scaling"].get("default"), fields["limits"].get("default")], [None, Some(&json!({}))]);
+}

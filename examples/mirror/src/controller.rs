@@ -141,15 +141,10 @@ impl Controller for Mirrorer {
             return self.report(&mirror, &[obstacle]).await;
         }
         if mirror.is_deleting() {
-            return match self.release(&mirror).await {
-                Err(error) if !cache_was_behind(&error) => {
-                    self.report(&mirror, &[error.to_string()]).await.and(Err(error))
-                }
-                outcome => outcome,
-            };
+            return self.report_if_failed(&mirror, self.release(&mirror).await).await;
         }
         if !mirror.spec.remote.is_empty() {
-            FINALIZER.add(&self.api, &mirror.metadata).await?;
+            self.add_finalizer(&mirror).await?;
         }
         self.check_that_a_missing_source_is_gone(&mirror).await?;
         let mut problems = Vec::new();
@@ -168,6 +163,18 @@ impl Controller for Mirrorer {
 }
 
 impl Mirrorer {
+    async fn add_finalizer(&self, mirror: &Mirror) -> Result<(), SyncError> {
+        let added = FINALIZER.add(&self.api, &mirror.metadata).await;
+        self.report_if_failed(mirror, added.map_err(SyncError::from)).await
+    }
+
+    async fn report_if_failed(&self, mirror: &Mirror, outcome: Result<(), SyncError>) -> Result<(), SyncError> {
+        match outcome {
+            Err(error) if !cache_was_behind(&error) => self.report(mirror, &[error.to_string()]).await.and(Err(error)),
+            outcome => outcome,
+        }
+    }
+
     /// Why this process must not touch the copies of `mirror`. What it cannot see is not gone.
     fn obstacle(&self, mirror: &Mirror) -> Option<String> {
         let spec = &mirror.spec;

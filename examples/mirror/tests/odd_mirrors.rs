@@ -386,3 +386,13 @@ async fn an_error_whose_text_keeps_changing_is_retried_with_backoff() {
     let tries = server.take_writes().iter().filter(|write| write.path.contains("/configmaps")).count();
     assert!((10..20).contains(&tries), "{tries}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_finalizer_that_is_refused_is_reported() {
+    let server = cluster("web", json!({"remote": ["a"]}));
+    server.inject(|request| {
+        (request.is_write() && request.bare_path().ends_with("/mirrors/web")).then_some(Fault::Status(403))
+    });
+    run(&server, &Flags { remote_kubeconfig: Some("unused".into()), ..Flags::default() }).await;
+    assert!(complaint(&server, "web").contains("/mirrors/web"));
+}

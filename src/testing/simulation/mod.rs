@@ -110,7 +110,8 @@ impl<S: Scenario> Simulation<S> {
 
     /// How long the controllers then have to converge and to stop writing. The default is 240 s: enough for a change
     /// of leader and a long backoff. In a hunt's systematic runs, that is too little for the default resync to cover
-    /// up a lost event. A storm lasts longer, so there it may, and likewise after a `wait` or with a long `pause`.
+    /// up a lost event. A storm lasts longer, so there it may. So it may after a `wait`, after about 30 changes, or
+    /// with a long `pause`.
     pub fn settle(mut self, time: Duration) -> Self {
         self.settings.settle = time;
         self
