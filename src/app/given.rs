@@ -64,11 +64,12 @@ pub fn as_arguments<Flags: Args>(matches: &ArgMatches, secret: &[&str]) -> Vec<S
 fn put_in_order(given: &mut [&Arg], command: &clap::Command, matches: &ArgMatches) -> Option<usize> {
     let values_of = |flag: &Arg| matches.get_raw(flag.get_id().as_str()).into_iter().flatten();
     let is_declared_last = |flag: &Arg| flag.is_last_set() || flag.is_trailing_var_arg_set();
-    // It would take any later word for one more value, even `--`.
+    // It would take the next word for one more value, even `--`. A single value is written with `=`, which prevents that.
     let is_greedy = |flag: &Arg| {
-        !flag.is_positional()
-            && flag.is_allow_hyphen_values_set()
-            && flag.get_num_args().is_some_and(|it| it.max_values() > 1)
+        let last_occurrence = matches.get_raw_occurrences(flag.get_id().as_str()).and_then(Iterator::last);
+        let count = last_occurrence.map_or(0, Iterator::count);
+        let has_room = flag.get_num_args().is_some_and(|range| count < range.max_values());
+        !flag.is_positional() && flag.is_allow_hyphen_values_set() && has_room && count != 1
     };
     let needs_dashes = |flag: &Arg| {
         let has_a_hyphen = values_of(flag).any(|value| value.as_encoded_bytes().starts_with(b"-"));
@@ -163,6 +164,7 @@ mod tests {
         }
         check::<Odd>("- --switch --passed-on --wait --atomic");
         check::<Odd>("--list --switch");
+        check::<Odd>("--passed-on=a -- -x");
         check::<Odd>("--switch -- here -there");
         check::<PassedOn>("--switch -x foo");
         check::<PassedOn>("--switch foo");

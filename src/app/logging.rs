@@ -23,7 +23,7 @@ pub fn start(flags: &ObservationFlags, crates: &[String], metrics: &Metrics) {
     let writer = WRITER.get_or_init(|| new_writer(flags, metrics));
     let has_its_own_log = subscriber(flags, crates, writer.clone()).try_init().is_err();
     if has_its_own_log && (flags.verbosity > 0 || matches!(flags.logging_format, LogFormat::Json)) {
-        tracing::warn!("this program sets up its own log, so -v and --logging-format do nothing");
+        tracing::warn!("this program sets up its own log, so -v and --logging-format may do nothing");
     }
     // The default hook writes to standard error itself, and so may block.
     let earlier_hook = has_its_own_log.then(std::panic::take_hook);

@@ -39,8 +39,11 @@ fn json_documents(name: &str, text: &str) -> Result<Vec<(Option<usize>, Value)>,
     let documents: Vec<_> = json_values(name, text)?.into_iter().map(parse).collect::<Result<_, _>>()?;
     // A capture may break off anywhere. Anything else must be whole, which a line break at its end makes it prove.
     let is_captured = |(_, document): &(_, Value)| document["object"].is_object() || version_of(document).is_some();
-    let last = after_the_first_brace(&text[text.rfind("\n{").unwrap_or(0)..]);
-    let ends_with_a_step = VERBS.iter().chain(&["cluster"]).any(|key| last.starts_with(&format!("\"{key}\"")));
+    let begins_a_step = |part: &str| {
+        VERBS.iter().chain(&["cluster"]).any(|key| after_the_first_brace(part).starts_with(&format!("\"{key}\"")))
+    };
+    // The last value begins at the margin, or else is on one line.
+    let ends_with_a_step = ["\n{", "\n"].iter().any(|start| begins_a_step(&text[text.rfind(start).unwrap_or(0)..]));
     if !text.ends_with('\n') && (ends_with_a_step || !documents.iter().any(is_captured)) {
         json_values(name, &format!("{text}\n"))?;
     }

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 
-use crate::server::{items, meta};
+use crate::server::{is_deleting, items, meta};
 
 /// What only the server writes, and so is no part of a change.
 const SERVER_OWNED: [&str; 6] =
@@ -159,7 +159,7 @@ impl Chronicle {
     }
 
     /// A Namespace that kubectl's watch shows after something in it was there at the start. Its content would otherwise
-    /// be put into a stand-in, which lacks its labels.
+    /// be put into a stand-in, which lacks its labels. One that is terminating would not wait for that content.
     pub fn put_namespaces_before_their_content(&mut self) {
         let (mut used, mut shown) = (BTreeSet::new(), BTreeSet::new());
         let mut sightings = Vec::from_iter(self.sightings.iter_mut().filter(|it| it.at.is_none() && it.version > 0));
@@ -168,7 +168,11 @@ impl Chronicle {
             let name = meta(&sighting.object, "name").to_owned();
             if sighting.object["apiVersion"] != "v1" || sighting.object["kind"] != "Namespace" {
                 used.insert(meta(&sighting.object, "namespace").to_owned());
-            } else if shown.insert(name.clone()) && used.contains(&name) && sighting.how == Seen::Later {
+            } else if shown.insert(name.clone())
+                && used.contains(&name)
+                && sighting.how == Seen::Later
+                && !is_deleting(&sighting.object)
+            {
                 sighting.how = Seen::AtTheStart;
             }
         }

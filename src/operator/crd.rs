@@ -282,10 +282,10 @@ fn has_a_null_field(value: &Value, counts: &dyn Fn(&str) -> bool) -> bool {
 
 /// Whether any list of choices in `part` of a schema has one that requires just `field`.
 fn has_a_variant_with(part: &Value, field: &str) -> bool {
+    // An author's rule may require it too, but does not describe it.
+    let is_that_variant = |it: &Value| it["required"] == json!([field]) && it["properties"].get(field).is_some();
     match part {
-        Value::Array(choices) => {
-            choices.iter().any(|it| it["required"] == json!([field]) || has_a_variant_with(it, field))
-        }
+        Value::Array(choices) => choices.iter().any(|it| is_that_variant(it) || has_a_variant_with(it, field)),
         Value::Object(keywords) => keywords.values().any(|inner| has_a_variant_with(inner, field)),
         _ => false,
     }

@@ -271,6 +271,7 @@ fn a_default_that_is_a_variant_without_content_is_left_to_serde() {
         Auto(Option<u32>),
     }
     #[derive(Default, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+    #[schemars(extend("not" = {"anyOf": [{"required": ["most"]}]}))]
     struct Limits {
         most: Option<u32>,
     }
