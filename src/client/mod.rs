@@ -58,6 +58,8 @@ pub use patch::Patch;
 pub(crate) use reads::RawWatch;
 pub use reads::{List, Undecodable, WatchEvent};
 pub(crate) use resource::Collection;
+#[cfg(feature = "replay")]
+pub(crate) use resource::fits_into_a_path;
 pub use resource::{BuiltIn, Resource};
 pub use rest::Client;
 pub use status::{Status, StatusCause, StatusDetails};

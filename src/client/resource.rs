@@ -127,9 +127,14 @@ pub(super) fn group_path(api_version: &str) -> Result<String, Error> {
     })
 }
 
+/// The server's rule for the name of any object.
+pub(crate) fn fits_into_a_path(text: &str) -> bool {
+    !matches!(text, "" | "." | "..") && !text.contains(['/', '%'])
+}
+
 /// Makes `text` one step of a path, or refuses it if it could lead anywhere else.
 pub(super) fn segment<'a>(what: &str, text: &'a str) -> Result<impl fmt::Display + 'a, Error> {
-    if matches!(text, "" | "." | "..") || text.contains(['/', '%']) {
+    if !fits_into_a_path(text) {
         return Err(Error::Invalid(format!(
             "the {what} {text:?} may not be empty, `.` or `..`, or contain `/` or `%`"
         )));

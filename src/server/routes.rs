@@ -58,15 +58,12 @@ impl Transport for Router {
             if let Some(name) = request.backend {
                 let missing = || format!("there is no back end `{name}`; add it with `MemoryServer::serve_backend`");
                 let backend = self.backends.lock().get(name).cloned();
+                let is_for_a_cluster = request.goes_to_a_cluster();
+                // A cluster must not be told its name, or it would look for another of that name in turn.
+                let request = Request { backend: request.backend.filter(|_| !is_for_a_cluster), ..request };
                 return match backend {
-                    // It may be a server like this one, which would look for a cluster of that name in turn.
-                    Some(cluster) if request.goes_to_a_cluster() => {
-                        cluster.send(Request { backend: None, ..request }).await
-                    }
                     Some(backend) => backend.send(request).await,
-                    None if request.goes_to_a_cluster() => {
-                        self.cluster(name).send(Request { backend: None, ..request }).await
-                    }
+                    None if is_for_a_cluster => self.cluster(name).send(request).await,
                     None => Err(TransportError::new(Failure::Other, missing())),
                 };
             }

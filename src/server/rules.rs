@@ -8,7 +8,10 @@ use super::{
     Definition, Refusal,
     fields::{items, meta},
 };
-use crate::{client::Resource, selector::LabelSelector};
+use crate::{
+    client::{Resource, fits_into_a_path},
+    selector::LabelSelector,
+};
 
 /// The built-in kinds that have a `generation`.
 const COUNTED: [&str; 26] = [
@@ -125,8 +128,7 @@ pub fn admit(resource: &Resource, definition: Definition, old: Option<&Value>, n
             | "PodDisruptionBudget"
     ) || resource.group().starts_with("rbac.");
     let name = meta(new, "name");
-    let fits_into_a_path = !matches!(name, "" | "." | "..") && !name.contains(['/', '%']);
-    if old.is_null() && !(takes_any_name && fits_into_a_path && !definition.is_custom()) {
+    if old.is_null() && !(takes_any_name && fits_into_a_path(name) && !definition.is_custom()) {
         check_name(name, resource.group().is_empty() && matches!(resource.kind(), "Service" | "Namespace"))?;
     }
     if old["metadata"]["labels"] != new["metadata"]["labels"] {

@@ -131,19 +131,25 @@ async fn a_wait_ends_if_the_factory_is_dropped_before_its_informer_has_begun() {
     assert_eq!(tokio::time::timeout(SECOND, informer.wait_for_sync()).await, Ok(false));
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_restore_is_noticed_although_the_first_question_is_refused() {
-    let (script, client) = Script::connect();
+/// The server is restored to a time before its one object, and refuses the first question for its version.
+async fn after_a_restore(script: &Script, api: &Api<Widget>, code: u16, reason: &str) -> SharedInformer<Widget> {
     let factory = InformerFactory::new(plain());
-    let informer = factory.informer(&widgets(&client));
+    let informer = factory.informer(api);
     let watch = script.list(10, &[widget("a", 7)]).feed();
     factory.start();
     sleep(2 * SECOND).await;
 
     let _silent = script.feed();
-    let _watch = script.refuse(401, "Unauthorized").list(8, &[]).list(8, &[]).feed();
+    let _watch = script.refuse(code, reason).list(8, &[]).list(8, &[]).feed();
     drop(watch);
     sleep(20 * SECOND).await;
+    informer
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_is_noticed_although_the_first_question_is_refused() {
+    let (script, client) = Script::connect();
+    let informer = after_a_restore(&script, &widgets(&client), 401, "Unauthorized").await;
     assert!(informer.lister().keys().is_empty());
 }
 
@@ -160,16 +166,8 @@ async fn a_wait_ends_if_the_factory_was_shut_down_before_its_start() {
 
 #[tokio::test(start_paused = true)]
 async fn a_restore_is_noticed_by_one_who_may_list_only_with_its_label_selector() {
-    let ((script, client), factory) = (Script::connect(), InformerFactory::new(plain()));
-    let informer = factory.informer(&widgets(&client).labels("a=b".parse().unwrap()));
-    let watch = script.list(10, &[widget("a", 7)]).feed();
-    factory.start();
-    sleep(2 * SECOND).await;
-
-    let _silent = script.feed();
-    let _watch = script.refuse(403, "Forbidden").list(8, &[]).list(8, &[]).feed();
-    drop(watch);
-    sleep(20 * SECOND).await;
+    let (script, client) = Script::connect();
+    let informer = after_a_restore(&script, &widgets(&client).labels("a=b".parse().unwrap()), 403, "Forbidden").await;
     let questions = script.requests().into_iter().filter(|request| request.query("limit").as_deref() == Some("1"));
     let selectors = Vec::from_iter(questions.take(2).map(|request| request.query("labelSelector")));
     assert_eq!((selectors, informer.lister().keys().len()), (vec![None, Some("a=b".into())], 0));

@@ -163,6 +163,10 @@ impl Home {
         self.dir.path().join(name)
     }
 
+    fn make_a_pipe(&self, name: &str) {
+        assert!(std::process::Command::new("mkfifo").arg(self.path(name)).status().unwrap().success());
+    }
+
     fn write(&self, name: &str, content: &str) {
         fs::write(self.path(name), content).unwrap();
     }

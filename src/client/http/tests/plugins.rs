@@ -88,7 +88,7 @@ async fn a_request_does_not_take_an_expired_credential_from_a_run_that_began_bef
 #[tokio::test]
 async fn a_run_outlives_the_request_that_started_it() {
     let home = Home::new();
-    assert!(std::process::Command::new("mkfifo").arg(home.path("output")).status().unwrap().success());
+    home.make_a_pipe("output");
     let credentials = Credentials::new(&home.config("https://a", &user(&home))).unwrap();
     let has_started = async {
         while runs(&home).is_empty() {
@@ -205,7 +205,7 @@ async fn the_first_and_the_last_of_times_mean_that_a_credential_does_not_expire(
 #[tokio::test]
 async fn a_request_that_waits_in_vain_for_a_plugin_names_it() {
     let home = Home::new();
-    assert!(std::process::Command::new("mkfifo").arg(home.path("output")).status().unwrap().success());
+    home.make_a_pipe("output");
     let transport = home.transport(&home.server().await.url, &user(&home));
     let wait_a_minute = async {
         while runs(&home).is_empty() {

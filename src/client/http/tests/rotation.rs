@@ -40,8 +40,8 @@ async fn token_file_is_read_again_after_50_seconds_and_not_for_a_401() {
 }
 
 fn write_to_a_pipe(home: &Home, name: &str, content: String) {
+    home.make_a_pipe(name);
     let pipe = home.path(name);
-    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
     std::thread::spawn(move || fs::write(pipe, content));
 }
 

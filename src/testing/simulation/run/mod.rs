@@ -172,12 +172,15 @@ impl<S: Scenario> Run<S> {
     }
 
     pub fn churn(&self, dice: Dice) {
-        if self.state.lock().weather != Weather::Trouble {
-            return;
+        {
+            let mut state = self.state.lock();
+            if state.weather != Weather::Trouble {
+                return;
+            }
+            state.changes += 1;
+            state.requests = 0;
+            state.writes_by_path.clear();
         }
-        self.state.lock().changes += 1;
-        self.state.lock().requests = 0;
-        self.state.lock().writes_by_path.clear();
         self.world.load(dice);
         self.ask("churning", |scenario| {
             scenario.churn(&self.world);
