@@ -10,17 +10,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         () = &mut stopped => return Ok(()),
         plane = ControlPlane::start() => plane?,
     };
-    let folder = |name: &str| format!("{}/testdata/{name}", env!("CARGO_MANIFEST_DIR"));
-    for arguments in [
-        &["create", "-f", &folder("crds")][..],
-        &["wait", "--for=condition=Established", "--timeout=60s", "-f", &folder("crds")],
-        &["create", "-f", &folder("samples.yaml")],
-    ] {
-        let output = plane.kubectl().args(arguments).output()?;
-        if !output.status.success() {
-            return Err(format!("kubectl {}: {}", arguments[0], String::from_utf8_lossy(&output.stderr)).into());
-        }
-    }
+    create(&plane, "crds")?;
+    plane.wait_for_definitions()?;
+    create(&plane, "samples.yaml")?;
     println!(
         "The control plane is up. In another terminal:
 
@@ -38,5 +30,15 @@ It has no kubelet and no scheduler, so no Pod runs. Ctrl-C deletes it.",
         plane.binary("kubectl").display(),
     );
     stopped.await;
+    Ok(())
+}
+
+/// Creates the objects in a file or folder of `testdata`.
+fn create(plane: &ControlPlane, name: &str) -> Result<(), Box<dyn std::error::Error>> {
+    let path = format!("{}/testdata/{name}", env!("CARGO_MANIFEST_DIR"));
+    let output = plane.kubectl().args(["create", "-f", &path]).output()?;
+    if !output.status.success() {
+        return Err(format!("kubectl create: {}", String::from_utf8_lossy(&output.stderr)).into());
+    }
     Ok(())
 }

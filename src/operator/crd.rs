@@ -339,7 +339,9 @@ fn absorb(schema: &mut Map<String, Value>, choices: Vec<Value>) {
     // What is flattened into a struct is an object too, though the `None` of an `Option` has an empty schema.
     let is_a_struct = schema.get("type").is_some_and(|name| name == "object");
     let as_an_object = |mut choice: Value| {
-        if is_a_struct && (choice == json!({}) || choice.get("anyOf").is_some()) {
+        if is_a_struct && choice == json!({}) {
+            choice = json!({"type": "object", "properties": {}});
+        } else if is_a_struct && choice.get("anyOf").is_some() {
             choice["type"] = "object".into();
         }
         choice

@@ -10,6 +10,7 @@ use std::{
     fs, io,
     path::{Path, PathBuf},
     process::Command,
+    time::{Duration, Instant},
 };
 
 use http::Method;
@@ -173,6 +174,24 @@ impl ControlPlane {
         let mut command = Command::new(self.binary("kubectl"));
         command.env("KUBECONFIG", self.kubeconfig()).env("KUBECACHEDIR", self.dir().join("kubectl-cache"));
         command
+    }
+
+    /// Waits until every CustomResourceDefinition is established. There must be one. Blocks while kubectl runs.
+    ///
+    /// A plain `kubectl wait` fails at once if it comes before the server has given a new one its first condition.
+    pub fn wait_for_definitions(&self) -> io::Result<()> {
+        let began = Instant::now();
+        loop {
+            let wait = ["wait", "--for=condition=Established", "--timeout=60s", "--all", "customresourcedefinitions"];
+            let output = self.kubectl().args(wait).output()?;
+            if output.status.success() {
+                return Ok(());
+            }
+            let reason = String::from_utf8_lossy(&output.stderr);
+            if !reason.contains(".status.conditions accessor error") || began.elapsed() > Duration::from_secs(60) {
+                return Err(io::Error::other(format!("the definitions are not established: {}", reason.trim())));
+            }
+        }
     }
 
     /// Kills the API server without warning, as a crash would. etcd keeps the data.

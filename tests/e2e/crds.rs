@@ -120,17 +120,17 @@ struct Progress {
     done: u32,
 }
 
-fn define(cluster: &Cluster, crd: &Crd, resource: &Resource) {
+fn define(cluster: &Cluster, crd: &Crd) {
     let file = cluster.plane.dir().join("crd.yaml");
     std::fs::write(&file, crd.to_string()).unwrap();
     cluster.kubectl(&["create", "--validate=strict", "-f", file.to_str().unwrap()]);
-    cluster.kubectl(&["wait", "--for=condition=Established", &format!("crd/{resource}")]);
+    cluster.plane.wait_for_definitions().unwrap();
 }
 
 #[tokio::test]
 async fn every_shape_of_type_survives_the_server_and_wrong_values_are_refused() {
     let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Shape", "shapes"));
-    define(&cluster, &Crd::new::<Shapes, Progress>(&resource).column("Done", ".status.done"), &resource);
+    define(&cluster, &Crd::new::<Shapes, Progress>(&resource).column("Done", ".status.done"));
     let spec = json!({
         "count": 3,
         "maybe": {"children": [{"children": [{"children": []}]}]},
@@ -182,7 +182,7 @@ async fn every_shape_of_type_survives_the_server_and_wrong_values_are_refused() 
 #[tokio::test]
 async fn a_status_of_any_shape_can_be_written_beside_a_spec_that_holds_nothing() {
     let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Loose", "looses"));
-    define(&cluster, &Crd::new::<(), Value>(&resource), &resource);
+    define(&cluster, &Crd::new::<(), Value>(&resource));
     cluster.create(&resource, json!({"metadata": {"name": "a"}, "spec": {}})).await;
     let change = kubeloop::client::Patch::merge(json!({"status": {"any": 1}}));
     assert_eq!(cluster.api(&resource).patch_status("a", &change).await.unwrap().fields["status"]["any"], 1);
@@ -200,7 +200,7 @@ kubeloop::kube_type!(OurPolicy = Policy);
 async fn a_type_made_for_kube_rs_is_written_and_cached() {
     let (cluster, resource) = (Cluster::start().await, OurPolicy::resource());
     assert_eq!(resource, Resource::namespaced("example.com/v1", "Policy", "policies"));
-    define(&cluster, &Crd::new::<PolicySpec, ()>(&resource), &resource);
+    define(&cluster, &Crd::new::<PolicySpec, ()>(&resource));
     let api = cluster.client.api_at::<OurPolicy>(resource).namespace("default");
     api.create(&Policy::new("p", PolicySpec { rule: "deny".into() })).await.unwrap();
 
@@ -215,7 +215,7 @@ async fn a_type_made_for_kube_rs_is_written_and_cached() {
 #[tokio::test]
 async fn an_object_without_a_status_can_be_applied() {
     let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Plain", "plains"));
-    define(&cluster, &Crd::new::<PolicySpec, ()>(&resource), &resource);
+    define(&cluster, &Crd::new::<PolicySpec, ()>(&resource));
     let api = cluster.client.api_at::<kubeloop::operator::CustomObject<PolicySpec, ()>>(resource).namespace("default");
     let mut object = api.create(&json!({"metadata": {"name": "a"}, "spec": {"rule": "deny"}})).await.unwrap();
     object.spec.rule = "allow".into();
@@ -263,7 +263,7 @@ async fn a_rule_that_names_fields_or_stands_beside_flattened_enums_leaves_their_
         target: Target,
     }
     let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Copy", "copies"));
-    define(&cluster, &Crd::new::<Spec, ()>(&resource), &resource);
+    define(&cluster, &Crd::new::<Spec, ()>(&resource));
     for (spec, is_valid) in [
         (json!({"Git": "g", "Path": "p", "named": {"a": "1"}}), true),
         (json!({"Git": "g", "Path": "p", "named": {"mode": "bare"}}), true),
@@ -307,11 +307,25 @@ async fn a_flattened_option_of_an_enum_keeps_the_types_of_its_variants() {
         #[serde(flatten)]
         target: Option<Target>,
     }
+    #[derive(JsonSchema)]
+    #[serde(untagged)]
+    #[expect(dead_code, reason = "only its schema is used")]
+    enum Open {
+        Known { url: String },
+        Other(Value),
+    }
+    #[derive(JsonSchema)]
+    #[expect(dead_code, reason = "only its schema is used")]
+    struct TakesAnything {
+        name: String,
+        #[serde(flatten)]
+        rest: Option<Open>,
+    }
     let cluster = Cluster::start().await;
     let [one, two] =
         [("One", "ones"), ("Two", "twos")].map(|(kind, plural)| Resource::namespaced("example.com/v1", kind, plural));
-    define(&cluster, &Crd::new::<Spec, ()>(&one), &one);
-    define(&cluster, &Crd::new::<WithTwo, ()>(&two), &two);
+    define(&cluster, &Crd::new::<Spec, ()>(&one));
+    define(&cluster, &Crd::new::<WithTwo, ()>(&two));
     for (spec, is_valid) in [
         (json!({"name": "n"}), true),
         (json!({"name": "n", "Git": {"url": "u"}}), true),
@@ -322,6 +336,14 @@ async fn a_flattened_option_of_an_enum_keeps_the_types_of_its_variants() {
             let outcome = cluster.api(resource).create(&json!({"metadata": {"generateName": "a"}, "spec": spec})).await;
             assert_eq!(outcome.map(|stored| json!(stored)["spec"].take()).ok().as_ref(), is_valid.then_some(&spec));
         }
+    }
+
+    let open = Resource::namespaced("example.com/v1", "Open", "opens");
+    define(&cluster, &Crd::new::<TakesAnything, ()>(&open));
+    for (resource, keeps_it) in [(&one, false), (&two, false), (&open, true)] {
+        let misspelt = json!({"metadata": {"generateName": "a"}, "spec": {"name": "n", "Gti": {"url": "u"}}});
+        let stored = cluster.api(resource).create(&misspelt).await.unwrap();
+        assert_eq!(json!(stored)["spec"].get("Gti").is_some(), keeps_it, "{resource}");
     }
 }
 
@@ -344,7 +366,7 @@ async fn a_default_may_hold_a_null_that_is_required_and_an_optional_spec_may_be_
         release: Release,
     }
     let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Copy", "copies"));
-    define(&cluster, &Crd::new::<Option<Spec>, ()>(&resource), &resource);
+    define(&cluster, &Crd::new::<Option<Spec>, ()>(&resource));
     assert!(cluster.api(&resource).create(&json!({"metadata": {"name": "a"}, "spec": {}})).await.is_ok());
     assert!(cluster.api(&resource).create(&json!({"metadata": {"name": "b"}})).await.is_ok());
 }
@@ -374,14 +396,14 @@ async fn rules_that_an_author_adds_to_a_schema_are_kept() {
         share: f64,
     }
     let (cluster, resource) = (Cluster::start().await, Resource::namespaced("example.com/v1", "Either", "eithers"));
-    define(&cluster, &Crd::new::<Either, ()>(&resource), &resource);
+    define(&cluster, &Crd::new::<Either, ()>(&resource));
     let create =
         async |spec| cluster.api(&resource).create(&json!({"metadata": {"generateName": "a"}, "spec": spec})).await;
     assert_eq!(create(json!({"a": "1", "misspelt": "2"})).await.unwrap().fields["spec"], json!({"a": "1"}));
     assert!(create(json!({"a": "1", "b": "2"})).await.is_err_and(|error| error.is_invalid()));
 
     let resource = Resource::namespaced("example.com/v1", "Peer", "peers");
-    define(&cluster, &Crd::new::<Peer, ()>(&resource), &resource);
+    define(&cluster, &Crd::new::<Peer, ()>(&resource));
     for (address, share, is_valid) in
         [("::1", 0.5, true), ("host", 0.5, false), ("::1", 0.0, false), ("::1", 1.0, false)]
     {
@@ -390,7 +412,7 @@ async fn rules_that_an_author_adds_to_a_schema_are_kept() {
     }
 
     let resource = Resource::namespaced("example.com/v1", "Source", "sources");
-    define(&cluster, &Crd::new::<Source, ()>(&resource), &resource);
+    define(&cluster, &Crd::new::<Source, ()>(&resource));
     for (spec, is_valid) in [
         (json!({"Git": {"url": "u"}}), true),
         (json!({"Git": {}}), false),

@@ -60,9 +60,8 @@ pub async fn measure(options: &Options, plane: &Plane, results: &mut Results) ->
 }
 
 async fn name_the_gateway(plane: &Plane) -> Result {
-    for arguments in [&["create", "-f", CRD][..], &["wait", "--for=condition=Established", "-f", CRD]] {
-        output(Command::from(plane.server.kubectl()).args(arguments)).await?;
-    }
+    output(Command::from(plane.server.kubectl()).args(["create", "-f", CRD])).await?;
+    plane.server.wait_for_definitions()?;
     let version = "multicluster.crd.antrea.io/v1alpha1";
     let gateway = json!({"apiVersion": version, "kind": "Gateway", "metadata": {"name": NODE}});
     create(&plane.client, &format!("/apis/{version}/namespaces/default/gateways"), &gateway, "kubectl").await

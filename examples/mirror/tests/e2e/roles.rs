@@ -27,7 +27,7 @@ impl Clusters {
             kubectl(plane, "create serviceaccount mirror");
         }
         apply(&here, &mirror(&["crds"]));
-        kubectl(&here, "wait --for=condition=Established crd/mirrors.example.com");
+        here.wait_for_definitions().unwrap();
         Self { here, there }
     }
 

@@ -111,7 +111,7 @@ async fn story(timings: &'static [&'static str]) {
         .api_server_flag(format!("--audit-log-path={}", log.display()));
     let plane = plane.start().await.unwrap();
     apply(&plane, &mirror(&["crds"]));
-    kubectl(&plane, "wait --for=condition=Established crd/mirrors.example.com");
+    plane.wait_for_definitions().unwrap();
     let mut objects = Vec::from(
         ["source", "a"].map(|name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})),
     );
