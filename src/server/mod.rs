@@ -134,6 +134,7 @@ impl MemoryServer {
 
     /// Creates an object, and its namespace if need be. Unlike a request, it keeps a given `status` and
     /// `creationTimestamp`. A `deletionTimestamp` is dropped: give it a finalizer, and [`delete`](Self::delete) it.
+    /// A `uid` is replaced, as on a real server, so take an owner's from the object that this returns.
     ///
     /// # Panics
     /// If the server refuses.

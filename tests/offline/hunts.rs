@@ -362,3 +362,56 @@ fn a_step_that_only_a_wait_of_over_an_hour_makes_possible_is_no_pass() {
 fn a_hunt_of_too_many_steps_is_refused() {
     assert!(failure_of(&drive(&"---\nwait: 1s\n".repeat(1001)), |manager| manager).contains("1000 steps at most"));
 }
+
+#[test]
+fn work_that_a_timer_begins_after_convergence_gets_time_to_end() {
+    let drive = drive(&format!("{CREATE}---\nwait: 10m\n"));
+    let rotation_until = |end: u64| {
+        let sync = move |context: Context, queue: RateLimitingQueue<ObjectKey>, key: ObjectKey| async move {
+            let api = context.api::<Node>();
+            let node = api.get(&key).await?;
+            let age = context.env().now().duration_since(node.metadata.creation_timestamp.as_ref().unwrap().0);
+            let wanted = (!(300..end).contains(&age.unsigned_abs().as_secs())).then_some("us");
+            if node.label("by") != wanted {
+                api.patch(&key, &Patch::merge(json!({"metadata": {"labels": {"by": wanted}}}))).await?;
+            }
+            queue.add_after(key, Duration::from_secs(20));
+            Ok(())
+        };
+        move |manager: Manager| manager.controller("c", move |context| over_nodes(context, sync))
+    };
+    drive.hunt(rotation_until(360));
+    assert!(failure_of(&drive, rotation_until(u64::MAX)).contains("a Node has no label"));
+}
+
+#[test]
+fn it_is_the_standby_that_takes_over_from_a_leader_that_is_told_to_stop() {
+    use kubeloop::testing::{Scenario, Simulation, World};
+
+    static SUCCESSORS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    struct Idle;
+    impl Scenario for Idle {
+        fn new(_: &World) -> Self {
+            Self
+        }
+
+        fn manager(&mut self, manager: Manager) -> Manager {
+            toy(manager, 1, |_| async { Ok(()) })
+        }
+
+        fn churn(&mut self, _: &World) {}
+
+        fn calm(&mut self, world: &World) {
+            let leases = world.list(&Resource::namespaced("coordination.k8s.io/v1", "Lease", "leases"));
+            let taken_over = leases.iter().filter(|lease| lease["spec"]["leaseTransitions"] == 1);
+            SUCCESSORS.lock().extend(taken_over.map(|lease| lease["spec"]["holderIdentity"].as_str().unwrap().into()));
+        }
+
+        fn converged(&mut self, _: &World) -> Result<(), String> {
+            Ok(())
+        }
+    }
+    Simulation::<Idle>::new().trouble(Duration::ZERO).quiet(Duration::ZERO).hunt();
+    let successors = SUCCESSORS.lock();
+    assert!(successors.len() > 10 && successors.iter().all(|name| name.ends_with('1')), "{successors:?}");
+}

@@ -20,6 +20,8 @@ pub struct Process {
     pub turns: OnceLock<Option<Turns>>,
     pub probes: Probes,
     pub cut_off_until: Mutex<Instant>,
+    /// Is added to the pause between its end and its replica's next start.
+    pub extra_downtime: Mutex<Duration>,
     /// The path of each collection that it has watched, and until when its events are held back.
     watches: Mutex<BTreeMap<String, Instant>>,
     state: Signal<Vitality>,
@@ -41,6 +43,7 @@ impl Process {
             turns: OnceLock::new(),
             probes: Probes::default(),
             cut_off_until: Mutex::new(Instant::now()),
+            extra_downtime: Mutex::default(),
             watches: Mutex::default(),
             state: Signal::default(),
         }

@@ -237,7 +237,7 @@ impl<S: Scenario> Run<S> {
             self.ask("a process exited", |scenario| scenario.exited(&self.world, failure));
         }
         let mut state = self.state.lock();
-        let pause = Duration::from_millis(state.random.u64(1..=3000));
+        let pause = Duration::from_millis(state.random.u64(1..=3000)) + *process.extra_downtime.lock();
         // A process that fails at each start must not put the calm off for ever.
         if own_failure.is_none() || state.weather != Weather::Easing {
             state.troubled_until = state.troubled_until.max(Instant::now() + pause);

@@ -1,9 +1,14 @@
 //! The trouble that strikes a whole process or the server, rather than one request.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::Run;
 use crate::testing::simulation::{Scenario, trouble::Upset};
+
+/// A standby tries the Lease within 4.4 s. The old leader's next process would try at once, and often be first.
+const HEAD_START: Duration = Duration::from_secs(5);
 
 impl<S: Scenario> Run<S> {
     pub(super) fn upset(&self, upset: Upset, number: usize) {
@@ -42,7 +47,12 @@ impl<S: Scenario> Run<S> {
             Upset::Freeze(time) => self.freeze(process, time),
             Upset::Crash => process.crash(),
             Upset::Terminate => process.terminate(),
-            Upset::TerminateLeader => processes.iter().filter(|it| leader == it.name).for_each(|it| it.terminate()),
+            Upset::TerminateLeader => {
+                for process in processes.iter().filter(|it| leader == it.name) {
+                    *process.extra_downtime.lock() = HEAD_START;
+                    process.terminate();
+                }
+            }
             Upset::Hold { time, .. } => self.troubled_until(now + time),
             Upset::BlindStandby(time) => {
                 // With shards, a standby has work of its own.
