@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{
     documents::{VERBS, documents, is_a_recording},
-    history::{Chronicle, Seen, Sighting, differ, grace_of, name_of, typed, usual_name_of, version_of},
+    history::{Chronicle, Seen, Sighting, differ, grace_of, name_of, type_of, typed, usual_name_of, version_of},
     others::NOTHING_HOLDS_IT,
     plurals::{kinds_of, put_in_kinds},
     recorded,
@@ -48,6 +48,8 @@ pub(super) struct Reading {
 struct WatchFile {
     sightings: Vec<Sighting>,
     has_event_types: bool,
+    /// Those of a watch without the types of events are not among the sightings.
+    has_a_definition: bool,
     /// The version of the next event, if that has none. `u64::MAX` gives way to the first real one.
     highest_version: Option<u64>,
     /// The place of the first event that is surely no part of what existed before.
@@ -112,9 +114,14 @@ impl Reading {
                 return Err(format!("`cluster` goes beside a step, such as `create`; {OWN_FIELD}"));
             }
             // kubectl prints the error that ends a watch like any object.
-            _ if document["kind"] == "Status" && document["apiVersion"] == "v1" && !watch.sightings.is_empty() => {}
+            _ if document["kind"] == "Status"
+                && document["apiVersion"] == "v1"
+                && (watch.has_a_definition || !watch.sightings.is_empty()) => {}
             _ if is_a_list(&document) => self.add_list(&document)?,
-            _ if document["kind"] == "CustomResourceDefinition" => self.add_to_the_start(named(document)?),
+            _ if document["kind"] == "CustomResourceDefinition" => {
+                watch.has_a_definition = true;
+                self.add_to_the_start(named(document)?);
+            }
             // What kubectl prints of a live object has a version, and a manifest has none.
             _ if version_of(&document).is_some() => watch.add(named(document)?, Seen::Later),
             _ => self.start().push(fit_to_create(document)?),
@@ -407,13 +414,13 @@ fn is_a_captured_custom_object(document: &Value) -> bool {
 }
 
 fn is_built_in(object: &Value) -> bool {
-    let [api_version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
+    let [api_version, kind] = type_of(object);
     built_in_spelling(api_version, kind).is_some()
 }
 
 /// Any kind that is not built in is taken for a custom one, so a slip would leave the controllers with nothing to do.
 fn check_spelling(object: &Value) -> Result<(), String> {
-    let [api_version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
+    let [api_version, kind] = type_of(object);
     if !kind.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-') {
         return Err(format!("{kind:?} is no kind: a kind has only ASCII letters, digits and `-`"));
     }

@@ -57,7 +57,7 @@ pub(super) struct OwnPatch {
 pub(super) type ObjectName = [String; 4];
 
 pub(super) fn name_of(object: &Value) -> ObjectName {
-    let [api_version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
+    let [api_version, kind] = type_of(object);
     let group = api_version.split_once('/').unwrap_or_default().0;
     [group, kind, meta(object, "namespace"), meta(object, "name")].map(String::from)
 }
@@ -202,4 +202,9 @@ pub(super) fn typed(mut item: Value, api_version: &Value, kind: &str) -> Value {
         fields.entry("kind").or_insert_with(|| kind.into());
     }
     item
+}
+
+/// Its apiVersion and kind.
+pub(super) fn type_of(object: &Value) -> [&str; 2] {
+    ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default())
 }

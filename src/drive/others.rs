@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     combine::combine,
-    history::{ObjectName, generation_of, grace_of, name_of, writable},
+    history::{ObjectName, generation_of, grace_of, name_of, type_of, writable},
     plurals::plural_of,
     script::{Deed, Opening, Prepare, Script},
 };
@@ -52,6 +52,8 @@ struct OthersInCluster {
     /// By their captured UIDs, the objects that today's controllers may make, with other UIDs.
     made_anew: BTreeMap<String, Value>,
     guessed: Vec<Resource>,
+    /// By apiVersion and kind, those of which a captured object names a namespace. A manifest need not.
+    namespaced: BTreeSet<[String; 2]>,
     captured_uids: BTreeSet<String>,
     /// Those among them that a step did not find.
     missing_uids: BTreeSet<String>,
@@ -82,6 +84,9 @@ impl Others {
             let objects = steps.clone().filter_map(|(_, step)| step.object());
             let uid = |object| meta(object, "uid").to_owned();
             let captured_uids = objects.clone().chain(&opening.start).map(uid).collect();
+            let in_namespaces = objects.clone().chain(&opening.start).filter(|it| !meta(it, "namespace").is_empty());
+            let namespaced =
+                in_namespaces.filter(|it| !is_written_by_hand(it)).map(|it| type_of(it).map(String::from)).collect();
             let created =
                 steps.filter_map(|(_, step)| if let Deed::Create(object) = step { Some(object) } else { None });
             let mut made_anew = opening.made_by_us.clone();
@@ -93,6 +98,7 @@ impl Others {
                 made_anew,
                 captured_uids,
                 guessed: Vec::new(),
+                namespaced,
                 missing_uids: BTreeSet::new(),
                 latest_steps: BTreeMap::new(),
             };
@@ -128,12 +134,12 @@ impl Others {
         let (Some(object), Some(cluster)) = (step.object(), self.clusters.get_mut(name)) else { return false };
         let (uid, (resource, key)) = (meta(object, "uid"), cluster.place_of(object));
         let opening = self.script.clusters.get(name);
+        if !cluster.owners_to_come(opening, step).is_empty() {
+            return true;
+        }
         match (step, cluster.server.get(&resource, &key)) {
             (Deed::Change { .. } | Deed::Delete { .. }, None) => {
-                opening.is_some_and(|opening| opening.made_by_us.contains_key(uid))
-                    && meta(object, "generateName").is_empty()
-                    && !cluster.missing_uids.contains(uid)
-                    && !cluster.server.has_had(&resource, &key, cluster.predecessor_ended(object))
+                opening.is_some_and(|opening| opening.made_by_us.contains_key(uid)) && cluster.may_yet_be_made(object)
             }
             (Deed::Create(_), Some(present)) if opening.is_some_and(|it| it.successors.contains(uid)) => {
                 !is_deleting(&present)
@@ -146,8 +152,10 @@ impl Others {
     /// Takes the step with this number, but does not wait. An error says why that could not be done.
     /// Unless it `is_strict`, it may create what exists and delete what does not.
     pub fn take_step(&mut self, number: usize, is_strict: bool) -> Result<(), String> {
-        let Some((cluster, step)) = self.script.steps.get(number) else { return Ok(()) };
-        let (Some(cluster), Some(object)) = (self.clusters.get_mut(cluster), step.object()) else { return Ok(()) };
+        let Some((name, step)) = self.script.steps.get(number) else { return Ok(()) };
+        let (Some(cluster), Some(object)) = (self.clusters.get_mut(name), step.object()) else { return Ok(()) };
+        let awaited_in_vain = cluster.owners_to_come(self.script.clusters.get(name), step);
+        cluster.missing_uids.extend(awaited_in_vain);
         let outcome = cluster.take(step, is_strict);
         cluster.latest_steps.insert(name_of(object), (meta(object, "uid").to_owned(), cluster.server.serial()));
         outcome
@@ -192,6 +200,24 @@ impl OthersInCluster {
                 refusals.note(object, is_lost.then(|| format!("{} {key}: {NOTHING_HOLDS_IT}", resource.kind())));
             }
         }
+    }
+
+    /// The UIDs of the owners that the step names, which the recorded process made and today's controllers may yet make.
+    fn owners_to_come(&mut self, opening: Option<&Opening>, step: &Deed) -> Vec<String> {
+        let (Some(opening), Deed::Create(object) | Deed::Change { after: object, .. }) = (opening, step) else {
+            return Vec::new();
+        };
+        let is_to_come = |uid: &&str| opening.made_by_us.get(*uid).is_some_and(|owner| self.may_yet_be_made(owner));
+        owner_uids(object).filter(is_to_come).map(String::from).collect()
+    }
+
+    /// Whether it is worth waiting for today's controllers to make an object that the recorded process made.
+    fn may_yet_be_made(&mut self, object: &Value) -> bool {
+        let (resource, key) = self.place_of(object);
+        self.server.get(&resource, &key).is_none()
+            && meta(object, "generateName").is_empty()
+            && !self.missing_uids.contains(meta(object, "uid"))
+            && !self.server.has_had(&resource, &key, self.predecessor_ended(object))
     }
 
     /// The serial at the latest step of its name, if that was for another object. Otherwise 0.
@@ -298,11 +324,7 @@ impl OthersInCluster {
 
     /// Whether both have owners that were captured, and none in common.
     fn has_other_owners(&self, present: &Value, captured: &Value) -> bool {
-        let [now, then] = [present, captured].map(|object| {
-            BTreeSet::from_iter(
-                items(&object["metadata"]["ownerReferences"]).iter().filter_map(|owner| owner["uid"].as_str()),
-            )
-        });
+        let [now, then] = [present, captured].map(|object| BTreeSet::from_iter(owner_uids(object)));
         let was_captured = |uid: &&str| self.captured_uids.contains(*uid);
         [&now, &then].iter().all(|owners| !owners.is_empty() && owners.iter().all(was_captured))
             && now.is_disjoint(&then)
@@ -317,7 +339,7 @@ impl OthersInCluster {
             else {
                 continue;
             };
-            let [api_version, kind] = ["apiVersion", "kind"].map(|field| made_then[field].as_str().unwrap_or_default());
+            let [api_version, kind] = type_of(&made_then);
             // Its definition may be still to come, and a guess would take its place.
             if self.server.resource_of(api_version, kind).is_none() {
                 continue;
@@ -333,12 +355,12 @@ impl OthersInCluster {
     }
 
     fn place_of(&mut self, object: &Value) -> (Resource, ObjectKey) {
-        let [api_version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
-        let namespace = meta(object, "namespace");
+        let ([api_version, kind], namespace) = (type_of(object), meta(object, "namespace"));
+        let has_namespaces = !namespace.is_empty() || self.namespaced.contains(&[api_version, kind].map(String::from));
         let mut is_a_guess = false;
         let resource = self.serve(api_version, kind, || {
             is_a_guess = true;
-            resource(api_version, kind, &plural_of(kind), !namespace.is_empty())
+            resource(api_version, kind, &plural_of(kind), has_namespaces)
         });
         self.guessed.extend((is_a_guess && is_written_by_hand(object)).then(|| resource.clone()));
         let namespace = match namespace {
@@ -362,6 +384,10 @@ impl OthersInCluster {
 
 fn is_in_the_way(present: &Value, new: &Value) -> bool {
     is_deleting(present) && !is_deleting(new)
+}
+
+fn owner_uids(object: &Value) -> impl Iterator<Item = &str> {
+    items(&object["metadata"]["ownerReferences"]).iter().filter_map(|owner| owner["uid"].as_str())
 }
 
 fn just_the_name(object: &Value) -> Value {

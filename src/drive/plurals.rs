@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{history::Chronicle, script::Opening};
+use super::{
+    history::{Chronicle, type_of},
+    script::Opening,
+};
 use crate::server::resource;
 
 /// By the rules of English, which nearly all definitions follow.
@@ -21,8 +24,7 @@ pub(super) fn plural_of(kind: &str) -> String {
 pub(super) type Kinds = BTreeMap<[String; 2], String>;
 
 pub(super) fn kinds_of<'a>(objects: impl Iterator<Item = &'a Value>) -> Kinds {
-    let names = objects.map(|object| ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default()));
-    names.map(|[api_version, kind]| ([api_version.into(), plural_of(kind)], kind.into())).collect()
+    objects.map(type_of).map(|[api_version, kind]| ([api_version.into(), plural_of(kind)], kind.into())).collect()
 }
 
 /// A recording of metadata alone has a plural in the place of the kind. If another file knows the kind, the two would

@@ -279,7 +279,8 @@ impl Driver<'_> {
                         && !self.listed.contains_key(&(request.backend, [api_version.clone(), plural.clone()])) =>
                 {
                     return Err(format!(
-                        "{plural} in {api_version} are not served; put one or their definition into a file"
+                        "{plural} in {api_version} are not served; put their definition into a file, \
+                        or one of them if their plural follows from their kind"
                     ));
                 }
                 (_, Some(route @ ApiPath { name: None, .. })) if request.method == "GET" => {

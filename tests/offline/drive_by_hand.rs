@@ -258,6 +258,8 @@ fn the_error_that_ended_a_watch_is_passed_over_and_a_deletion_of_a_manifest_is_n
     let (a, b) = (object("v1", "ConfigMap", "a", 1), object("v1", "ConfigMap", "b", 2));
     let status = json!({"apiVersion": "v1", "kind": "Status", "metadata": {}, "code": 410});
     assert_eq!(story(format!("{a}\n{b}\n{status}\n")), story(format!("{a}\n{b}\n")));
+    let definition = std::fs::read_to_string("testdata/crds/websites.yaml").unwrap();
+    assert_eq!(story(format!("{definition}\n---\n{status}\n")), story(definition));
 
     let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "default", "name": "a"}});
     let listed = list("ConfigMap", std::slice::from_ref(&a));
@@ -281,4 +283,18 @@ fn a_slip_in_a_custom_kind_is_told_and_an_edited_watch_loses_no_event() {
     assert!(Drive::parse("f", opening + &event("MODIFIED", bare)).is_err_and(|it| it.to_string().contains("`patch`")));
     assert!(Drive::parse("f", "{apiVersion: apps/v1, kind: DaemonSetList, items: null}").is_ok());
     assert!(Drive::parse("f", "[".repeat(70) + &"]".repeat(70)).is_err_and(|it| it.to_string().contains("64 deep")));
+}
+
+#[test]
+fn a_manifest_without_a_namespace_leaves_watched_objects_in_theirs() {
+    let watched = [("shop", 1), ("blog", 2)].map(|(namespace, version)| {
+        let mut widget = object("example.com/v1", "Widget", "web", version);
+        (widget["metadata"]["namespace"], widget["metadata"]["uid"]) = (namespace.into(), namespace.into());
+        json!({"type": "ADDED", "object": widget})
+    });
+    let manifest = json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "extra"}});
+    let text = format!("{}\n{}\n{manifest}\n", watched[0], watched[1]);
+    let outcome = Drive::parse("f", text).unwrap().run(Manager::new);
+    let widgets = outcome.server().list(&Resource::namespaced("example.com/v1", "Widget", "widgets"));
+    assert_eq!(Vec::from_iter(widgets.iter().map(|it| &it["metadata"]["namespace"])), ["blog", "default", "shop"]);
 }

@@ -395,6 +395,30 @@ fn the_answer_of_others_waits_for_the_write_that_it_answered() {
 }
 
 #[test]
+fn a_dependent_waits_for_its_owner_but_only_once_in_vain() {
+    let added = |name, version| {
+        let mut map = object("v1", "ConfigMap", name, version);
+        map["metadata"]["ownerReferences"] = json!([{"apiVersion": "v1", "kind": "Node", "name": "a", "uid": "then"}]);
+        ("GET /api/v1/configmaps?watch=true", json!({"type": "ADDED", "object": map}))
+    };
+    let recording =
+        recording_of(&[("POST /api/v1/nodes", node("then", 1)), added("m", 2), added("n", 3), added("o", 4)]);
+    let drive = Drive::parse("f", recording).unwrap();
+    let create_later = |context: kubeloop::prelude::Context| async move {
+        pass(3).await;
+        context.client().api_at::<kubeloop::DynamicObject>(nodes()).create(&json!({"metadata": {"name": "a"}})).await?;
+        std::future::pending().await
+    };
+    let maps = kubeloop::client::Resource::namespaced("v1", "ConfigMap", "configmaps");
+    let outcome = drive.run(|client| Manager::new(client).controller("c", create_later));
+    let (owner, first) = (outcome.server().get(&nodes(), "a").unwrap(), outcome.server().list(&maps).remove(0));
+    assert_eq!(first["metadata"]["ownerReferences"][0]["uid"], owner["metadata"]["uid"], "{outcome}");
+
+    let end = drive.run(Manager::new).server().now();
+    assert!(end.duration_since(outcome.server().now()).as_secs() < 5);
+}
+
+#[test]
 fn a_successor_waits_for_the_deletion_that_made_room_for_it() {
     let recording = recording_of(&[
         ("GET /api/v1/nodes", list("Node", &[node("old", 1)])),

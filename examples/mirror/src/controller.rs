@@ -168,7 +168,7 @@ impl Mirrorer {
         self.report_if_failed(mirror, added.map_err(SyncError::from)).await
     }
 
-    async fn report_if_failed(&self, mirror: &Mirror, outcome: Result<(), SyncError>) -> Result<(), SyncError> {
+    async fn report_if_failed<T>(&self, mirror: &Mirror, outcome: Result<T, SyncError>) -> Result<T, SyncError> {
         match outcome {
             Err(error) if !cache_was_behind(&error) => self.report(mirror, &[error.to_string()]).await.and(Err(error)),
             outcome => outcome,
@@ -205,10 +205,11 @@ impl Mirrorer {
         let Some(home) = self.home_of(spec.kind) else { return Ok(()) };
         if has_copies && self.source_of(mirror).is_none() {
             let source = home.api.clone().namespace(&spec.from).fields(FieldSelector::name(&spec.name));
-            if !source.list(&ListOptions::default()).await?.items.is_empty() {
+            let listed = source.list(&ListOptions::default()).await.map_err(SyncError::from);
+            if !self.report_if_failed(mirror, listed).await?.items.is_empty() {
                 return Err("the cache does not show the source yet".into());
             }
-            if !self.is_current(mirror).await? {
+            if !self.report_if_failed(mirror, self.is_current(mirror).await).await? {
                 return Err("the cache does not show the Mirror's latest spec yet".into());
             }
         }

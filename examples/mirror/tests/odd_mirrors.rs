@@ -396,3 +396,13 @@ async fn a_finalizer_that_is_refused_is_reported() {
     run(&server, &Flags { remote_kubeconfig: Some("unused".into()), ..Flags::default() }).await;
     assert!(complaint(&server, "web").contains("/mirrors/web"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_source_that_cannot_be_asked_for_is_told_and_its_copies_stay() {
+    let server = cluster("web", json!({}));
+    run(&server, &Flags::default()).await;
+    server.patch(&mirrors(), "web", json!({"spec": {"from": "source/web"}}));
+    run(&server, &Flags::default()).await;
+    assert!(server.get(&maps(), web("a")).is_some());
+    assert!(complaint(&server, "web").contains("source/web"), "{}", complaint(&server, "web"));
+}

@@ -1,6 +1,9 @@
 //! What became of each request: the answer that it got, and whether it differs from the recording.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::Serialize;
 use serde_json::Value;
@@ -18,6 +21,8 @@ use crate::{
 
 /// A server may put a whole web page into an error.
 const MESSAGE_SHOWN: usize = 1000;
+/// A read that is given up sooner was most likely no longer needed.
+const LONG_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -80,13 +85,15 @@ impl<'a> Outcomes<'a> {
     pub fn of(report: &'a Report, lines: &[Line], masking: &Masking) -> Self {
         let mut requests = BTreeMap::new();
         let mut answers = BTreeMap::new();
+        let mut answered = BTreeSet::new();
         let mut failed_reads = Vec::new();
         for line in lines {
             if let Entry::Request(call) = &line.entry {
-                requests.insert(call.id, (line.number, call));
+                requests.insert(call.id, (line, call));
             }
-            let Some((_, call)) = line.entry.answers().and_then(|id| requests.get(&id)) else { continue };
-            let Some(answer) = ShownAnswer::of(line, call, masking) else { continue };
+            let Some((asked, call)) = line.entry.answers().and_then(|id| requests.get(&id)) else { continue };
+            let ends_a_long_wait = answered.insert(call.id) && line.at.saturating_sub(asked.at) >= LONG_WAIT;
+            let Some(answer) = ShownAnswer::of(line, call, ends_a_long_wait, masking) else { continue };
             if call.is_write() {
                 answers.entry(call.id).or_insert(answer);
             } else if answer.error.is_some() {
@@ -97,7 +104,7 @@ impl<'a> Outcomes<'a> {
         let places = DifferencePlaces::of(report.differences());
         let mut writes = Vec::new();
         for write in &report.writes {
-            let recorded_line = write.recorded.and_then(|id| requests.get(&id)).map(|&(line, _)| line);
+            let recorded_line = write.recorded.and_then(|id| requests.get(&id)).map(|(line, _)| line.number);
             writes.push(ShownWrite {
                 step: write.step,
                 request: short_request(&write.subject),
@@ -155,7 +162,7 @@ impl<'a> ShownDifference<'a> {
 
 impl ShownAnswer {
     /// `None` for a line that is no news, such as a read that worked.
-    fn of(line: &Line, call: &Call, masking: &Masking) -> Option<Self> {
+    fn of(line: &Line, call: &Call, ends_a_long_wait: bool, masking: &Masking) -> Option<Self> {
         let secrecy = Secrecy::of(&call.path);
         let masked = |json: &JsonText| {
             let mut body = json.parse();
@@ -183,7 +190,9 @@ impl ShownAnswer {
                 answer.error = Some(text_of(&status["message"]).unwrap_or_default());
             }
             Entry::Error { message, .. } => answer.error = Some(message.clone()),
-            Entry::Abandon { .. } if call.is_write() => answer.error = Some("the client stopped waiting".into()),
+            Entry::Abandon { .. } if call.is_write() || ends_a_long_wait => {
+                answer.error = Some("the client stopped waiting".into());
+            }
             _ => return None,
         }
         answer.error = answer.error.map(|error| shortened(&error, MESSAGE_SHOWN));

@@ -112,6 +112,21 @@ fn a_read_that_failed_is_among_the_failures() {
 }
 
 #[test]
+fn a_read_that_timed_out_is_among_the_failures_and_a_closed_watch_is_not() {
+    let reads = r#"{"at":0,"is":"request","id":1,"method":"GET","path":"/api/v1/nodes"}
+        {"at":0,"is":"request","id":2,"method":"GET","path":"/api/v1/pods?watch=true"}
+        {"at":0,"is":"request","id":3,"method":"GET","path":"/api/v1/secrets"}
+        {"at":1,"is":"abandon","id":3}
+        {"at":1,"is":"reply","id":2,"status":200}
+        {"at":70,"is":"abandon","id":1}
+        {"at":70,"is":"abandon","id":2}"#;
+    let edit = |line: &str| if line.contains("kubeloopRecording") { format!("{line}\n{reads}") } else { String::new() };
+    let mut browser = Browser::showing(&page_of_edited("testdata/node-ipam.jsonl", edit), "");
+    let failures = browser.texts("#failures button");
+    assert!(matches!(&failures[..], [only] if only.contains("/nodes")), "{failures:?}");
+}
+
+#[test]
 fn a_replay_that_waited_in_vain_and_wrote_nothing_has_a_warning() {
     let header_alone = |line: &str| if line.contains("kubeloopRecording") { line.to_owned() } else { String::new() };
     let mut browser = Browser::showing(&page_of_edited("testdata/node-ipam.jsonl", header_alone), "");
