@@ -27,7 +27,8 @@ impl Candidate {
             config.identity = format!("{host}_{}", env.uuid());
         }
         // Renewals must not queue behind the controllers' requests, and one that hangs must leave time for another.
-        let patience = (config.renew_deadline / 2).max(Duration::from_secs(1));
+        // An answer after the deadline would be worth nothing, so that counts as a failure too.
+        let patience = (config.renew_deadline / 2).max(Duration::from_secs(1)).min(config.renew_deadline);
         let client = client.clone().with_env(env).with_qps(0.0, 0).with_timeout(patience).unrecorded();
         Self { config, events: events.recorder(&client, "kubeloop"), client }
     }

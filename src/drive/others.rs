@@ -52,8 +52,8 @@ struct OthersInCluster {
     /// By their captured UIDs, the objects that today's controllers may make, with other UIDs.
     made_anew: BTreeMap<String, Value>,
     guessed: Vec<Resource>,
-    /// By apiVersion and kind, those of which a captured object names a namespace. A manifest need not.
-    namespaced: BTreeSet<[String; 2]>,
+    /// By apiVersion and kind, whether a captured object names a namespace. A manifest may be wrong about that.
+    has_namespaces: BTreeMap<[String; 2], bool>,
     captured_uids: BTreeSet<String>,
     /// Those among them that a step did not find.
     missing_uids: BTreeSet<String>,
@@ -84,9 +84,11 @@ impl Others {
             let objects = steps.clone().filter_map(|(_, step)| step.object());
             let uid = |object| meta(object, "uid").to_owned();
             let captured_uids = objects.clone().chain(&opening.start).map(uid).collect();
-            let in_namespaces = objects.clone().chain(&opening.start).filter(|it| !meta(it, "namespace").is_empty());
-            let namespaced =
-                in_namespaces.filter(|it| !is_written_by_hand(it)).map(|it| type_of(it).map(String::from)).collect();
+            let mut has_namespaces = BTreeMap::new();
+            for object in objects.clone().chain(&opening.start).filter(|object| !is_written_by_hand(object)) {
+                *has_namespaces.entry(type_of(object).map(String::from)).or_default() |=
+                    !meta(object, "namespace").is_empty();
+            }
             let created =
                 steps.filter_map(|(_, step)| if let Deed::Create(object) = step { Some(object) } else { None });
             let mut made_anew = opening.made_by_us.clone();
@@ -98,7 +100,7 @@ impl Others {
                 made_anew,
                 captured_uids,
                 guessed: Vec::new(),
-                namespaced,
+                has_namespaces,
                 missing_uids: BTreeSet::new(),
                 latest_steps: BTreeMap::new(),
             };
@@ -356,11 +358,11 @@ impl OthersInCluster {
 
     fn place_of(&mut self, object: &Value) -> (Resource, ObjectKey) {
         let ([api_version, kind], namespace) = (type_of(object), meta(object, "namespace"));
-        let has_namespaces = !namespace.is_empty() || self.namespaced.contains(&[api_version, kind].map(String::from));
+        let as_captured = self.has_namespaces.get(&[api_version, kind].map(String::from)).copied();
         let mut is_a_guess = false;
         let resource = self.serve(api_version, kind, || {
             is_a_guess = true;
-            resource(api_version, kind, &plural_of(kind), has_namespaces)
+            resource(api_version, kind, &plural_of(kind), as_captured.unwrap_or(!namespace.is_empty()))
         });
         self.guessed.extend((is_a_guess && is_written_by_hand(object)).then(|| resource.clone()));
         let namespace = match namespace {

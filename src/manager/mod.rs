@@ -314,7 +314,9 @@ async fn run_controller(set_up: SetUp, mut context: Context, mandate: Mandate) -
     context.began_as_standby = mandate.role.get() == Role::Standby;
     Veto::scope(async { set_up(context.clone()).await }).await.map_err(SyncError::into_cause)?;
     if context.is_starting() {
-        tracing::warn!("the set-up returned without calling `Context::run`, so this controller does nothing");
+        tracing::warn!(
+            "the set-up has returned, and no workers run; this controller does nothing until `Context::run`"
+        );
     }
     Ok(())
 }

@@ -298,3 +298,13 @@ fn a_manifest_without_a_namespace_leaves_watched_objects_in_theirs() {
     let widgets = outcome.server().list(&Resource::namespaced("example.com/v1", "Widget", "widgets"));
     assert_eq!(Vec::from_iter(widgets.iter().map(|it| &it["metadata"]["namespace"])), ["blog", "default", "shop"]);
 }
+
+#[test]
+fn a_manifest_with_a_stray_namespace_gives_none_to_watched_objects() {
+    let widget = |metadata| json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": metadata});
+    let watched =
+        json!({"type": "ADDED", "object": widget(json!({"name": "web", "uid": "u", "resourceVersion": "1"}))});
+    let manifest = widget(json!({"name": "extra", "namespace": "default"}));
+    let outcome = Drive::parse("f", format!("{watched}\n{manifest}\n")).unwrap().run(Manager::new);
+    assert_eq!(outcome.server().list(&Resource::cluster("example.com/v1", "Widget", "widgets")).len(), 2, "{outcome}");
+}

@@ -346,3 +346,16 @@ async fn a_leader_with_a_long_retry_period_survives_one_failed_renewal() {
     pass(5).await;
     assert_ne!(lease(&server)["renewTime"], before["renewTime"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_candidate_whose_answers_come_after_the_deadline_does_not_keep_the_lease_from_others() {
+    let server = MemoryServer::new();
+    let wire = Faulty::new(server.clone());
+    wire.inject(|request| is_lease(request).then_some(Fault::Delay(SECOND * 9 / 10)));
+    let hasty = LeaderElection::new("default", "lock").timing(2 * SECOND, SECOND * 8 / 10, SECOND / 5).unwrap();
+    let slow = Manager::new(Client::from_transport(wire)).leader_election(hasty);
+    let _slow = Running::start(toy(slow, 1, |turn| turn.label("slow"))).await;
+    pass(10).await;
+    let _quick = candidate(server.client(), "quick").await;
+    assert!(time_until_held_by(&server, "quick").await < 10 * SECOND);
+}

@@ -415,3 +415,13 @@ fn it_is_the_standby_that_takes_over_from_a_leader_that_is_told_to_stop() {
     let successors = SUCCESSORS.lock();
     assert!(successors.len() > 10 && successors.iter().all(|name| name.ends_with('1')), "{successors:?}");
 }
+
+#[test]
+fn an_invariant_that_time_alone_breaks_gets_time_to_hold_again() {
+    let drive = Drive::parse("f", format!("{CREATE}---\nwait: 10m\n")).unwrap().invariant(|server| {
+        let Some(node) = server.get(&nodes(), "a") else { return Ok(()) };
+        let made = node["metadata"]["creationTimestamp"].as_str().unwrap().parse().unwrap();
+        if server.now().duration_since(made).as_secs() < 300 { Ok(()) } else { every_node_is_labelled(server) }
+    });
+    drive.hunt(|manager| labeler_after(manager, 360, true));
+}

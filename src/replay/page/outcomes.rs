@@ -54,7 +54,7 @@ struct WrittenObject {
 struct ShownAnswer {
     line: usize,
     at: f64,
-    /// Such as `409 Conflict`. `None` if the connection failed.
+    /// Such as `409 Conflict`. `None` if the connection failed, or the client stopped waiting.
     status: Option<String>,
     /// Why it failed. `None` if it did not.
     error: Option<String>,

@@ -123,7 +123,7 @@ fn a_read_that_timed_out_is_among_the_failures_and_a_closed_watch_is_not() {
     let edit = |line: &str| if line.contains("kubeloopRecording") { format!("{line}\n{reads}") } else { String::new() };
     let mut browser = Browser::showing(&page_of_edited("testdata/node-ipam.jsonl", edit), "");
     let failures = browser.texts("#failures button");
-    assert!(matches!(&failures[..], [only] if only.contains("/nodes")), "{failures:?}");
+    assert!(matches!(&failures[..], [only] if only.contains("/nodes: no answer")), "{failures:?}");
 }
 
 #[test]

@@ -200,7 +200,7 @@ async fn a_shard_that_is_lost_and_taken_again_still_waits_for_its_unanswered_wri
 }
 
 #[tokio::test(start_paused = true)]
-async fn one_lost_renewal_on_a_slow_server_does_not_cost_a_replica_its_shards() {
+async fn one_lost_renewal_of_the_groups_lease_on_a_slow_server_does_not_cost_a_replica_its_shards() {
     let (fleet, is_lost) = (Fleet::new(), AtomicBool::new(false));
     let _a = fleet.start("a", 8).await;
     pass(30).await;

@@ -44,7 +44,7 @@ function hasFailed({ answer }) {
 }
 
 function statusInWords(answer) {
-  return answer.status ?? "connection failed";
+  return answer.status ?? "no answer";
 }
 
 /** The step that made the manager stop: a sync with a fatal error, or else the last step. */

@@ -92,23 +92,23 @@ impl<S: Scenario> Run<S> {
         let settle = self.settings.settle;
         let may_write = settle + self.settings.waits.iter().sum::<Duration>();
         let (calm, mut converged_since) = (Instant::now(), None);
-        let (mut deadline, mut counted_from) = (calm + settle, "the faults stopped");
+        let mut deadline = calm + settle;
         loop {
             let (now, last_write) = (Instant::now(), self.state.lock().last_write.clone());
             if let Some((_, write)) = last_write.as_ref().filter(|(at, _)| *at > calm + may_write) {
                 return self.fail(format_args!("still writing {may_write:?} after the faults stopped: {write:?}"));
             }
             let Some(outcome) = self.ask("converging", |scenario| Ok(scenario.converged(&self.world))) else { return };
-            // Work that a timer began after the cluster had converged gets as long again.
-            if let (Err(_), Some(_), Some((written, _))) = (&outcome, converged_since, &last_write)
-                && *written + settle > now.max(deadline)
-            {
-                (deadline, counted_from) = (*written + settle, "a late write");
+            // A timer may have run out since the last look. Its work gets time too, as far as the waits allow.
+            if outcome.is_err() && converged_since.is_some() {
+                deadline = (now + settle).min(calm + may_write);
             }
             let next_look = match outcome {
                 Err(why) if now >= deadline => {
                     let hint = self.refused_informer().unwrap_or_default();
-                    return self.fail(format_args!("not converged {settle:?} after {counted_from}: {why}{hint}"));
+                    let late = if deadline > calm + settle { "; it had converged, and got more time" } else { "" };
+                    return self
+                        .fail(format_args!("not converged {settle:?} after the faults stopped: {why}{hint}{late}"));
                 }
                 Err(_) => {
                     converged_since = None;
