@@ -18,7 +18,10 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use self::{call::call, port::Port, process::ServerProcess};
-use crate::client::{Config, HttpTransport, Request};
+use crate::{
+    client::{Config, HttpTransport, Request},
+    server::{items, meta},
+};
 
 /// A server may lose its port to another program, or give up on a start-up step when the machine is overloaded.
 const ATTEMPTS: usize = 3;
@@ -169,28 +172,36 @@ impl ControlPlane {
         self.assets.join(name)
     }
 
-    /// kubectl, set up to act as the administrator.
+    /// kubectl, set up to act as the administrator, and without the user's own `kuberc`.
     pub fn kubectl(&self) -> Command {
         let mut command = Command::new(self.binary("kubectl"));
         command.env("KUBECONFIG", self.kubeconfig()).env("KUBECACHEDIR", self.dir().join("kubectl-cache"));
+        command.env("KUBERC", "off");
         command
     }
 
-    /// Waits until every CustomResourceDefinition is established. There must be one. Blocks while kubectl runs.
+    /// Waits until every CustomResourceDefinition is established, for a minute at most. Blocks meanwhile.
     ///
-    /// A plain `kubectl wait` fails at once if it comes before the server has given a new one its first condition.
+    /// `kubectl wait` would fail at once if it came before the server has given a new one its first condition.
     pub fn wait_for_definitions(&self) -> io::Result<()> {
+        let is_established = |definition: &&Value| {
+            let conditions = items(&definition["status"]["conditions"]);
+            conditions.iter().any(|condition| condition["type"] == "Established" && condition["status"] == "True")
+        };
         let began = Instant::now();
         loop {
-            let wait = ["wait", "--for=condition=Established", "--timeout=60s", "--all", "customresourcedefinitions"];
-            let output = self.kubectl().args(wait).output()?;
-            if output.status.success() {
-                return Ok(());
+            let output = self.kubectl().args(["get", "customresourcedefinitions", "--output=json"]).output()?;
+            if !output.status.success() {
+                let reason = String::from_utf8_lossy(&output.stderr);
+                return Err(io::Error::other(format!("cannot list the definitions: {}", reason.trim())));
             }
-            let reason = String::from_utf8_lossy(&output.stderr);
-            if !reason.contains(".status.conditions accessor error") || began.elapsed() > Duration::from_secs(60) {
-                return Err(io::Error::other(format!("the definitions are not established: {}", reason.trim())));
+            let list: Value = serde_json::from_slice(&output.stdout)?;
+            let Some(pending) = items(&list["items"]).iter().find(|it| !is_established(it)) else { return Ok(()) };
+            if began.elapsed() > Duration::from_secs(60) {
+                let (name, conditions) = (meta(pending, "name"), &pending["status"]["conditions"]);
+                return Err(io::Error::other(format!("{name} is not established; its conditions are {conditions}")));
             }
+            std::thread::sleep(Duration::from_millis(100));
         }
     }
 

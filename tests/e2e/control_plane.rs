@@ -7,7 +7,7 @@ use kubeloop::{
     client::{Config, Failure, HttpTransport, Request, Transport, TransportError},
     testing::ControlPlane,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 async fn get(config: &Config, path: &str) -> Result<(StatusCode, Value), TransportError> {
     let response = HttpTransport::new(config).unwrap().send(Request::new(Method::GET, path)).await?;
@@ -48,4 +48,18 @@ async fn serves_restarts_compacts_and_ends_with_its_handle() {
     drop(plane);
     assert!(TcpStream::connect(("127.0.0.1", port)).is_err());
     assert!(!dir.exists());
+}
+
+#[tokio::test]
+async fn the_planes_kubectl_ignores_the_preferences_in_the_home_folder() {
+    let (plane, home) = (ControlPlane::start().await.unwrap(), tempfile::tempdir().unwrap());
+    let preferences = json!({
+        "apiVersion": "kubectl.config.k8s.io/v1beta1",
+        "kind": "Preference",
+        "defaults": [{"command": "get", "options": [{"name": "output", "default": "name"}]}],
+    });
+    std::fs::create_dir(home.path().join(".kube")).unwrap();
+    std::fs::write(home.path().join(".kube/kuberc"), preferences.to_string()).unwrap();
+    let output = plane.kubectl().env("HOME", home.path()).args(["get", "namespaces"]).output().unwrap();
+    assert!(output.stdout.starts_with(b"NAME"), "{output:?}");
 }
