@@ -24,6 +24,9 @@ const UNTOLD: [&str; 10] = [
     "uid",
 ];
 
+/// Of a UID that a server made.
+const UID_LENGTH: usize = 36;
+
 /// What stands before the name of something in another cluster.
 pub(crate) fn in_cluster(cluster: &str) -> String {
     if cluster.is_empty() { String::new() } else { format!("{cluster}:") }
@@ -51,7 +54,8 @@ impl Teller {
         let kind = object["kind"].as_str().unwrap_or_default();
         let told = Printable(&format!("{}{kind} {}{separator}{name}", in_cluster(cluster), meta(object, "namespace")))
             .to_string();
-        if !meta(object, "uid").is_empty() && cluster.is_empty() {
+        // One written by hand, such as `1`, is the same in each run, and may be any word.
+        if meta(object, "uid").len() == UID_LENGTH && cluster.is_empty() {
             self.uids.insert(meta(object, "uid").to_owned(), told.clone());
         }
         told

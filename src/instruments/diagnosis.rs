@@ -17,7 +17,7 @@ use crate::{
     telemetry::{
         metrics::{Counter, Metrics},
         probe::{Check, Probe},
-        trace::{Stage, Tracer},
+        trace::{SET_ASIDE, Stage, Tracer},
     },
     workqueue::Key,
 };
@@ -62,7 +62,11 @@ impl<K: Key> Diagnosis<K> {
     }
 
     /// Keeps the present sync of `key` from counting as a success.
-    pub fn pass_over(&self, key: &K) {
+    pub fn pass_over(&self, key: &K, why: &str)
+    where
+        K: fmt::Display,
+    {
+        self.tracer.step(Stage::Note, &self.name, key, format_args!("{SET_ASIDE}{why}"));
         self.passed_over.lock().insert(key.clone());
     }
 

@@ -24,7 +24,8 @@ const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 /// Without the `allOf`, it would take the place of the variants. A check on a whole variant, or one in which variants
 /// differ, is left out, so put it on the enum. An enum that mixes unit variants with others is not checked at all,
 /// unless it has `#[serde(tag = "…")]`. With a tag, give a free-form variant a `Map<String, Value>`. A `Value` looks like
-/// no content there, so the server would drop its fields.
+/// no content there, so the server would drop its fields. A key of such a map that has the name of another variant's
+/// field is checked and pruned as that field.
 ///
 /// An apply cannot send `null` for an enum, so give an `Option` of one `#[serde(skip_serializing_if = "Option::is_none")]`.
 ///

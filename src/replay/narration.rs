@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt::Write};
 
 use super::{Report, journal::Moment};
-use crate::telemetry::trace::{Stage, Step};
+use crate::telemetry::trace::{SET_ASIDE, Stage, Step};
 
 /// A sentence is cut to this many characters in the short narration, so that its line fits in 120 columns.
 const SENTENCE_SHOWN: usize = 99;
@@ -56,6 +56,7 @@ fn cut(text: &str, first: usize, last: usize) -> String {
 fn in_short(step @ Step { stage, source, key, detail, .. }: &Step) -> Option<(&'static str, String)> {
     match stage {
         Stage::Frame if detail.starts_with("BOOKMARK") => None,
+        Stage::Note if detail.starts_with(SET_ASIDE) => None,
         Stage::Frame => {
             let resource = source.split(['.', '[']).next().unwrap_or_default();
             Some(("event", format!("{}: {detail}", format!("{resource} {key}").trim())))

@@ -38,7 +38,7 @@ impl<C: Controller> Controller for ShardGate<C> {
         let shard = shard_of(&(self.hashed_part)(key), room.holdings.count);
         let Some(admission) = room.admit(shard, key) else {
             tracing::debug!(shard, "set aside: this replica is not working on its shard");
-            self.diagnosis.pass_over(key);
+            self.diagnosis.pass_over(key, "this replica is not working on its shard");
             return Ok(());
         };
         let (fence, ended) = (&admission.tenure.fence, &admission.tenure.ended);
@@ -52,7 +52,7 @@ impl<C: Controller> Controller for ShardGate<C> {
         // Boxed, so that a process without shards does not carry room for it in every sync.
         unless_cancelled(ended, Box::pin(CURRENT_SHARD.scope(shard, sync))).await.unwrap_or_else(|| {
             tracing::info!(shard, "stopped a sync, because its shard is lost");
-            self.diagnosis.pass_over(key);
+            self.diagnosis.pass_over(key, "its shard is lost");
             room.queue.add(key.clone());
             Ok(())
         })

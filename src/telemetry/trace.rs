@@ -8,6 +8,9 @@ use std::{
     },
 };
 
+/// Begins the [`Stage::Note`] of a sync that did not run, or not to its end.
+pub const SET_ASIDE: &str = "set aside: ";
+
 /// The stations that a change passes on its way from the wire to a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
 #[serde(rename_all = "lowercase")]

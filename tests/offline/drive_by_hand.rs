@@ -308,3 +308,9 @@ fn a_manifest_with_a_stray_namespace_gives_none_to_watched_objects() {
     let outcome = Drive::parse("f", format!("{watched}\n{manifest}\n")).unwrap().run(Manager::new);
     assert_eq!(outcome.server().list(&Resource::cluster("example.com/v1", "Widget", "widgets")).len(), 2, "{outcome}");
 }
+
+#[test]
+fn a_short_uid_is_not_taken_for_each_word_that_looks_like_it() {
+    let told = story("{apiVersion: v1, kind: Node, metadata: {name: a, uid: us}}");
+    assert!(told.ends_with("metadata.labels.by = \"us\"\n"), "{told}");
+}

@@ -150,7 +150,8 @@ impl Controller for Mirrorer {
         let mut problems = Vec::new();
         let copied = self.make_copies(&mirror, &mut problems).await;
         let mut outcome = copied.and(self.restart_readers(&mirror).await);
-        if mirror.spec.remote.is_empty() && FINALIZER.is_on(&mirror.metadata) {
+        let would_wait_again = outcome.as_ref().is_err_and(got_no_answer);
+        if mirror.spec.remote.is_empty() && FINALIZER.is_on(&mirror.metadata) && !would_wait_again {
             outcome = outcome.and(self.release(&mirror).await);
         }
         match &outcome {

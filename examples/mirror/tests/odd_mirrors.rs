@@ -375,6 +375,20 @@ async fn a_second_cluster_that_does_not_answer_is_reported_after_one_wait_and_no
 }
 
 #[tokio::test(start_paused = true)]
+async fn leaving_a_second_cluster_that_does_not_answer_is_reported_after_one_wait_too() {
+    let server = cluster("web", json!({"remote": ["default"]}));
+    let flags = Flags { remote_kubeconfig: Some("unused".into()), ..Flags::default() };
+    let leave_it = async {
+        tokio::time::sleep(Duration::from_secs(10)).await;
+        server.inject(|request| request.backend.is_some().then_some(Fault::Hang));
+        server.patch(&mirrors(), "web", json!({"spec": {"remote": []}}));
+        tokio::time::sleep(Duration::from_secs(90)).await;
+        assert!(complaint(&server, "web").contains("/namespaces/default/configmaps"), "{}", complaint(&server, "web"));
+    };
+    controller::install(&flags, Manager::new(server.client())).run(leave_it).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_error_whose_text_keeps_changing_is_retried_with_backoff() {
     let (server, mut tries) = (cluster("web", json!({})), 0);
     server.inject(move |request| {

@@ -127,3 +127,25 @@ async fn a_large_run_makes_a_small_page_that_draws_only_what_is_near() {
     browser.click("#stores li.current button", &last);
     browser.wait_for("#object pre", &format!(r#""name": "{last}""#));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_of_a_shard_that_is_not_held_is_shown_as_set_aside() {
+    let sharded = |client| {
+        let election = kubeloop::manager::LeaderElection::new("default", "lock");
+        let manager = Manager::new(client).sharded_election(election, std::num::NonZeroU8::new(8).unwrap());
+        manager.sharded_controller("nodelink", |context| nodelink::run(context, nodelink::Config::default()))
+    };
+    let (server, folder) = (cluster_of(20), tempfile::tempdir().unwrap());
+    let path = folder.path().join("run.jsonl");
+    let recorder = Recorder::create(&path, Header::new(Origin::Generated)).unwrap();
+    let run = |client| sharded(client).run(tokio::time::sleep(Duration::from_secs(40)));
+    tokio::try_join!(run(recorder.record(server.client())), run(server.client())).unwrap();
+
+    let report = Replay::new(Recording::open(path).unwrap()).traced().run(sharded);
+    assert!(!report.narrate().contains("set aside"));
+    let mut browser = Browser::showing(&report.html("shards"), "#1");
+    let is_set_aside = "run.phraseOfStep.findIndex(({ sentence }) => sentence.startsWith('set aside'))";
+    browser.evaluate(&format!("location.hash = '#' + ({is_set_aside} + 1)"));
+    browser.wait_for("#sync .sentence", "set aside");
+    browser.wait_for("#sync", "not working on its shard");
+}

@@ -69,6 +69,9 @@ function part(title, content) {
 function endingTag(sync) {
   if (sync.failure) return element("span.result.bad", "failed");
   if (writesOf(sync).some(({ difference }) => difference)) return element("span.result.bad", "differs");
+  // See `SET_ASIDE` in `telemetry/trace.rs`.
+  const isSetAside = ({ stage, detail }) => stage === "note" && detail.startsWith("set aside: ");
+  if (sync.steps.some(isSetAside)) return element("span.result", "set aside");
   return sync.done ? element("span.result.good", "succeeded") : element("span.result", "not finished");
 }
 
