@@ -122,6 +122,7 @@ impl<K: Object> Api<K> {
     }
 
     /// Replaces an object. Every field that `object` lacks is erased, so prefer [`patch`](Self::patch).
+    /// An object that was read as its metadata alone lacks all the rest.
     pub async fn update(&self, object: &impl Serialize) -> Result<K, Error> {
         self.put(object, "").await
     }

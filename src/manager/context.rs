@@ -436,6 +436,8 @@ impl Context {
     pub async fn stop(&self) {
         // The tasks may be the last holders of the scopes within this one.
         let within = self.all_needs.within(&self.needs);
+        // So their informers may end at once. This comes again below, for the scopes that the last syncs make.
+        self.all_needs.give_up_on(&self.needs);
         self.provided.tasks.stop().await;
         for needs in &within {
             needs.lock().handlers.iter().for_each(Registration::remove);

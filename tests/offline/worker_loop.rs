@@ -364,6 +364,34 @@ async fn a_scope_that_is_stopped_before_its_informer_has_started_does_not_hold_u
 }
 
 #[tokio::test(start_paused = true)]
+async fn nor_does_one_whose_inner_scope_ends_while_it_waits_for_its_last_sync() {
+    let (tell, mut told) = tokio::sync::oneshot::channel();
+    let manager = Manager::new(with_nodes(&["a"]).client()).controller("c", move |context: Context| async move {
+        let queue = context.queue("c", kubeloop::workqueue::default_controller_rate_limiter());
+        let outer = context.scope();
+        let inner = outer.scope();
+        let unserved = Resource::cluster("example.com/v1", "Widget", "widgets");
+        let optional = inner.informer(&inner.client().api_at::<DynamicObject>(unserved));
+        context.enqueue(&optional, &queue, |event| [event.key()])?;
+        outer.spawn(async move {
+            inner.ready().await;
+            Ok(())
+        });
+        outer.spawn(run_toy(outer.clone(), 1, |_| futures_util::FutureExt::map(pass(10), Ok)));
+        let stop_it = async {
+            pass(1).await;
+            outer.stop().await;
+        };
+        tokio::join!(context.ready(), stop_it);
+        _ = tell.send(());
+        pending().await
+    });
+    let _running = Running::start(manager).await;
+    pass(20).await;
+    assert_eq!(told.try_recv(), Ok(()));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_short_resync_period_holds_for_an_informer_that_is_running_already() {
     let events = Arc::new(Mutex::new(0));
     let count = events.clone();

@@ -12,7 +12,10 @@ use super::{ConfigError, Environment, text::parse_url};
 
 pub(super) fn parse(place: &str, text: &str) -> Result<Url, ConfigError> {
     // In Go, `socks5` leaves name resolution to the proxy, which reqwest calls `socks5h`.
-    let text = text.strip_prefix("socks5://").map_or_else(|| text.to_owned(), |rest| format!("socks5h://{rest}"));
+    let text = match text.split_once("://") {
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("socks5") => format!("socks5h://{rest}"),
+        _ => text.to_owned(),
+    };
     let url = parse_url(&text, "http").map_err(|problem| ConfigError::invalid(place, problem))?;
     // reqwest reads the host again by these stricter rules, and would go without a proxy if it could not.
     if url.host_str().is_none_or(|host| host.parse::<http::uri::Authority>().is_err()) {

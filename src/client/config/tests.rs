@@ -346,8 +346,11 @@ fn plugin_gives_way_to_any_other_credential() {
 fn proxy_url_applies_whatever_no_proxy_says() {
     let mut machine = Machine::new();
     machine.set("NO_PROXY", "*");
-    let config = machine.load_text(kubeconfig("server: 'https://127.0.0.1', proxy-url: 'socks5://p:1'", "")).unwrap();
-    assert_eq!(config.proxy().unwrap().unwrap().as_str(), "socks5h://p:1");
+    for scheme in ["socks5", "SOCKS5"] {
+        let cluster = format!("server: 'https://127.0.0.1', proxy-url: '{scheme}://p:1'");
+        let config = machine.load_text(kubeconfig(&cluster, "")).unwrap();
+        assert_eq!(config.proxy().unwrap().unwrap().as_str(), "socks5h://p:1");
+    }
 }
 
 #[test]
