@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::client::{Resource, WriteListener, Written};
+use crate::{
+    client::{Resource, WriteListener, Written},
+    telemetry::trace::{Stage, Tracer},
+};
 
 tokio::task_local! {
     /// Set while a worker is inside `sync`.
@@ -23,6 +26,16 @@ pub struct CurrentSync {
 /// The queue and key of the sync that this task is running, if any.
 pub fn current_sync() -> Option<(String, String)> {
     CURRENT_SYNC.try_with(|sync| sync.name.clone()).ok()
+}
+
+/// Says in the trace that a sync was dropped before its end. Forget it once the sync has ended.
+pub struct NoteIfCutOff<'a>(pub &'a CurrentSync, pub &'a Tracer);
+
+impl Drop for NoteIfCutOff<'_> {
+    fn drop(&mut self) {
+        let Self(CurrentSync { name: (queue, key), .. }, tracer) = *self;
+        tracer.step(Stage::Note, queue, key, format_args!("cut off: the sync of {key} in {queue} did not finish"));
+    }
 }
 
 /// Fills in [`CurrentSync::written`].

@@ -6,7 +6,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use super::{
-    current_sync::{CURRENT_SYNC, CurrentSync},
+    current_sync::{CURRENT_SYNC, CurrentSync, NoteIfCutOff},
     queue_monitor::History,
 };
 use crate::{
@@ -94,7 +94,9 @@ impl<C: Controller> Controller for HotLoopCheck<C> {
             current.name = (self.name.clone(), key.to_string());
         }
         let current = Arc::new(current);
+        let unfinished = NoteIfCutOff(&current, &self.tracer);
         let result = CURRENT_SYNC.scope(current.clone(), async { self.controller.sync(key).await }).await;
+        std::mem::forget(unfinished);
         let versions = std::mem::take(&mut *current.written.lock());
         self.check(key, versions);
         result

@@ -54,7 +54,7 @@ struct WrittenObject {
 struct ShownAnswer {
     line: usize,
     at: f64,
-    /// Such as `409 Conflict`. `None` if the connection failed, or the client stopped waiting.
+    /// Such as `409 Conflict`, or `no answer`. `None` if the connection failed.
     status: Option<String>,
     /// Why it failed. `None` if it did not.
     error: Option<String>,
@@ -89,7 +89,7 @@ impl<'a> Outcomes<'a> {
         let mut failed_reads = Vec::new();
         for line in lines {
             if let Entry::Request(call) = &line.entry {
-                requests.insert(call.id, (line, call));
+                requests.insert(call.id, (line, &**call));
             }
             let Some((asked, call)) = line.entry.answers().and_then(|id| requests.get(&id)) else { continue };
             let ends_a_long_wait = answered.insert(call.id) && line.at.saturating_sub(asked.at) >= LONG_WAIT;
@@ -97,6 +97,16 @@ impl<'a> Outcomes<'a> {
             if call.is_write() {
                 answers.entry(call.id).or_insert(answer);
             } else if answer.error.is_some() {
+                failed_reads.push(FailedRead { subject: call.subject(), answer });
+            }
+        }
+
+        if let Some(last) = lines.last() {
+            let has_hung = |(asked, call): &&(&Line, &Call)| {
+                !call.is_write() && !answered.contains(&call.id) && last.at.saturating_sub(asked.at) >= LONG_WAIT
+            };
+            for (_, call) in requests.values().filter(has_hung) {
+                let answer = ShownAnswer::lacking(last, "the recording ends before an answer");
                 failed_reads.push(FailedRead { subject: call.subject(), answer });
             }
         }
@@ -161,6 +171,14 @@ impl<'a> ShownDifference<'a> {
 }
 
 impl ShownAnswer {
+    fn blank(line: &Line) -> Self {
+        Self { line: line.number, at: line.at.as_secs_f64(), status: None, error: None, version: None }
+    }
+
+    fn lacking(line: &Line, why: &str) -> Self {
+        Self { status: Some("no answer".into()), error: Some(why.into()), ..Self::blank(line) }
+    }
+
     /// `None` for a line that is no news, such as a read that worked.
     fn of(line: &Line, call: &Call, ends_a_long_wait: bool, masking: &Masking) -> Option<Self> {
         let secrecy = Secrecy::of(&call.path);
@@ -171,8 +189,7 @@ impl ShownAnswer {
         };
         let text_of = |value: &Value| value.as_str().map(str::to_owned);
 
-        let mut answer =
-            Self { line: line.number, at: line.at.as_secs_f64(), status: None, error: None, version: None };
+        let mut answer = Self::blank(line);
         match &line.entry {
             Entry::Reply { status, body, text, .. } if *status >= 300 => {
                 let message = body.as_ref().and_then(|body| text_of(&masked(body)["message"]));
@@ -191,7 +208,7 @@ impl ShownAnswer {
             }
             Entry::Error { message, .. } => answer.error = Some(message.clone()),
             Entry::Abandon { .. } if call.is_write() || ends_a_long_wait => {
-                answer.error = Some("the client stopped waiting".into());
+                answer = Self::lacking(line, "the client stopped waiting");
             }
             _ => return None,
         }

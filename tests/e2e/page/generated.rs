@@ -8,7 +8,7 @@ use kubeloop::{
     k8s_openapi::api::core::v1::Secret,
     prelude::*,
     recording::{Header, Origin, Recorder, Recording},
-    testing::{MemoryServer, Replay},
+    testing::{Fault, MemoryServer, Replay},
 };
 use serde_json::json;
 
@@ -148,4 +148,18 @@ async fn a_key_of_a_shard_that_is_not_held_is_shown_as_set_aside() {
     browser.evaluate(&format!("location.hash = '#' + ({is_set_aside} + 1)"));
     browser.wait_for("#sync .sentence", "set aside");
     browser.wait_for("#sync", "not working on its shard");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sync_and_a_read_that_hang_until_the_end_do_not_look_healthy() {
+    let server = cluster_of(1);
+    server.inject(|request| (request.path.contains("/nodes/") && request.is_write()).then_some(Fault::Hang));
+    let mut browser = Browser::showing(&page_of(&record(&server, Duration::from_secs(30)).await, "write"), "#1");
+    browser.press("w");
+    browser.wait_for("#sync .sentence", "not finished");
+
+    server.inject(|request| request.path.contains("/secrets").then_some(Fault::Hang));
+    let mut browser = Browser::showing(&page_of(&record(&server, Duration::from_secs(20)).await, "read"), "#1");
+    browser.click("#failures button", "/secrets");
+    browser.wait_for("#sync", "the recording ends before an answer");
 }

@@ -44,7 +44,7 @@ function hasFailed({ answer }) {
 }
 
 function statusInWords(answer) {
-  return answer.status ?? "no answer";
+  return answer.status ?? "connection failed";
 }
 
 /** The step that made the manager stop: a sync with a fatal error, or else the last step. */

@@ -69,10 +69,11 @@ function part(title, content) {
 function endingTag(sync) {
   if (sync.failure) return element("span.result.bad", "failed");
   if (writesOf(sync).some(({ difference }) => difference)) return element("span.result.bad", "differs");
-  // See `SET_ASIDE` in `telemetry/trace.rs`.
-  const isSetAside = ({ stage, detail }) => stage === "note" && detail.startsWith("set aside: ");
-  if (sync.steps.some(isSetAside)) return element("span.result", "set aside");
-  return sync.done ? element("span.result.good", "succeeded") : element("span.result", "not finished");
+  // See `SET_ASIDE` in `telemetry/trace.rs`, and `instruments/current_sync.rs`.
+  const hasNote = (start) => sync.steps.some(({ stage, detail }) => stage === "note" && detail.startsWith(start));
+  if (hasNote("set aside: ")) return element("span.result", "set aside");
+  if (hasNote("cut off: ") || !sync.done) return element("span.result", "not finished");
+  return element("span.result.good", "succeeded");
 }
 
 function describeWrites(writes) {
