@@ -314,12 +314,13 @@ impl OthersInCluster {
         if let Some(present) = self.server.get(&resource, &key) {
             let generation = generation.filter(|_| !is_written_by_hand(object));
             wanted["metadata"]["uid"] = present["metadata"]["uid"].clone();
-            return self.server.try_replace(&resource, &key, combine(present, &json!({}), &wanted), generation);
+            self.server.try_replace(&resource, &key, combine(present, &json!({}), &wanted), generation)?;
+        } else {
+            if let Some(generation) = generation {
+                wanted["metadata"]["generation"] = generation.into();
+            }
+            self.server.try_create(&resource, wanted)?;
         }
-        if let Some(generation) = generation {
-            wanted["metadata"]["generation"] = generation.into();
-        }
-        self.server.try_create(&resource, wanted)?;
         self.server.take_owners_from(&resource, &key, &object["metadata"]["managedFields"]);
         Ok(())
     }

@@ -38,6 +38,7 @@ pub(crate) struct Teller {
     /// By UID, which object it is.
     uids: BTreeMap<String, String>,
     generated_names: BTreeMap<String, String>,
+    counts_by_prefix: BTreeMap<String, usize>,
     secrets: BTreeMap<Vec<u8>, usize>,
 }
 
@@ -46,8 +47,11 @@ impl Teller {
     pub fn name(&mut self, cluster: &str, object: &Value) -> String {
         let (prefix, mut name) = (meta(object, "generateName"), meta(object, "name").to_owned());
         if has_a_generated_name(object) {
-            let count = self.generated_names.values().filter(|told| told.starts_with(prefix)).count();
-            let told = self.generated_names.entry(name.clone()).or_insert_with(|| format!("{prefix}({})", count + 1));
+            let told = self.generated_names.entry(name.clone()).or_insert_with(|| {
+                let count = self.counts_by_prefix.entry(prefix.to_owned()).or_default();
+                *count += 1;
+                format!("{prefix}({count})")
+            });
             name.clone_from(told);
         }
         let separator = if meta(object, "namespace").is_empty() { "" } else { "/" };

@@ -301,6 +301,23 @@ fn a_controller_still_owns_what_it_applied_before_the_capture() {
 }
 
 #[test]
+fn it_also_owns_what_it_applied_to_a_namespace_that_every_cluster_has() {
+    let ours = json!({"manager": "us", "operation": "Apply", "fieldsV1": {"f:metadata": {"f:labels": {"f:team": {}}}}});
+    let metadata =
+        json!({"name": "default", "resourceVersion": "1", "labels": {"team": "old"}, "managedFields": [ours]});
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
+    let outcome = Drive::parse("f", list("", &[namespace]).to_string()).unwrap().run(|client| {
+        Manager::new(client).controller("c", |context| async move {
+            let namespaces = context.api::<kubeloop::k8s_openapi::api::core::v1::Namespace>();
+            let wanted = json!({"metadata": {"name": "default", "labels": {"team": "new"}}});
+            namespaces.patch("default", &kubeloop::client::Patch::apply("us", wanted)).await?;
+            std::future::pending().await
+        })
+    });
+    assert!(outcome.to_string().contains("metadata.labels.team = \"new\"\n"), "{outcome}");
+}
+
+#[test]
 fn a_second_cluster_is_checked_for_versions_and_one_that_is_never_used_is_told() {
     let run = |cluster: &str| {
         let step = "create: {apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler, metadata: {name: a}}";

@@ -29,6 +29,7 @@ const UNMODELLED: u8 = 6;
 const NEVER_STARTS: u8 = 7;
 const COUNTS: u8 = 8;
 const FAILS_AT_EACH_START: u8 = 9;
+const BREEDS: u8 = 10;
 
 /// Copies `data.from` to `data.to` in each ConfigMap, with one flaw or none.
 struct Copier {
@@ -51,6 +52,10 @@ impl Controller for Copier {
             COUNTS => {
                 change["data"]["seen"] =
                     json!(self.cache.get(key).and_then(|map| map.metadata.resource_version.clone()));
+            }
+            BREEDS => {
+                let metadata = json!({"namespace": "default", "generateName": "child-"});
+                self.api.create(&json!({"metadata": metadata, "data": {"from": "0"}})).await?;
             }
             GIVES_UP => return Err(SyncError::fatal("no more")),
             UNMODELLED => _ = self.api.patch(key, &Patch::strategic(json!({"$patch": "replace"}))).await?,
@@ -165,14 +170,25 @@ fn failure_of<const FLAW: u8>(simulation: Simulation<Copies<FLAW>>) -> String {
 
 #[test]
 fn a_loop_of_writes_is_ended_before_it_fills_the_memory() {
-    let message = failure_of::<COUNTS>(Simulation::new());
+    let message = failure_of_one_run::<COUNTS>();
     assert!(message.contains("a hot loop: 10000 writes to one object"), "{message}");
-    assert!(message.contains("/sim-kit-a-loop-of-writes-is-ended"), "the folder is named after the test: {message}");
+}
+
+#[test]
+fn so_is_a_loop_of_creates() {
+    let message = failure_of_one_run::<BREEDS>();
+    assert!(message.contains("a hot loop: 10000 creates in one collection"), "{message}");
+}
+
+/// Shrinking would repeat a loop many times.
+fn failure_of_one_run<const FLAW: u8>() -> String {
+    Simulation::<Copies<FLAW>>::new().trouble(Duration::ZERO).trace(0).failure.unwrap()
 }
 
 #[test]
 fn replicas_that_fail_at_each_start_do_not_put_the_calm_off() {
     let message = failure_of::<FAILS_AT_EACH_START>(Simulation::new().shards(3.try_into().unwrap()));
+    assert!(message.contains("/sim-kit-replicas-that-fail-at-each"), "the folder is named after the test: {message}");
     assert!(message.contains("not converged"), "{message}");
 }
 

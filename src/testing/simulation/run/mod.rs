@@ -84,7 +84,8 @@ struct RunState {
     stale_version: Option<u64>,
     /// These two count from the last change.
     requests: u32,
-    writes_by_path: BTreeMap<String, u32>,
+    writes_by_path: BTreeMap<String, u64>,
+    objects_at_last_change: u64,
     last_write: Option<(Instant, Request)>,
 }
 
@@ -135,6 +136,7 @@ impl<S: Scenario> Run<S> {
             stale_version: None,
             requests: 0,
             writes_by_path: BTreeMap::new(),
+            objects_at_last_change: 0,
             last_write: None,
         };
         let scenario = match catch_unwind(AssertUnwindSafe(|| make(&world))) {
@@ -144,6 +146,7 @@ impl<S: Scenario> Run<S> {
         let (setting, state, verdict) = (plan.setting, Mutex::new(state), Signal::default());
         let run = Self { world, setting, settings, started, scenario, state, verdict, evidence };
         run.note_changes(Actor::SetUp);
+        run.count_objects();
         if setting.is_old_server {
             run.tell("the server has no streaming lists, and sends pages of 2 objects");
         }
@@ -186,10 +189,16 @@ impl<S: Scenario> Run<S> {
             scenario.churn(&self.world);
             Ok(())
         });
+        self.count_objects();
         if Instant::now() < self.state.lock().gap_until {
             self.world.compact();
         }
         self.check_invariant();
+    }
+
+    fn count_objects(&self) {
+        let objects = self.world.object_count();
+        self.state.lock().objects_at_last_change = objects;
     }
 
     pub fn is_calm(&self) -> bool {

@@ -92,7 +92,7 @@ impl<S: Scenario> Run<S> {
         let settle = self.settings.settle;
         let may_write = settle + self.settings.waits.iter().sum::<Duration>();
         let (calm, mut converged_since) = (Instant::now(), None);
-        let mut deadline = calm + settle;
+        let (mut deadline, mut broken_again) = (calm + settle, None);
         loop {
             let (now, last_write) = (Instant::now(), self.state.lock().last_write.clone());
             if let Some((_, write)) = last_write.as_ref().filter(|(at, _)| *at > calm + may_write) {
@@ -102,11 +102,13 @@ impl<S: Scenario> Run<S> {
             // A timer may have run out since the last look. Its work gets time too, as far as the waits allow.
             if outcome.is_err() && converged_since.is_some() {
                 deadline = (now + settle).min(calm + may_write);
+                broken_again = Some((now - calm).as_secs());
             }
             let next_look = match outcome {
                 Err(why) if now >= deadline => {
                     let hint = self.refused_informer().unwrap_or_default();
-                    let late = if deadline > calm + settle { "; it had converged, and got more time" } else { "" };
+                    let late = broken_again.map(|after| format!("; it had converged, but no longer after {after}s"));
+                    let late = late.unwrap_or_default();
                     return self
                         .fail(format_args!("not converged {settle:?} after the faults stopped: {why}{hint}{late}"));
                 }

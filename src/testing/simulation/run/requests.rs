@@ -21,7 +21,9 @@ use crate::{
 /// A run that makes this many requests after one change is in a loop. An ordinary one makes a few hundred in all.
 const MOST_REQUESTS: u32 = 100_000;
 /// The server keeps each version of an object, so a loop of writes must be ended sooner than that.
-const MOST_WRITES_TO_ONE_OBJECT: u32 = 10_000;
+const MOST_WRITES_TO_ONE_OBJECT: u64 = 10_000;
+/// In a large cluster, one change may call for more creates than that.
+const MOST_CREATES_FOR_EACH_OBJECT: u64 = 100;
 
 impl<S: Scenario> Run<S> {
     /// What will happen to a request, and how long it and its reply are on the wire.
@@ -32,11 +34,17 @@ impl<S: Scenario> Run<S> {
         if state.requests == MOST_REQUESTS {
             self.fail(format_args!("a hot loop: {MOST_REQUESTS} requests, the last being {request:?}"));
         }
-        if is_work(request) && request.goes_to_a_cluster() && request.method != Method::POST {
+        if is_work(request) && request.goes_to_a_cluster() {
+            let (what, most) = if request.method == Method::POST {
+                let for_all = MOST_CREATES_FOR_EACH_OBJECT * state.objects_at_last_change;
+                ("creates in one collection", for_all.max(MOST_WRITES_TO_ONE_OBJECT))
+            } else {
+                ("writes to one object", MOST_WRITES_TO_ONE_OBJECT)
+            };
             let writes = state.writes_by_path.entry(request.bare_path().to_owned()).or_default();
             *writes += 1;
-            if *writes == MOST_WRITES_TO_ONE_OBJECT {
-                self.fail(format_args!("a hot loop: {writes} writes to one object, the last being {request:?}"));
+            if *writes == most {
+                self.fail(format_args!("a hot loop: {writes} {what}, the last being {request:?}"));
             }
         }
         let unreachable = now < *process.cut_off_until.lock() || (request.is_watch() && now < state.gap_until);
