@@ -73,8 +73,7 @@ impl Context {
     pub const DEFAULT_RESYNC: Duration = Duration::from_secs(300);
 
     pub(super) fn new(name: &str, provided: Provisions) -> Self {
-        let health =
-            Arc::new(ControllerHealth { name: name.to_owned(), verdict: Mutex::default(), idle: Mutex::default() });
+        let health = Arc::new(ControllerHealth::new(name));
         provided.mandate.client.env().probes.add(&health);
         let all_needs = Arc::new(AllNeeds::default());
         Self {
@@ -295,7 +294,9 @@ impl Context {
 
     /// The workers must not start on a cache that will never be right.
     async fn wait_without(&self, stopped: &dyn AnyInformer) {
-        self.set_readiness(Err(format!("the informer {} has stopped", stopped.name())));
+        // It counts only while we wait. The controller may go on without this scope.
+        let why = Arc::from(format!("the informer {} has stopped", stopped.name()));
+        self.health.note_obstacle(&why);
         std::future::pending::<()>().await;
     }
 

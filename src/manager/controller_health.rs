@@ -1,6 +1,6 @@
 //! What `/readyz` and the metrics say of one controller.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
@@ -18,12 +18,27 @@ pub struct ControllerHealth {
     pub verdict: Mutex<Option<Result<(), String>>>,
     /// Why it has nothing to do.
     pub idle: Mutex<Option<String>>,
+    obstacles: Mutex<Vec<Weak<str>>>,
+}
+
+impl ControllerHealth {
+    pub fn new(name: &str) -> Self {
+        Self { name: name.to_owned(), verdict: Mutex::default(), idle: Mutex::default(), obstacles: Mutex::default() }
+    }
+
+    /// The controller is not ready for as long as `why` lives, whatever its verdict.
+    pub fn note_obstacle(&self, why: &Arc<str>) {
+        let mut obstacles = self.obstacles.lock();
+        obstacles.retain(|other| other.strong_count() > 0);
+        obstacles.push(Arc::downgrade(why));
+    }
 }
 
 impl Probe for ControllerHealth {
     fn readiness(&self) -> Option<Check> {
         let remark = self.idle.lock().as_ref().map(|reason| format!("idle: {reason}"));
-        let verdict = self.verdict.lock().clone().unwrap_or_else(|| Err("starting".into()));
+        let obstacle = self.obstacles.lock().iter().find_map(Weak::upgrade).map(|why| Err(why.to_string()));
+        let verdict = obstacle.or_else(|| self.verdict.lock().clone()).unwrap_or_else(|| Err("starting".into()));
         Some(Check { name: format!("controller {}", self.name), verdict, remark })
     }
 

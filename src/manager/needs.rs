@@ -25,7 +25,7 @@ pub struct Needs {
     /// Those that someone else starts: any that it enqueues from, and the running ones of the context around a scope.
     pub borrowed: Vec<Arc<dyn AnyInformer>>,
     pub handlers: Vec<Registration>,
-    /// How often those handlers queue every object again. Zero is never.
+    /// How often those handlers, and those of the contexts around it, queue every object again. Zero is never.
     pub resync_periods: BTreeSet<Duration>,
 }
 
@@ -71,7 +71,8 @@ impl AllNeeds {
     pub fn add_scope(&self, around: &Mutex<Needs>) -> Arc<Mutex<Needs>> {
         let around = around.lock().clone();
         let place = [&around.place[..], &[self.scopes_made.fetch_add(1, Ordering::Relaxed)]].concat();
-        self.add(Needs { place, borrowed: around.synced_informers(), ..Needs::default() })
+        let borrowed = around.synced_informers();
+        self.add(Needs { place, borrowed, resync_periods: around.resync_periods, ..Needs::default() })
     }
 
     /// No context outside of the one with the needs `stopped` waits any longer for the informers of the scopes

@@ -522,3 +522,32 @@ async fn a_manager_without_resyncs_has_none_for_a_plain_handler_either() {
     pass(1000).await;
     assert_eq!(*heard.lock(), 1);
 }
+
+#[test]
+fn an_informer_that_stopped_counts_against_readiness_only_while_a_scope_waits_for_it() {
+    let widgets = || Resource::cluster("example.com/v1", "Widget", "widgets");
+    let story = |stops_the_scope: bool| {
+        let set_up = move |context: Context| async move {
+            context.ready().await;
+            let factory = kubeloop::informer::InformerFactory::new(kubeloop::informer::InformerOptions::default());
+            let tenant = factory.informer(&context.client().api_at::<DynamicObject>(widgets()));
+            let scope = context.scope();
+            let queue = scope.queue("tenant", kubeloop::workqueue::default_controller_rate_limiter());
+            scope.enqueue(&tenant, &queue, |event| [event.key()])?;
+            scope.spawn(run_toy(scope.clone(), 1, |turn| turn.label("us")));
+            factory.start();
+            pass(1).await;
+            drop(factory);
+            pass(1).await;
+            if stops_the_scope {
+                scope.stop().await;
+            }
+            pending().await
+        };
+        let drive =
+            kubeloop::drive::Drive::parse("f", "wait: 10s").unwrap().prepare(move |server| server.unserve(&widgets()));
+        drive.run(|client| Manager::new(client).controller("c", set_up)).to_string()
+    };
+    assert!(story(false).contains("has stopped"), "{}", story(false));
+    assert!(!story(true).contains("not ready"), "{}", story(true));
+}

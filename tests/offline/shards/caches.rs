@@ -130,7 +130,8 @@ async fn a_first_list_that_began_before_a_hand_over_does_not_count_for_the_new_s
 #[tokio::test(start_paused = true)]
 async fn keys_that_are_queued_again_seldom_or_never_are_kept_for_a_takeover() {
     let periods = [Duration::ZERO, Duration::from_secs(6 * 3600)];
-    for (period, by_events) in periods.into_iter().flat_map(|period| [(period, true), (period, false)]) {
+    let ways = |period| [(period, true, false), (period, false, false), (period, true, true)];
+    for (period, by_events, in_a_scope) in periods.into_iter().flat_map(ways) {
         let fleet = Fleet::new();
         let start = |replica| {
             let (election, syncs) = (LeaderElection::new("default", "lock").identity(replica), fleet.syncs.clone());
@@ -144,7 +145,9 @@ async fn keys_that_are_queued_again_seldom_or_never_are_kept_for_a_takeover() {
                 } else {
                     (0..KEYS).for_each(|number| seldom.enqueue_periodically(&queue, key(number)));
                 }
-                context.run(Signer { replica, api, cache: informer.lister(), syncs }, queue, 1).await
+                context.ready().await;
+                let workers = if in_a_scope { context.scope() } else { context.clone() };
+                workers.run(Signer { replica, api, cache: informer.lister(), syncs }, queue, 1).await
             }))
         };
         let a = start("a").await;
