@@ -46,6 +46,10 @@ impl Trigger {
             None => Self::Direct,
         }
     }
+
+    fn is_timed(self) -> bool {
+        matches!(self, Self::Resync | Self::Timer)
+    }
 }
 
 impl Cause {
@@ -109,16 +113,19 @@ impl fmt::Display for Cause {
 pub struct Causes {
     pub latest: Cause,
     pub count: usize,
+    /// Whether each of them was a resync or a timer.
+    pub are_all_timed: bool,
     earlier: Vec<Cause>,
 }
 
 impl Causes {
     pub fn new(first: Cause) -> Self {
-        Self { latest: first, count: 1, earlier: Vec::new() }
+        Self { are_all_timed: first.trigger.is_timed(), latest: first, count: 1, earlier: Vec::new() }
     }
 
     pub fn merge(&mut self, cause: Cause, keep_earlier: bool) {
         self.count += 1;
+        self.are_all_timed &= cause.trigger.is_timed();
         let previous = std::mem::replace(&mut self.latest, cause);
         if keep_earlier {
             self.earlier.push(previous);

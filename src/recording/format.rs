@@ -273,7 +273,8 @@ impl RecordingError {
     pub(crate) fn read(path: &Path) -> Result<Bytes, Self> {
         let (mut bytes, fail) =
             (Vec::new(), |cause: &dyn std::fmt::Display| Self::new(&path.display().to_string(), None, cause));
-        let file = std::fs::File::open(path).map_err(|error| fail(&error))?;
+        let hint = if path == Path::new("-") { "; for standard input, give /dev/stdin" } else { "" };
+        let file = std::fs::File::open(path).map_err(|error| fail(&format_args!("{error}{hint}")))?;
         let length = file.metadata().map_or(0, |metadata| metadata.len());
         if length <= MAX_BYTES as u64 {
             file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| fail(&error))?;

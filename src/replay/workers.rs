@@ -78,7 +78,7 @@ impl RecordedWorkers {
         if self.worker.processing() >= self.count {
             return Vec::new();
         }
-        let is_by_event = |key: &AnyKey| !matches!(self.causes_of(key).0, Trigger::Timer | Trigger::Resync);
+        let is_by_event = |key: &AnyKey| !self.causes_of(key).0;
         self.order.all().into_iter().filter(is_by_event).map(|key| key.name).collect()
     }
 
@@ -100,12 +100,12 @@ impl RecordedWorkers {
         }
     }
 
-    /// What last made `key` dirty, and how many adds have merged into it.
-    fn causes_of(&self, key: &AnyKey) -> (Trigger, usize) {
-        let mut found = (Trigger::Direct, 1);
+    /// Whether only resyncs and timers made `key` dirty, and how many adds have merged into it.
+    fn causes_of(&self, key: &AnyKey) -> (bool, usize) {
+        let mut found = (false, 1);
         self.worker.look_at_memo(key, &mut |memo| {
             if let Some(History { causes, .. }) = History::of(memo) {
-                found = (causes.latest.trigger, causes.count);
+                found = (causes.are_all_timed, causes.count);
             }
         });
         found

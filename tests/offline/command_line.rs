@@ -158,6 +158,7 @@ fn a_page_may_not_replace_a_recording_but_may_be_made_from_a_pipe() {
     assert_refused(&["replay", "testdata/node-ipam.jsonl", "--html", &file], "would replace a recording");
     assert_refused(&["demo", "--html", &file], "would replace a recording");
 
+    assert_refused(&["replay", "-"], "give /dev/stdin");
     let piped = r#"cat "$1" | "$0" replay /dev/stdin --html "$2""#;
     let mut shell = std::process::Command::new("sh");
     let output = shell.args(["-c", piped, env!("CARGO_BIN_EXE_controller-manager"), &file, &page]).output().unwrap();

@@ -553,3 +553,33 @@ fn a_line_of_an_edited_recording_that_cannot_be_played_is_told() {
         assert!(report.to_string().contains(told), "{report}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_is_queued_only_now_shows_though_resyncs_have_come_since() {
+    let server = MemoryServer::new();
+    add_node(&server, "a");
+    let labeler = |queues_it: bool| {
+        move |client| {
+            Manager::new(client).controller("c", move |context| async move {
+                let queue = context.queue("c", kubeloop::workqueue::default_controller_rate_limiter());
+                let nodes = context.informer(&context.api::<Node>());
+                context.enqueue(&nodes, &queue, move |event| queues_it.then(|| event.key()))?;
+                context.run(Marker(context.api()), queue, 1).await
+            })
+        }
+    };
+    let text = record(&server, async |client| labeler(false)(client).run(pass(2000)).await.unwrap()).await;
+    replay(&text, labeler(false)).assert_same();
+    assert!(replay(&text, labeler(true)).to_string().contains("extra PATCH /api/v1/nodes/a"));
+}
+
+/// Patches each Node.
+struct Marker(kubeloop::client::Api<Node>);
+
+impl kubeloop::controllers::Controller for Marker {
+    type Key = kubeloop::ObjectKey;
+
+    async fn sync(&self, key: &Self::Key) -> Result<(), kubeloop::controllers::SyncError> {
+        Ok(self.0.patch(key, &Patch::merge(json!({}))).await.map(drop)?)
+    }
+}

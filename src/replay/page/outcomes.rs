@@ -21,7 +21,7 @@ use crate::{
 
 /// A server may put a whole web page into an error.
 const MESSAGE_SHOWN: usize = 1000;
-/// A read that is given up sooner was most likely no longer needed.
+/// A request that has waited less when it is given up, or when the recording ends, has not hung.
 const LONG_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Serialize)]
@@ -87,27 +87,30 @@ impl<'a> Outcomes<'a> {
         let mut answers = BTreeMap::new();
         let mut answered = BTreeSet::new();
         let mut failed_reads = Vec::new();
+        let mut note = |call: &Call, answer: ShownAnswer| {
+            if call.is_write() {
+                answers.entry(call.id).or_insert(answer);
+            } else if answer.error.is_some() {
+                failed_reads.push(FailedRead { subject: call.subject(), answer });
+            }
+        };
         for line in lines {
             if let Entry::Request(call) = &line.entry {
                 requests.insert(call.id, (line, &**call));
             }
             let Some((asked, call)) = line.entry.answers().and_then(|id| requests.get(&id)) else { continue };
             let ends_a_long_wait = answered.insert(call.id) && line.at.saturating_sub(asked.at) >= LONG_WAIT;
-            let Some(answer) = ShownAnswer::of(line, call, ends_a_long_wait, masking) else { continue };
-            if call.is_write() {
-                answers.entry(call.id).or_insert(answer);
-            } else if answer.error.is_some() {
-                failed_reads.push(FailedRead { subject: call.subject(), answer });
+            if let Some(answer) = ShownAnswer::of(line, call, ends_a_long_wait, masking) {
+                note(call, answer);
             }
         }
 
-        if let Some(last) = lines.last() {
-            let has_hung = |(asked, call): &&(&Line, &Call)| {
-                !call.is_write() && !answered.contains(&call.id) && last.at.saturating_sub(asked.at) >= LONG_WAIT
-            };
-            for (_, call) in requests.values().filter(has_hung) {
-                let answer = ShownAnswer::lacking(last, "the recording ends before an answer");
-                failed_reads.push(FailedRead { subject: call.subject(), answer });
+        // After the stop, a recording does not say when a request was given up.
+        if let Some(last) = lines.iter().find(|line| matches!(line.entry, Entry::Stop { .. })).or(lines.last()) {
+            for (asked, call) in requests.values().filter(|(_, call)| !answered.contains(&call.id)) {
+                if last.at.saturating_sub(asked.at) >= LONG_WAIT {
+                    note(call, ShownAnswer::lacking(last, "the recording ends before an answer"));
+                }
             }
         }
 

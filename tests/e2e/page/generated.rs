@@ -155,7 +155,7 @@ async fn a_sync_and_a_read_that_hang_until_the_end_do_not_look_healthy() {
     let server = cluster_of(1);
     server.inject(|request| (request.path.contains("/nodes/") && request.is_write()).then_some(Fault::Hang));
     let mut browser = Browser::showing(&page_of(&record(&server, Duration::from_secs(30)).await, "write"), "#1");
-    browser.press("w");
+    browser.click("#failures button", "no answer");
     browser.wait_for("#sync .sentence", "not finished");
 
     server.inject(|request| request.path.contains("/secrets").then_some(Fault::Hang));

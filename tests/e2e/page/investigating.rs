@@ -119,7 +119,10 @@ fn a_read_that_timed_out_is_among_the_failures_and_a_closed_watch_is_not() {
         {"at":1,"is":"abandon","id":3}
         {"at":1,"is":"reply","id":2,"status":200}
         {"at":70,"is":"abandon","id":1}
-        {"at":70,"is":"abandon","id":2}"#;
+        {"at":70,"is":"abandon","id":2}
+        {"at":70,"is":"request","id":4,"method":"GET","path":"/api/v1/services"}
+        {"at":71,"is":"stop","ending":"busy"}
+        {"at":80,"is":"request","id":5,"method":"GET","path":"/api/v1/endpoints"}"#;
     let edit = |line: &str| if line.contains("kubeloopRecording") { format!("{line}\n{reads}") } else { String::new() };
     let mut browser = Browser::showing(&page_of_edited("testdata/node-ipam.jsonl", edit), "");
     let failures = browser.texts("#failures button");
