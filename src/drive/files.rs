@@ -218,6 +218,7 @@ impl Reading {
     pub fn finish(mut self) -> Script {
         self.recordings.sort_by_key(|recording| recording.header().started());
         std::mem::take(&mut self.recordings).iter().for_each(|recording| self.add_recording(recording));
+        self.histories.values_mut().for_each(Chronicle::forget_deletions_of_the_living);
         let at_the_start = self.history().sightings.iter().filter(|sighting| sighting.how == Seen::AtTheStart);
         let kind_of = |sighting: &Sighting| sighting.object["kind"].as_str().unwrap_or_default().to_owned();
         let mut listed_kinds = BTreeSet::from_iter(at_the_start.map(kind_of));
@@ -396,6 +397,7 @@ fn identified(object: Value, name: &str) -> Result<Value, String> {
         None if meta(&object, "name").contains('/') => {
             Err("a name holds no slash; the namespace has a field of its own".into())
         }
+        None if meta(&object, "namespace").contains('/') => Err("a namespace holds no slash".into()),
         None => check_spelling(&object).map(|()| object),
         Some(missing) => Err(format!(
             "it has no {}; a file holds objects, lists, watch events, or the steps create, patch, delete and wait",

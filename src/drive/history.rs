@@ -36,6 +36,8 @@ pub(super) enum Seen {
 #[derive(Default)]
 pub(super) struct Chronicle {
     pub sightings: Vec<Sighting>,
+    /// The places of the deletions that may only mean that an object no longer matches a selector.
+    pub left_a_selection: BTreeSet<usize>,
     /// The UIDs of the objects that the recorded process itself made.
     pub created_by_us: BTreeSet<String>,
     /// The UIDs of the objects that it brought to their end.
@@ -114,6 +116,22 @@ pub(super) fn writable(object: &Value) -> Value {
 }
 
 impl Chronicle {
+    /// For when all recordings have been read, since a later one may show the object again.
+    pub fn forget_deletions_of_the_living(&mut self) {
+        let mut last_alive = BTreeMap::<String, u64>::new();
+        for Sighting { object, version, .. } in self.sightings.iter().filter(|sighting| sighting.how != Seen::Deleted) {
+            let last = last_alive.entry(meta(object, "uid").to_owned()).or_default();
+            *last = (*last).max(*version);
+        }
+        last_alive.remove("");
+        let doubtful = std::mem::take(&mut self.left_a_selection);
+        let is_disproved = |(place, Sighting { object, version, .. }): &(usize, Sighting)| {
+            doubtful.contains(place) && last_alive.get(meta(object, "uid")) >= Some(version)
+        };
+        let kept = std::mem::take(&mut self.sightings).into_iter().enumerate().filter(|it| !is_disproved(it));
+        self.sightings = kept.map(|(_, sighting)| sighting).collect();
+    }
+
     pub fn take_sightings_in_order(&mut self) -> Vec<Sighting> {
         self.complete_partial_sightings();
         self.sightings.sort_by_key(|sighting| {

@@ -311,7 +311,10 @@ impl OthersInCluster {
         wanted["kind"] = resource.kind().into();
         // Its deletion is still to be played, and will count as one.
         let generation = generation_of(object).map(|generation| generation.saturating_sub(is_deleting(object).into()));
+        let mut owners = object["metadata"]["managedFields"].clone();
         if let Some(present) = self.server.get(&resource, &key) {
+            // An older release may have created what today's applies. Its claims would stand in the way.
+            owners.as_array_mut().into_iter().for_each(|all| all.retain(|owner| owner["operation"] == "Apply"));
             let generation = generation.filter(|_| !is_written_by_hand(object));
             wanted["metadata"]["uid"] = present["metadata"]["uid"].clone();
             self.server.try_replace(&resource, &key, combine(present, &json!({}), &wanted), generation)?;
@@ -321,7 +324,7 @@ impl OthersInCluster {
             }
             self.server.try_create(&resource, wanted)?;
         }
-        self.server.take_owners_from(&resource, &key, &object["metadata"]["managedFields"]);
+        self.server.take_owners_from(&resource, &key, &owners);
         Ok(())
     }
 

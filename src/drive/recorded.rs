@@ -47,8 +47,6 @@ struct RecordingReader<'a> {
     sent: BTreeMap<u64, usize>,
     /// The place of each sighting that does not say its kind, and its resource.
     untyped: Vec<(usize, (String, String))>,
-    /// The places of the deletions that may only mean that an object no longer matches a selector.
-    left_a_selection: BTreeSet<usize>,
     /// By UID, the latest version that a list or watch without a selector has shown.
     shown_unselected: BTreeMap<String, u64>,
     /// By UID, the latest version that anything has shown, and its labels.
@@ -147,7 +145,7 @@ pub(super) fn read(
     collections: &mut Collections,
     history: &mut Chronicle,
 ) {
-    let (line, at, kinds, seen, live_pods, evictions, sent, untyped, left_a_selection, doubts) = Default::default();
+    let (line, at, kinds, seen, live_pods, evictions, sent, untyped, doubts) = Default::default();
     let mut reader = RecordingReader {
         history,
         line,
@@ -159,7 +157,6 @@ pub(super) fn read(
         evictions,
         sent,
         untyped,
-        left_a_selection,
         shown_unselected: BTreeMap::new(),
         labels: BTreeMap::new(),
         doubts,
@@ -365,7 +362,7 @@ impl RecordingReader<'_> {
         let place = self.history.sightings.len();
         self.sighting(route, object, Seen::Deleted);
         if has_a_selector(call) {
-            self.left_a_selection.extend(place..self.history.sightings.len());
+            self.history.left_a_selection.extend(place..self.history.sightings.len());
         }
     }
 
@@ -432,21 +429,5 @@ impl RecordingReader<'_> {
         }
         opening.start.extend(self.unversioned.values().cloned());
         self.doubts.settle(self.history);
-        self.forget_deletions_of_the_living();
-    }
-
-    fn forget_deletions_of_the_living(self) {
-        let sightings = &mut self.history.sightings;
-        let mut last_alive = BTreeMap::<String, u64>::new();
-        for Sighting { object, version, .. } in sightings.iter().filter(|sighting| sighting.how != Seen::Deleted) {
-            let last = last_alive.entry(meta(object, "uid").to_owned()).or_default();
-            *last = (*last).max(*version);
-        }
-        last_alive.remove("");
-        let is_disproved = |(place, Sighting { object, version, .. }): &(usize, Sighting)| {
-            self.left_a_selection.contains(place) && last_alive.get(meta(object, "uid")) >= Some(version)
-        };
-        let kept = std::mem::take(sightings).into_iter().enumerate().filter(|it| !is_disproved(it));
-        *sightings = kept.map(|(_, sighting)| sighting).collect();
     }
 }

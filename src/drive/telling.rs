@@ -85,13 +85,17 @@ impl Teller {
     /// `text` with words in the place of what differs from run to run.
     pub fn steady(&self, text: &str) -> String {
         let is_in_a_word = |c: char| c.is_ascii_alphanumeric() || c == '-';
-        let tell = |piece: &str| {
+        let told = |piece: &str| {
             let word = piece.trim_end_matches(|c| !is_in_a_word(c));
             let uid = || self.uids.get(word).map(|object| format!("(UID of {object})"));
-            let told = self.generated_names.get(word).cloned().or_else(uid);
-            told.map_or_else(|| piece.to_owned(), |told| told + &piece[word.len()..])
+            Some(self.generated_names.get(word).cloned().or_else(uid)? + &piece[word.len()..])
         };
-        text.split_inclusive(|c| !is_in_a_word(c)).map(tell).collect()
+        let word_by_word = |piece: &str| {
+            piece.split_inclusive('.').map(|word| told(word).unwrap_or_else(|| word.to_owned())).collect()
+        };
+        // A name may have dots in it, or be one part of a host's name.
+        let pieces = text.split_inclusive(|c| !is_in_a_word(c) && c != '.');
+        pieces.map(|piece| told(piece).unwrap_or_else(|| word_by_word(piece))).collect()
     }
 
     fn fields(&mut self, object: &Value) -> BTreeMap<String, String> {
@@ -119,7 +123,7 @@ impl Teller {
             }
             Value::Object(inner) => {
                 for (name, field) in inner.iter().filter(|(name, _)| *name != "resourceVersion") {
-                    self.collect(field, format!("{path}.{name}").trim_start_matches('.'), fields);
+                    self.collect(field, format!("{path}.{}", self.steady(name)).trim_start_matches('.'), fields);
                 }
             }
             Value::Array(list) if list.iter().any(Value::is_object) => {

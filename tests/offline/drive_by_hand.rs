@@ -314,3 +314,21 @@ fn a_short_uid_is_not_taken_for_each_word_that_looks_like_it() {
     let told = story("{apiVersion: v1, kind: Node, metadata: {name: a, uid: us}}");
     assert!(told.ends_with("metadata.labels.by = \"us\"\n"), "{told}");
 }
+
+#[test]
+fn a_slash_in_a_namespace_is_refused() {
+    let manifest = "{apiVersion: v1, kind: ConfigMap, metadata: {namespace: namespace/shop, name: a}}";
+    assert!(Drive::parse("f", manifest).unwrap_err().to_string().contains("a namespace holds no slash"));
+}
+
+#[test]
+fn a_generated_name_is_steady_with_dots_in_it_and_as_a_key() {
+    let make_and_note = |context: kubeloop::prelude::Context| async move {
+        let maps = context.api::<kubeloop::k8s_openapi::api::core::v1::ConfigMap>().namespace("default");
+        let made = maps.create(&json!({"metadata": {"generateName": "ec2.internal-"}})).await?.metadata.name.unwrap();
+        maps.create(&json!({"metadata": {"name": "z"}, "data": {&made: format!("It is {made}.")}})).await?;
+        std::future::pending().await
+    };
+    let outcome = Drive::parse("f", "wait: 1s").unwrap().run(|it| Manager::new(it).controller("c", make_and_note));
+    assert!(outcome.to_string().contains(r#"data.ec2.internal-(1) = "It is ec2.internal-(1).""#), "{outcome}");
+}

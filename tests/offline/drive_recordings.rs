@@ -356,3 +356,16 @@ fn a_proxys_json_is_no_empty_list_and_a_header_may_span_lines() {
     let spread = recording.replacen('{', "{\n\"note\": \"n\",\n", 1);
     assert!(story(spread).starts_with("the controllers start, with 1 object\n"));
 }
+
+#[test]
+fn an_object_that_left_a_selection_is_not_deleted_if_a_later_recording_shows_it_again() {
+    let (folder, watch) = (tempfile::tempdir().unwrap(), "GET /api/v1/nodes?watch=true&labelSelector=a");
+    let event = |what, version| (watch, json!({"type": what, "object": node("same", version)}));
+    let first = recording_of(&[event("ADDED", 1), event("DELETED", 2)]);
+    let files = [("first", first), ("second", recording_of(&[event("ADDED", 3)]))].map(|(name, text)| {
+        std::fs::write(folder.path().join(name), text).unwrap();
+        folder.path().join(name)
+    });
+    let story = Drive::open(files).unwrap().run(Manager::new).to_string();
+    assert!(!story.contains("delete"), "{story}");
+}

@@ -182,7 +182,7 @@ fn so_is_a_loop_of_creates() {
 
 /// Shrinking would repeat a loop many times.
 fn failure_of_one_run<const FLAW: u8>() -> String {
-    Simulation::<Copies<FLAW>>::new().trouble(Duration::ZERO).trace(0).failure.unwrap()
+    Simulation::<Copies<FLAW>>::new().trouble(Duration::from_secs(3)).trace(0).failure.unwrap()
 }
 
 #[test]

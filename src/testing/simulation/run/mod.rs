@@ -85,7 +85,8 @@ struct RunState {
     /// These two count from the last change.
     requests: u32,
     writes_by_path: BTreeMap<String, u64>,
-    objects_at_last_change: u64,
+    /// How many objects the scenario has added. Those of a controller in a loop must not raise its limit.
+    given_objects: u64,
     last_write: Option<(Instant, Request)>,
 }
 
@@ -136,7 +137,7 @@ impl<S: Scenario> Run<S> {
             stale_version: None,
             requests: 0,
             writes_by_path: BTreeMap::new(),
-            objects_at_last_change: 0,
+            given_objects: 0,
             last_write: None,
         };
         let scenario = match catch_unwind(AssertUnwindSafe(|| make(&world))) {
@@ -146,7 +147,7 @@ impl<S: Scenario> Run<S> {
         let (setting, state, verdict) = (plan.setting, Mutex::new(state), Signal::default());
         let run = Self { world, setting, settings, started, scenario, state, verdict, evidence };
         run.note_changes(Actor::SetUp);
-        run.count_objects();
+        run.state.lock().given_objects = run.world.object_count();
         if setting.is_old_server {
             run.tell("the server has no streaming lists, and sends pages of 2 objects");
         }
@@ -181,24 +182,26 @@ impl<S: Scenario> Run<S> {
                 return;
             }
             state.changes += 1;
-            state.requests = 0;
-            state.writes_by_path.clear();
         }
         self.world.load(dice);
-        self.ask("churning", |scenario| {
-            scenario.churn(&self.world);
-            Ok(())
-        });
-        self.count_objects();
+        self.let_it_change("churning", |scenario| scenario.churn(&self.world));
         if Instant::now() < self.state.lock().gap_until {
             self.world.compact();
         }
         self.check_invariant();
     }
 
-    fn count_objects(&self) {
-        let objects = self.world.object_count();
-        self.state.lock().objects_at_last_change = objects;
+    /// The scenario changes the cluster, and what the controllers do is counted anew from there.
+    fn let_it_change(&self, what: &str, change: impl FnOnce(&mut S)) {
+        let objects_before = self.world.object_count();
+        self.ask(what, |scenario| {
+            change(scenario);
+            Ok(())
+        });
+        let (added, mut state) = (self.world.object_count().saturating_sub(objects_before), self.state.lock());
+        state.given_objects += added;
+        state.requests = 0;
+        state.writes_by_path.clear();
     }
 
     pub fn is_calm(&self) -> bool {

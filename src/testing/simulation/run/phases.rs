@@ -26,10 +26,7 @@ impl<S: Scenario> Run<S> {
                 self.follow(cue).await;
             }
             self.let_the_trouble_pass().await;
-            self.ask("calming", |scenario| {
-                scenario.calm(&self.world);
-                Ok(())
-            });
+            self.let_it_change("calming", |scenario| scenario.calm(&self.world));
             self.converge(self.settings.quiet).await;
             if self.settings.restart_at_rest {
                 self.restart().await;

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{Run, RunState, Weather};
 use crate::{
-    client::Request,
+    client::{ApiPath, Request},
     server::Fault,
     testing::simulation::{
         Scenario,
@@ -35,8 +35,9 @@ impl<S: Scenario> Run<S> {
             self.fail(format_args!("a hot loop: {MOST_REQUESTS} requests, the last being {request:?}"));
         }
         if is_work(request) && request.goes_to_a_cluster() {
-            let (what, most) = if request.method == Method::POST {
-                let for_all = MOST_CREATES_FOR_EACH_OBJECT * state.objects_at_last_change;
+            let is_to_a_collection = || ApiPath::parse(&request.path).is_some_and(|path| path.name.is_none());
+            let (what, most) = if request.method == Method::POST && is_to_a_collection() {
+                let for_all = MOST_CREATES_FOR_EACH_OBJECT * state.given_objects;
                 ("creates in one collection", for_all.max(MOST_WRITES_TO_ONE_OBJECT))
             } else {
                 ("writes to one object", MOST_WRITES_TO_ONE_OBJECT)
