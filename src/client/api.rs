@@ -102,6 +102,11 @@ impl<K: Object> Api<K> {
         Self { client, ..self.clone() }
     }
 
+    /// The same objects, decoded as another type.
+    pub(crate) fn decoding<Other>(&self) -> Api<Other> {
+        Api { client: self.client.clone(), collection: self.collection.clone(), shape: PhantomData }
+    }
+
     pub(crate) fn collection(&self) -> &Collection {
         &self.collection
     }

@@ -5,7 +5,7 @@
 #[cfg(feature = "crd")]
 mod crd;
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 #[cfg(feature = "crd")]
 pub use crd::{Crd, conditions_schema};
@@ -17,7 +17,7 @@ use serde::{
 use serde_json::json;
 
 use crate::{
-    AsObject, Env, HasMetadata, Identity, Labeled, Object, ObjectKey,
+    AsObject, Env, HasMetadata, Identity, Labeled, Object, ObjectKey, PartialObjectMetadata,
     client::{Api, Error, Patch, Resource},
     informer::Event,
     object::null_as_default,
@@ -119,6 +119,9 @@ fn controller_of(metadata: &ObjectMeta) -> Option<&OwnerReference> {
 }
 
 /// A mark on an object that holds up its deletion until the controller has cleaned up after it.
+///
+/// Metadata that you built yourself has no version, and lacks the finalizers of others. Given that, `add` and `remove`
+/// first `get` the object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Finalizer(
     /// A name with your domain, such as `example.com/cleanup`.
@@ -142,15 +145,23 @@ impl Finalizer {
     }
 
     async fn set<K: Object>(self, api: &Api<K>, metadata: &ObjectMeta, wanted: bool) -> Result<(), Error> {
-        if self.is_on(metadata) == wanted {
+        let Identity { namespace, name, resource_version, .. } = metadata.into();
+        let key = ObjectKey::new(namespace, name);
+        let mut metadata = Cow::Borrowed(metadata);
+        if resource_version.is_empty() {
+            match api.decoding::<PartialObjectMetadata>().get(&key).await {
+                Err(error) if !wanted && error.is_missing_object() => return Ok(()),
+                object => metadata = Cow::Owned(object?.metadata),
+            }
+        }
+        if self.is_on(&metadata) == wanted {
             return Ok(());
         }
         let others = metadata.finalizers.iter().flatten().map(String::as_str).filter(|&name| name != self.0);
         let all: Vec<_> = others.chain(wanted.then_some(self.0)).collect();
         // The list is replaced whole, so without the version this could undo another controller's change to it.
         let patch = json!({"metadata": {"finalizers": all, "resourceVersion": metadata.resource_version}});
-        let Identity { namespace, name, .. } = metadata.into();
-        api.patch(ObjectKey::new(namespace, name), &Patch::merge(patch)).await.map(drop)
+        api.patch(key, &Patch::merge(patch)).await.map(drop)
     }
 }
 

@@ -289,3 +289,19 @@ fn a_default_that_is_a_variant_without_content_is_left_to_serde() {
     let fields = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"];
     assert_eq!([fields["scaling"].get("default"), fields["limits"].get("default")], [None, Some(&json!({}))]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_finalizer_given_metadata_that_was_never_read_leaves_those_of_others() {
+    let (server, ours) = (MemoryServer::new(), kubeloop::operator::Finalizer("a.io/ours"));
+    server.create(&nodes(), json!({"metadata": {"name": "a", "finalizers": ["a.io/theirs"]}}));
+    let (api, built) = (server.client().api::<Node>(), serde_json::from_value(json!({"name": "a"})).unwrap());
+    let finalizers = || server.get(&nodes(), "a").unwrap()["metadata"]["finalizers"].take();
+
+    ours.add(&api, &built).await.unwrap();
+    assert_eq!(finalizers(), json!(["a.io/theirs", "a.io/ours"]));
+    ours.remove(&api, &built).await.unwrap();
+    assert_eq!(finalizers(), json!(["a.io/theirs"]));
+
+    let absent = serde_json::from_value(json!({"name": "b"})).unwrap();
+    assert_eq!([ours.add(&api, &absent).await.is_ok(), ours.remove(&api, &absent).await.is_ok()], [false, true]);
+}
