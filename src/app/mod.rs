@@ -73,7 +73,7 @@ impl<Flags: Args + Sync> App<Flags> {
         Self(Program::new(name, Box::new(install), crates.into()))
     }
 
-    /// For `--help`, `--version` and the first line of the log.
+    /// For `--help`, `--version` and the first line of the log. `#[command(about, version)]` on `Flags` does nothing.
     pub fn about(mut self, about: &'static str, version: &'static str) -> Self {
         (self.0.about, self.0.version) = (about, Some(version));
         self
@@ -203,6 +203,9 @@ fn refuse_a_late_subcommand(
     arguments: &[OsString],
 ) -> Result<(), Exit> {
     let stands_alone = |word: &&OsStr| arguments.iter().skip(1).take_while(|it| *it != "--").any(|it| it == word);
+    // clap adds `help` only when it parses.
+    let is_a_subcommand =
+        |word: &&OsStr| *word == "help" || command.find_subcommand(word).is_some_and(|it| !it.is_hide_set());
     let takes_more = |it: &&clap::Arg| {
         it.is_positional() || it.get_num_args().is_some_and(|count| count.max_values() > count.min_values().max(1))
     };
@@ -211,7 +214,7 @@ fn refuse_a_late_subcommand(
         let is_typed = matches.value_source(id) == Some(clap::parser::ValueSource::CommandLine);
         for values in matches.get_raw_occurrences(id).filter(|_| is_typed).into_iter().flatten() {
             let mut words = values.skip(usize::from(!argument.is_positional())).filter(stands_alone);
-            if let Some(found) = words.find_map(|word| command.find_subcommand(word).filter(|it| !it.is_hide_set())) {
+            if let Some(found) = words.find(is_a_subcommand).map(OsStr::display) {
                 return Err(Exit::usage(format_args!(
                     "put `{found}` before any flag; if it is a value, put it after `=` or `--`"
                 )));
@@ -242,6 +245,7 @@ mod tests {
             ("p -v=4 replay run.jsonl", true),
             ("p -v=4 replay run.jsonl -- --dry-run", true),
             ("p --zones a replay run.jsonl", true),
+            ("p -v=4 help", true),
             ("p -v=4 shop", false),
             ("p -v=4 -- replay", false),
             ("p --zones replay", false),

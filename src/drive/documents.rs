@@ -83,7 +83,8 @@ fn yaml_documents(name: &str, text: &str) -> Result<Vec<(Option<usize>, Value)>,
     let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false, emit_comments: false, legacy_octal_numbers: true, budget: budget };
     let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
         let line = error.location().and_then(|at| at.line().try_into().ok());
-        if let serde_saphyr::Error::NonFiniteFloat { .. } = error {
+        // serde_json refuses an integer of over 64 bits, and has only words for that.
+        if matches!(error, serde_saphyr::Error::NonFiniteFloat { .. }) || error.to_string().contains("number out of range") {
             let cause = "a value looks like too large a number; put it in quotes, or capture with `-o json`";
             return RecordingError::new(name, line, cause);
         }

@@ -392,6 +392,10 @@ fn named(object: Value) -> Result<Value, String> {
 }
 
 fn identified(object: Value, name: &str) -> Result<Value, String> {
+    let is_no_text = |field: &&str| !matches!(object["metadata"][field], Value::Null | Value::String(_));
+    if let Some(field) = ["name", "generateName", "namespace"].into_iter().find(is_no_text) {
+        return Err(format!("metadata.{field} must be text; put it in quotes"));
+    }
     let has = |pointer: &&str| object.pointer(pointer).and_then(Value::as_str).is_some_and(|text| !text.is_empty());
     match ["/apiVersion", "/kind", name].into_iter().find(|pointer| !has(pointer)) {
         None if meta(&object, "name").contains('/') => {

@@ -37,6 +37,7 @@ pub(crate) fn in_cluster(cluster: &str) -> String {
 pub(crate) struct Teller {
     /// By UID, which object it is.
     uids: BTreeMap<String, String>,
+    /// By what follows the last dot, which is one word in any text.
     generated_names: BTreeMap<String, String>,
     counts_by_prefix: BTreeMap<String, usize>,
     secrets: BTreeMap<Vec<u8>, usize>,
@@ -47,12 +48,12 @@ impl Teller {
     pub fn name(&mut self, cluster: &str, object: &Value) -> String {
         let (prefix, mut name) = (meta(object, "generateName"), meta(object, "name").to_owned());
         if has_a_generated_name(object) {
-            let told = self.generated_names.entry(name.clone()).or_insert_with(|| {
+            let last_word = name.split_off(name.rfind('.').map_or(0, |dot| dot + 1));
+            name += self.generated_names.entry(last_word).or_insert_with(|| {
                 let count = self.counts_by_prefix.entry(prefix.to_owned()).or_default();
                 *count += 1;
-                format!("{prefix}({count})")
+                format!("{}({count})", prefix.rsplit('.').next().unwrap_or_default())
             });
-            name.clone_from(told);
         }
         let separator = if meta(object, "namespace").is_empty() { "" } else { "/" };
         let kind = object["kind"].as_str().unwrap_or_default();
@@ -71,31 +72,32 @@ impl Teller {
         let set = new
             .iter()
             .filter(|(path, value)| old.get(*path) != Some(value))
-            .map(|(path, value)| format!("{path} = {value}"));
+            .map(|(path, value)| (self.steady(path), format!("= {value}")));
         let is_filled =
             |path: &str| new.keys().any(|inner| inner.strip_prefix(path).is_some_and(|it| it.starts_with('.')));
         let is_removed =
             |(path, value): &(&String, &String)| !(new.contains_key(*path) || (*value == "{}" && is_filled(path)));
-        let removed = old.iter().filter(is_removed).map(|(path, _)| format!("{path} is removed"));
+        let removed = old.iter().filter(is_removed).map(|(path, _)| (self.steady(path), "is removed".to_owned()));
         let begins_to_end = is_deleting(after) && !before.is_some_and(is_deleting);
-        let phrases = set.chain(removed).chain(begins_to_end.then(|| "is being deleted".to_owned()));
+        // A map's key may be a UID. Two of those can be told alike, so the paths are made steady only now.
+        let sorted = [Vec::from_iter(set), Vec::from_iter(removed)].into_iter().flat_map(|mut fields| {
+            fields.sort();
+            fields.into_iter().map(|(path, what)| format!("{path} {what}"))
+        });
+        let phrases = sorted.chain(begins_to_end.then(|| "is being deleted".to_owned()));
         phrases.map(|phrase| Printable(&phrase).to_string()).collect()
     }
 
     /// `text` with words in the place of what differs from run to run.
     pub fn steady(&self, text: &str) -> String {
         let is_in_a_word = |c: char| c.is_ascii_alphanumeric() || c == '-';
-        let told = |piece: &str| {
+        let tell = |piece: &str| {
             let word = piece.trim_end_matches(|c| !is_in_a_word(c));
             let uid = || self.uids.get(word).map(|object| format!("(UID of {object})"));
-            Some(self.generated_names.get(word).cloned().or_else(uid)? + &piece[word.len()..])
+            let told = self.generated_names.get(word).cloned().or_else(uid);
+            told.map_or_else(|| piece.to_owned(), |told| told + &piece[word.len()..])
         };
-        let word_by_word = |piece: &str| {
-            piece.split_inclusive('.').map(|word| told(word).unwrap_or_else(|| word.to_owned())).collect()
-        };
-        // A name may have dots in it, or be one part of a host's name.
-        let pieces = text.split_inclusive(|c| !is_in_a_word(c) && c != '.');
-        pieces.map(|piece| told(piece).unwrap_or_else(|| word_by_word(piece))).collect()
+        text.split_inclusive(|c| !is_in_a_word(c)).map(tell).collect()
     }
 
     fn fields(&mut self, object: &Value) -> BTreeMap<String, String> {
@@ -123,7 +125,7 @@ impl Teller {
             }
             Value::Object(inner) => {
                 for (name, field) in inner.iter().filter(|(name, _)| *name != "resourceVersion") {
-                    self.collect(field, format!("{path}.{}", self.steady(name)).trim_start_matches('.'), fields);
+                    self.collect(field, format!("{path}.{name}").trim_start_matches('.'), fields);
                 }
             }
             Value::Array(list) if list.iter().any(Value::is_object) => {

@@ -93,7 +93,10 @@ fn a_repeated_key_counts_last_and_a_hash_that_looks_like_a_number_is_explained()
     let labelled = |labels: &str| format!("apiVersion: v1\nkind: Node\nmetadata: {{name: a, labels: {{{labels}}}}}");
     let outcome = Drive::parse("f", labelled("by: one, by: two")).unwrap().run(Manager::new);
     assert_eq!(label_of(outcome.server(), "a").unwrap(), "two");
-    assert!(Drive::parse("f", labelled("sha: 12e4567")).unwrap_err().to_string().contains("-o json"));
+    for hash in ["12e4567", "0x4bf92f3577b34da6a3ce929d0e0e4736"] {
+        let error = Drive::parse("f", labelled(&format!("sha: {hash}"))).unwrap_err().to_string();
+        assert!(error.contains("-o json"), "{error}");
+    }
 }
 
 #[test]
@@ -316,6 +319,18 @@ fn a_short_uid_is_not_taken_for_each_word_that_looks_like_it() {
 }
 
 #[test]
+fn a_name_or_namespace_that_yaml_does_not_take_for_text_is_refused() {
+    for (metadata, field) in
+        [("namespace: y, name: a", "namespace"), ("namespace: 1234, name: a", "namespace"), ("name: no", "name")]
+    {
+        let manifest = format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{{metadata}}}}}");
+        let error = Drive::parse("f", manifest).unwrap_err().to_string();
+        assert!(error.contains(&format!("metadata.{field} must be text")), "{error}");
+    }
+    assert!(Drive::parse("f", "{apiVersion: v1, kind: ConfigMap, metadata: {namespace: null, name: a}}").is_ok());
+}
+
+#[test]
 fn a_slash_in_a_namespace_is_refused() {
     let manifest = "{apiVersion: v1, kind: ConfigMap, metadata: {namespace: namespace/shop, name: a}}";
     assert!(Drive::parse("f", manifest).unwrap_err().to_string().contains("a namespace holds no slash"));
@@ -326,9 +341,24 @@ fn a_generated_name_is_steady_with_dots_in_it_and_as_a_key() {
     let make_and_note = |context: kubeloop::prelude::Context| async move {
         let maps = context.api::<kubeloop::k8s_openapi::api::core::v1::ConfigMap>().namespace("default");
         let made = maps.create(&json!({"metadata": {"generateName": "ec2.internal-"}})).await?.metadata.name.unwrap();
-        maps.create(&json!({"metadata": {"name": "z"}, "data": {&made: format!("It is {made}.")}})).await?;
+        maps.create(&json!({"metadata": {"name": "z"}, "data": {&made: format!("{made}.svc")}})).await?;
         std::future::pending().await
     };
     let outcome = Drive::parse("f", "wait: 1s").unwrap().run(|it| Manager::new(it).controller("c", make_and_note));
-    assert!(outcome.to_string().contains(r#"data.ec2.internal-(1) = "It is ec2.internal-(1).""#), "{outcome}");
+    assert!(outcome.to_string().contains(r#"data.ec2.internal-(1) = "ec2.internal-(1).svc""#), "{outcome}");
+}
+
+#[test]
+fn the_uids_of_two_objects_of_one_name_are_two_keys() {
+    let note_the_uid = |turn: Turn| async move {
+        let Some(node) = turn.nodes.get(&turn.key) else { return Ok(()) };
+        let maps = turn.context.api::<kubeloop::k8s_openapi::api::core::v1::ConfigMap>().namespace("default");
+        let change = json!({"data": {node.metadata.uid.clone().unwrap(): "seen"}});
+        Ok(maps.patch("m", &kubeloop::client::Patch::merge(change)).await.map(drop)?)
+    };
+    let node = "{apiVersion: v1, kind: Node, metadata: {name: a}}";
+    let map = "{apiVersion: v1, kind: ConfigMap, metadata: {name: m}}";
+    let drive = Drive::parse("f", format!("{map}\n---\n{node}\n---\ndelete: {node}\n---\ncreate: {node}")).unwrap();
+    let story = drive.run(|client| toy(Manager::new(client), 1, note_the_uid)).to_string();
+    assert_eq!(story.matches(r#"data.(UID of Node a) = "seen""#).count(), 2, "{story}");
 }
