@@ -53,7 +53,7 @@ impl Patch {
 
     /// Fails with a conflict if `object` has changed since it was read. Use it when the patch depends on what was read.
     /// A JSON patch that no longer fits the object fails as invalid instead. An object that you built yourself has no
-    /// version, and so sets no condition.
+    /// version. Most built-in kinds then take the patch with no condition, and a custom resource refuses it.
     pub fn if_unchanged<Via>(mut self, object: &impl AsObject<Via>) -> Self {
         let version = object.object_identity().resource_version;
         object.object_identity().uid.clone_into(&mut self.uid);

@@ -34,6 +34,7 @@ impl Storage {
             return Err(Refusal::invalid("force: may not be specified for non-apply patch"));
         }
         let object = patched(self.get(resource, key)?.value.clone(), request, &self.table(resource)?.traits)?;
+        self.check_for_a_version(resource, &object)?;
         Ok((StatusCode::OK, self.update(resource, key, object, part)?))
     }
 }

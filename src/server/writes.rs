@@ -123,10 +123,18 @@ impl Storage {
             return Ok((StatusCode::CREATED, self.create(resource, namespace, object, Value::Null)?));
         }
         check_precondition(key, &old?.value, "uid", uid)?;
-        if meta(&object, "resourceVersion").is_empty() && rules::needs_version(resource, definition) {
+        self.check_for_a_version(resource, &object)?;
+        Ok((StatusCode::OK, self.update(resource, key, object, part)?))
+    }
+
+    /// Some kinds take no update without one, nor a patch that erases it.
+    pub fn check_for_a_version(&self, resource: &Resource, new: &Value) -> Result<(), Refusal> {
+        if meta(new, "resourceVersion").is_empty()
+            && rules::needs_version(resource, self.table(resource)?.traits.definition)
+        {
             return Err(Refusal::invalid("metadata.resourceVersion: must be specified for an update"));
         }
-        Ok((StatusCode::OK, self.update(resource, key, object, part)?))
+        Ok(())
     }
 
     /// Makes `new` the object's state, as far as `part` allows.

@@ -48,6 +48,10 @@ pub async fn a_stale_version_or_a_wrong_uid_is_refused(scope: Scope) {
     assert_eq!(ok(maps.update(&named("a")).await)["data"], json!(null));
 
     let never_read = kubeloop::k8s_openapi::api::core::v1::ConfigMap::default();
+    let (erasing, custom) = (Patch::merge(json!({})).if_unchanged(&never_read), scope.api(widgets()));
+    maps.patch("a", &erasing).await.unwrap();
+    custom.create(&named("a")).await.unwrap();
+    assert_eq!(refusal(custom.patch("a", &erasing).await), "422 Invalid");
     for empty in [options().if_same(&never_read), options().if_unchanged(&never_read)] {
         assert_eq!(refusal(maps.delete("a", &empty).await), "409 Conflict");
     }
