@@ -17,6 +17,7 @@ const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 /// Doc comments become descriptions, which `kubectl explain` shows. `#[serde(default)]` and schemars' attributes, such
 /// as `#[schemars(range(min = 1))]`, become defaults and checks. A `#[serde(alias)]` is not in the schema, and the server
 /// drops what is not, even from stored objects. So to rename a field, keep the old one beside it as an `Option`.
+/// A field with `#[serde(skip_deserializing)]` is not in the schema either; use `#[serde(default)]` instead.
 /// The server refuses a default that fails its field's checks, such as `[]` with `length(min = 1)`; use an `Option` there.
 ///
 /// The variants of an enum become one schema that accepts the fields of all. So the server does not refuse two variants

@@ -120,8 +120,8 @@ fn controller_of(metadata: &ObjectMeta) -> Option<&OwnerReference> {
 
 /// A mark on an object that holds up its deletion until the controller has cleaned up after it.
 ///
-/// Metadata that you built yourself has no version, and lacks the finalizers of others. Given that, `add` and `remove`
-/// first `get` the object.
+/// If you build the metadata yourself, leave its version out. `add` and `remove` then `get` the object first, and take
+/// one with another UID for gone. With a version, it must hold all of the object's finalizers, or the others are lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Finalizer(
     /// A name with your domain, such as `example.com/cleanup`.
@@ -145,12 +145,19 @@ impl Finalizer {
     }
 
     async fn set<K: Object>(self, api: &Api<K>, metadata: &ObjectMeta, wanted: bool) -> Result<(), Error> {
-        let Identity { namespace, name, resource_version, .. } = metadata.into();
+        let Identity { namespace, name, uid, resource_version } = metadata.into();
         let key = ObjectKey::new(namespace, name);
         let mut metadata = Cow::Borrowed(metadata);
         if resource_version.is_empty() {
             match api.decoding::<PartialObjectMetadata>().get(&key).await {
                 Err(error) if !wanted && error.is_missing_object() => return Ok(()),
+                Ok(other) if !uid.is_empty() && other.identity().uid != uid => {
+                    return if wanted {
+                        Err(Error::Invalid(format!("{key} is gone, and another has its name")))
+                    } else {
+                        Ok(())
+                    };
+                }
                 object => metadata = Cow::Owned(object?.metadata),
             }
         }

@@ -299,7 +299,11 @@ async fn a_finalizer_given_metadata_that_was_never_read_leaves_those_of_others()
 
     ours.add(&api, &built).await.unwrap();
     assert_eq!(finalizers(), json!(["a.io/theirs", "a.io/ours"]));
+    let predecessor = serde_json::from_value(json!({"name": "a", "uid": "old"})).unwrap();
+    ours.remove(&api, &predecessor).await.unwrap();
+    assert_eq!(finalizers(), json!(["a.io/theirs", "a.io/ours"]));
     ours.remove(&api, &built).await.unwrap();
+    assert!(ours.add(&api, &predecessor).await.is_err());
     assert_eq!(finalizers(), json!(["a.io/theirs"]));
 
     let absent = serde_json::from_value(json!({"name": "b"})).unwrap();
