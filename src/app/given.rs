@@ -1,6 +1,11 @@
 //! A program's own flags, on their way into a recording and out again.
 
-use clap::{Arg, ArgAction, ArgMatches, Args, error::ErrorKind, parser::ValueSource};
+use clap::{
+    Arg, ArgAction, ArgMatches, Args,
+    builder::{FalseyValueParser, TypedValueParser},
+    error::ErrorKind,
+    parser::ValueSource,
+};
 
 use super::exit::Exit;
 
@@ -43,8 +48,8 @@ pub fn as_arguments<Flags: Args>(matches: &ArgMatches, secret: &[&str]) -> Vec<S
                 Vec::from_iter(values.map(|value| if is_secret { "redacted".into() } else { value.to_string_lossy() }));
             let times = match flag.get_action() {
                 ArgAction::Count => Some(matches.get_count(id)),
-                ArgAction::SetTrue => Some(matches.get_flag(id).into()),
-                ArgAction::SetFalse => Some((!matches.get_flag(id)).into()),
+                ArgAction::SetTrue => Some(value_of_switch(&command, matches, id).into()),
+                ArgAction::SetFalse => Some((!value_of_switch(&command, matches, id)).into()),
                 _ => None,
             };
             match (&name, times, flag.get_value_delimiter()) {
@@ -58,6 +63,12 @@ pub fn as_arguments<Flags: Args>(matches: &ArgMatches, secret: &[&str]) -> Vec<S
         }
     }
     arguments
+}
+
+/// Its parser may turn it into another type than `bool`. It then counts as it was written.
+fn value_of_switch(command: &clap::Command, matches: &ArgMatches, id: &str) -> bool {
+    let as_written = || FalseyValueParser::new().parse_ref(command, None, matches.get_raw(id)?.next()?).ok();
+    matches.try_get_one(id).ok().flatten().copied().or_else(as_written).unwrap_or_default()
 }
 
 /// Sorts them so that none passes for a value of the one before it. Says which is the first to need `--` before it.
@@ -139,7 +150,7 @@ mod tests {
     }
 
     #[test]
-    fn values_with_hyphens_and_an_empty_list_come_back_as_they_were() {
+    fn values_with_hyphens_an_empty_list_and_mapped_switches_come_back_as_they_were() {
         #[derive(Debug, PartialEq, Args)]
         struct Odd {
             #[arg(long, num_args = 1.., allow_hyphen_values = true)]
@@ -157,6 +168,13 @@ mod tests {
             #[arg(allow_hyphen_values = true)]
             words: Vec<String>,
         }
+        #[derive(Debug, PartialEq, Args)]
+        struct Mapped {
+            #[arg(long, action = ArgAction::SetTrue, value_parser = FalseyValueParser::new().map(u32::from))]
+            on: u32,
+            #[arg(long, action = ArgAction::SetFalse, value_parser = FalseyValueParser::new().map(u32::from))]
+            off: u32,
+        }
         fn check<Flags: Args + std::fmt::Debug + PartialEq>(line: &str) {
             let typed = Vec::from_iter(line.split(' ').map(String::from));
             let kept = as_arguments::<Flags>(&command::<Flags>().get_matches_from(&typed), &[]);
@@ -168,6 +186,7 @@ mod tests {
         check::<Odd>("--switch -- here -there");
         check::<PassedOn>("--switch -x foo");
         check::<PassedOn>("--switch foo");
+        check::<Mapped>("--on --off");
     }
 
     #[test]

@@ -37,8 +37,9 @@ pub(crate) fn in_cluster(cluster: &str) -> String {
 pub(crate) struct Teller {
     /// By UID, which object it is.
     uids: BTreeMap<String, String>,
-    /// By what follows the last dot, which is one word in any text.
     generated_names: BTreeMap<String, String>,
+    /// The same for the last word of each, since a text is made steady word by word.
+    generated_words: BTreeMap<String, String>,
     counts_by_prefix: BTreeMap<String, usize>,
     secrets: BTreeMap<Vec<u8>, usize>,
 }
@@ -48,12 +49,10 @@ impl Teller {
     pub fn name(&mut self, cluster: &str, object: &Value) -> String {
         let (prefix, mut name) = (meta(object, "generateName"), meta(object, "name").to_owned());
         if has_a_generated_name(object) {
-            let last_word = name.split_off(name.rfind('.').map_or(0, |dot| dot + 1));
-            name += self.generated_names.entry(last_word).or_insert_with(|| {
-                let count = self.counts_by_prefix.entry(prefix.to_owned()).or_default();
-                *count += 1;
-                format!("{}({count})", prefix.rsplit('.').next().unwrap_or_default())
-            });
+            if !self.generated_names.contains_key(&name) {
+                self.number(&name, prefix);
+            }
+            name = self.generated_names[&name].clone();
         }
         let separator = if meta(object, "namespace").is_empty() { "" } else { "/" };
         let kind = object["kind"].as_str().unwrap_or_default();
@@ -64,6 +63,15 @@ impl Teller {
             self.uids.insert(meta(object, "uid").to_owned(), told.clone());
         }
         told
+    }
+
+    fn number(&mut self, generated_name: &str, prefix: &str) {
+        let count = self.counts_by_prefix.entry(prefix.to_owned()).or_default();
+        *count += 1;
+        let told = format!("{prefix}({count})");
+        let head = generated_name.trim_end_matches(is_in_a_word).len();
+        self.generated_words.insert(generated_name[head..].to_owned(), told[head..].to_owned());
+        self.generated_names.insert(generated_name.to_owned(), told);
     }
 
     /// A phrase for each field that differs: `data.size = "3"`, `data.size is removed`.
@@ -90,11 +98,10 @@ impl Teller {
 
     /// `text` with words in the place of what differs from run to run.
     pub fn steady(&self, text: &str) -> String {
-        let is_in_a_word = |c: char| c.is_ascii_alphanumeric() || c == '-';
         let tell = |piece: &str| {
             let word = piece.trim_end_matches(|c| !is_in_a_word(c));
             let uid = || self.uids.get(word).map(|object| format!("(UID of {object})"));
-            let told = self.generated_names.get(word).cloned().or_else(uid);
+            let told = self.generated_words.get(word).cloned().or_else(uid);
             told.map_or_else(|| piece.to_owned(), |told| told + &piece[word.len()..])
         };
         text.split_inclusive(|c| !is_in_a_word(c)).map(tell).collect()
@@ -144,4 +151,8 @@ impl Teller {
             leaf => _ = fields.insert(path.to_owned(), self.steady(&leaf.to_string())),
         }
     }
+}
+
+fn is_in_a_word(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '-'
 }

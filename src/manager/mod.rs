@@ -265,10 +265,6 @@ impl Manager {
         let (sink, election_sink) = (events.clone(), election_events.clone());
         groups.services.spawn("event sink", async move { match sink.run().await {} });
         groups.services.spawn("election's event sink", async move { match own_turn(election_sink.run()).await {} });
-        if let Some(listener) = self.listener {
-            let serve = endpoints::serve(listener, self.client.env().clone(), groups.services.clone(), self.debug);
-            groups.services.spawn("HTTP server", own_turn(serve));
-        }
 
         let duties = Vec::from_iter(self.controllers.iter().map(|controller| controller.duty));
         let needs_no_lease = duties.iter().all(|duty| *duty == Duty::Everywhere);
@@ -303,6 +299,11 @@ impl Manager {
             let run = run_controller(set_up, context.clone(), mandate.clone());
             groups.controllers.spawn(&name, run.instrument(tracing::error_span!("controller", controller = name)));
             contexts.push(context);
+        }
+        // This comes last: before their checks exist, another thread could answer that all is ready.
+        if let Some(listener) = self.listener {
+            let serve = endpoints::serve(listener, self.client.env().clone(), groups.services.clone(), self.debug);
+            groups.services.spawn("HTTP server", own_turn(serve));
         }
         contexts
     }

@@ -362,3 +362,17 @@ fn the_uids_of_two_objects_of_one_name_are_two_keys() {
     let story = drive.run(|client| toy(Manager::new(client), 1, note_the_uid)).to_string();
     assert_eq!(story.matches(r#"data.(UID of Node a) = "seen""#).count(), 2, "{story}");
 }
+
+#[test]
+fn prefixes_that_the_server_cuts_short_are_told_whole() {
+    let prefix = |node| format!("{}-{node}.ec2.internal-", "p".repeat(60));
+    let make_two = move |context: kubeloop::prelude::Context| async move {
+        let maps = context.api::<kubeloop::k8s_openapi::api::core::v1::ConfigMap>().namespace("default");
+        for node in ["a", "b"] {
+            maps.create(&json!({"metadata": {"generateName": prefix(node)}})).await?;
+        }
+        std::future::pending().await
+    };
+    let story = Drive::parse("f", "wait: 1s").unwrap().run(|it| Manager::new(it).controller("c", make_two)).to_string();
+    assert!(["a", "b"].iter().all(|node| story.contains(&format!("{}(1)", prefix(node)))), "{story}");
+}
