@@ -7,6 +7,7 @@ mod contract;
 mod demo;
 mod drive;
 mod drive_by_hand;
+mod drive_names;
 mod drive_own_writes;
 mod drive_recordings;
 mod drive_waits;
@@ -26,6 +27,7 @@ mod operators;
 mod own_writes;
 mod pod_route;
 mod recordings;
+mod scopes;
 mod service_cidr;
 mod shards;
 #[path = "../fakes/switch.rs"]

@@ -95,3 +95,9 @@ pub fn add_node(server: &MemoryServer, name: &str) {
 pub fn label_of(server: &MemoryServer, name: &str) -> Option<String> {
     server.get(&nodes(), name)?["metadata"]["labels"]["by"].as_str().map(str::to_owned)
 }
+
+pub fn with_nodes(names: &[&str]) -> MemoryServer {
+    let server = MemoryServer::new();
+    names.iter().for_each(|name| add_node(&server, name));
+    server
+}
