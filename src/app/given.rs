@@ -47,7 +47,14 @@ pub fn as_arguments<Flags: Args>(matches: &ArgMatches, secret: &[&str]) -> Vec<S
             let values =
                 Vec::from_iter(values.map(|value| if is_secret { "redacted".into() } else { value.to_string_lossy() }));
             let times = match flag.get_action() {
+                // Such as `--prune=false`.
+                _ if flag.get_num_args().is_some_and(|count| count.takes_values()) => None,
                 ArgAction::Count => Some(matches.get_count(id)),
+                ArgAction::SetTrue | ArgAction::SetFalse
+                    if matches.value_source(id) == Some(ValueSource::CommandLine) =>
+                {
+                    Some(1)
+                }
                 ArgAction::SetTrue => Some(value_of_switch(&command, matches, id).into()),
                 ArgAction::SetFalse => Some((!value_of_switch(&command, matches, id)).into()),
                 _ => None,
@@ -65,10 +72,10 @@ pub fn as_arguments<Flags: Args>(matches: &ArgMatches, secret: &[&str]) -> Vec<S
     arguments
 }
 
-/// Its parser may turn it into another type than `bool`. It then counts as it was written.
+/// What a switch's variable in the environment says. Its parser may have turned that into another type than `bool`.
 fn value_of_switch(command: &clap::Command, matches: &ArgMatches, id: &str) -> bool {
-    let as_written = || FalseyValueParser::new().parse_ref(command, None, matches.get_raw(id)?.next()?).ok();
-    matches.try_get_one(id).ok().flatten().copied().or_else(as_written).unwrap_or_default()
+    let written = matches.get_raw(id).and_then(|mut values| values.next());
+    written.is_some_and(|value| FalseyValueParser::new().parse_ref(command, None, value).unwrap_or_default())
 }
 
 /// Sorts them so that none passes for a value of the one before it. Says which is the first to need `--` before it.
@@ -174,6 +181,10 @@ mod tests {
             on: u32,
             #[arg(long, action = ArgAction::SetFalse, value_parser = FalseyValueParser::new().map(u32::from))]
             off: u32,
+            #[arg(long = "no-prune", action = ArgAction::SetTrue, value_parser = FalseyValueParser::new().map(|on| !on))]
+            prune: bool,
+            #[arg(long, default_value_t = true, num_args = 0..=1)]
+            wait: bool,
         }
         fn check<Flags: Args + std::fmt::Debug + PartialEq>(line: &str) {
             let typed = Vec::from_iter(line.split(' ').map(String::from));
@@ -186,7 +197,7 @@ mod tests {
         check::<Odd>("--switch -- here -there");
         check::<PassedOn>("--switch -x foo");
         check::<PassedOn>("--switch foo");
-        check::<Mapped>("--on --off");
+        check::<Mapped>("--on --off --no-prune --wait=false");
     }
 
     #[test]

@@ -89,6 +89,10 @@ impl Storage {
                 for precondition in ["uid", "resourceVersion"] {
                     object["metadata"][precondition] = wanted["metadata"][precondition].clone();
                 }
+                // An apply needs no version, but an empty one erases the object's.
+                if wanted["metadata"]["resourceVersion"] == "" {
+                    self.check_for_a_version(resource, &object)?;
+                }
                 (StatusCode::OK, self.update(resource, key, object, part)?)
             }
         };

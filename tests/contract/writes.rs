@@ -52,6 +52,10 @@ pub async fn a_stale_version_or_a_wrong_uid_is_refused(scope: Scope) {
     maps.patch("a", &erasing).await.unwrap();
     custom.create(&named("a")).await.unwrap();
     assert_eq!(refusal(custom.patch("a", &erasing).await), "422 Invalid");
+    assert_eq!(
+        refusal(custom.patch("a", &Patch::apply("us", named("a")).if_unchanged(&never_read)).await),
+        "422 Invalid"
+    );
     for empty in [options().if_same(&never_read), options().if_unchanged(&never_read)] {
         assert_eq!(refusal(maps.delete("a", &empty).await), "409 Conflict");
     }

@@ -91,7 +91,8 @@ function describeWrites(writes) {
 function describeFailedSync(sync) {
   const { detail, stage } = sync.failure;
   if (stage === "drop") {
-    const consequence = detail.startsWith("fatal") ? "This stops the whole process." : "It will not be retried.";
+    const isFatal = run.failure && detail.startsWith("fatal: ");
+    const consequence = isFatal ? "This stops the whole process." : "It will not be retried.";
     return [element("p.bad", detail), element("p", consequence)];
   }
   // See `instruments/diagnosis.rs`.
