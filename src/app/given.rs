@@ -72,10 +72,10 @@ pub fn as_arguments<Flags: Args>(matches: &ArgMatches, secret: &[&str]) -> Vec<S
     arguments
 }
 
-/// What a switch's variable in the environment says. Its parser may have turned that into another type than `bool`.
+/// What a switch's variable in the environment says. If its parser gives another type than `bool`, it counts as written.
 fn value_of_switch(command: &clap::Command, matches: &ArgMatches, id: &str) -> bool {
-    let written = matches.get_raw(id).and_then(|mut values| values.next());
-    written.is_some_and(|value| FalseyValueParser::new().parse_ref(command, None, value).unwrap_or_default())
+    let as_written = || FalseyValueParser::new().parse_ref(command, None, matches.get_raw(id)?.next()?).ok();
+    matches.try_get_one(id).ok().flatten().copied().or_else(as_written).unwrap_or_default()
 }
 
 /// Sorts them so that none passes for a value of the one before it. Says which is the first to need `--` before it.

@@ -37,12 +37,10 @@ pub(crate) fn in_cluster(cluster: &str) -> String {
 pub(crate) struct Teller {
     /// By UID, which object it is.
     uids: BTreeMap<String, String>,
-    /// By cluster and name.
-    generated_names: BTreeMap<[String; 2], String>,
+    generated_names: BTreeMap<String, String>,
     /// The same for the last word of each, since a text is made steady word by word.
     generated_words: BTreeMap<String, String>,
-    /// By cluster and prefix.
-    counts: BTreeMap<[String; 2], usize>,
+    counts_by_prefix: BTreeMap<String, usize>,
     secrets: BTreeMap<Vec<u8>, usize>,
 }
 
@@ -51,8 +49,10 @@ impl Teller {
     pub fn name(&mut self, cluster: &str, object: &Value) -> String {
         let (prefix, mut name) = (meta(object, "generateName"), meta(object, "name").to_owned());
         if has_a_generated_name(object) {
-            let known = self.generated_names.get(&[cluster, &name].map(String::from)).cloned();
-            name = known.unwrap_or_else(|| self.number(cluster, &name, prefix));
+            if !self.generated_names.contains_key(&name) {
+                self.number(&name, prefix);
+            }
+            name = self.generated_names[&name].clone();
         }
         let separator = if meta(object, "namespace").is_empty() { "" } else { "/" };
         let kind = object["kind"].as_str().unwrap_or_default();
@@ -65,15 +65,13 @@ impl Teller {
         told
     }
 
-    /// Gives a new generated name the next number of its prefix.
-    fn number(&mut self, cluster: &str, generated_name: &str, prefix: &str) -> String {
-        let count = self.counts.entry([cluster, prefix].map(String::from)).or_default();
+    fn number(&mut self, generated_name: &str, prefix: &str) {
+        let count = self.counts_by_prefix.entry(prefix.to_owned()).or_default();
         *count += 1;
         let told = format!("{prefix}({count})");
         let head = generated_name.trim_end_matches(is_in_a_word).len();
         self.generated_words.insert(generated_name[head..].to_owned(), told[head..].to_owned());
-        self.generated_names.insert([cluster, generated_name].map(String::from), told.clone());
-        told
+        self.generated_names.insert(generated_name.to_owned(), told);
     }
 
     /// A phrase for each field that differs: `data.size = "3"`, `data.size is removed`.

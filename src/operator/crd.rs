@@ -15,10 +15,12 @@ const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 /// The definition of a custom resource, with one version and a status subresource. It prints as YAML.
 ///
 /// Doc comments become descriptions, which `kubectl explain` shows. `#[serde(default)]` and schemars' attributes, such
-/// as `#[schemars(range(min = 1))]`, become defaults and checks. A `#[serde(alias)]` is not in the schema, and the server
-/// drops what is not, even from stored objects. So to rename a field, keep the old one beside it as an `Option`.
-/// A field with `#[serde(skip_deserializing)]` is not in the schema either; use `#[serde(default)]` instead.
-/// The server refuses a default that fails its field's checks, such as `[]` with `length(min = 1)`; use an `Option` there.
+/// as `#[schemars(range(min = 1))]`, become defaults and checks. The server refuses a default that fails its field's
+/// checks, such as `[]` with `length(min = 1)`; use an `Option` there. It drops the null of a `serde_json::Value`, so give
+/// such a field `#[serde(default)]`.
+///
+/// The server drops what is not in the schema, even from stored objects. A `#[serde(alias)]` is not in it, so to rename a
+/// field, keep the old one beside it as an `Option`. Nor is a field with `#[serde(skip_deserializing)]`.
 ///
 /// The variants of an enum become one schema that accepts the fields of all. So the server does not refuse two variants
 /// at once, unless you add a rule such as

@@ -51,17 +51,3 @@ fn prefixes_that_the_server_cuts_short_are_told_whole() {
     let story = Drive::parse("f", "wait: 1s").unwrap().run(|it| Manager::new(it).controller("c", make_two)).to_string();
     assert!(["a", "b"].iter().all(|node| story.contains(&format!("{}(1)", prefix(node)))), "{story}");
 }
-
-#[test]
-fn each_cluster_numbers_its_own_generated_names() {
-    let make_one_in_each = |context: Context| async move {
-        let maps = |cluster| context.client().cluster(cluster).api::<ConfigMap>().namespace("default");
-        maps("east").create(&json!({"metadata": {"name": "unrelated"}})).await?;
-        for cluster in ["east", "west"] {
-            maps(cluster).create(&json!({"metadata": {"generateName": "job-"}})).await?;
-        }
-        std::future::pending().await
-    };
-    let outcome = Drive::parse("f", "wait: 1s").unwrap().run(|it| Manager::new(it).controller("c", make_one_in_each));
-    assert_eq!(outcome.to_string().matches("default/job-(1)").count(), 2, "{outcome}");
-}

@@ -47,8 +47,13 @@ function statusInWords(answer) {
   return answer.status ?? "connection failed";
 }
 
+/** Whether a sync that was dropped with this `detail` stopped the manager. Any error's own text may begin so too. */
+function isFatal(detail) {
+  return detail.startsWith("fatal: ") && (run.failure ?? "").includes(detail.slice("fatal: ".length));
+}
+
 /** The step that made the manager stop: a sync with a fatal error, or else the last step. */
 function fatalStep() {
-  const fatal = run.failures.find(({ step, word }) => word === "drop" && stepAt(step).detail.startsWith("fatal"));
+  const fatal = run.failures.find(({ step, word }) => word === "drop" && isFatal(stepAt(step).detail));
   return fatal?.step ?? run.length - 1;
 }

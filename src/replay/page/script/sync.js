@@ -91,8 +91,7 @@ function describeWrites(writes) {
 function describeFailedSync(sync) {
   const { detail, stage } = sync.failure;
   if (stage === "drop") {
-    const isFatal = run.failure && detail.startsWith("fatal: ");
-    const consequence = isFatal ? "This stops the whole process." : "It will not be retried.";
+    const consequence = isFatal(detail) ? "This stops the whole process." : "It will not be retried.";
     return [element("p.bad", detail), element("p", consequence)];
   }
   // See `instruments/diagnosis.rs`.
