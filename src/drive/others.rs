@@ -18,7 +18,7 @@ use crate::{
     ObjectKey,
     client::Resource,
     server::{
-        MemoryServer, built_in_resource, finalizers, is_deleting, is_served_by_default, items, meta, resource,
+        MemoryServer, built_in_resource, finalizers, is_deleting, is_served_by_default, meta, owner_uids, resource,
         resources_defined_by,
     },
 };
@@ -390,10 +390,6 @@ impl OthersInCluster {
 
 fn is_in_the_way(present: &Value, new: &Value) -> bool {
     is_deleting(present) && !is_deleting(new)
-}
-
-fn owner_uids(object: &Value) -> impl Iterator<Item = &str> {
-    items(&object["metadata"]["ownerReferences"]).iter().filter_map(|owner| owner["uid"].as_str())
 }
 
 fn just_the_name(object: &Value) -> Value {

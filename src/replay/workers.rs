@@ -78,7 +78,10 @@ impl RecordedWorkers {
         if self.worker.processing() >= self.count {
             return Vec::new();
         }
-        let is_by_event = |key: &AnyKey| !self.causes_of(key).0;
+        let is_by_event = |key: &AnyKey| {
+            let (are_all_timed, _) = self.causes_of(key);
+            !are_all_timed
+        };
         self.order.all().into_iter().filter(is_by_event).map(|key| key.name).collect()
     }
 

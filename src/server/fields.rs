@@ -35,6 +35,10 @@ pub fn finalizers(object: &Value) -> &[Value] {
     items(&object["metadata"]["finalizers"])
 }
 
+pub fn owner_uids(object: &Value) -> impl Iterator<Item = &str> {
+    items(&object["metadata"]["ownerReferences"]).iter().filter_map(|owner| owner["uid"].as_str())
+}
+
 pub fn is_deleting(object: &Value) -> bool {
     !meta(object, "deletionTimestamp").is_empty()
 }

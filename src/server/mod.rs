@@ -37,7 +37,7 @@ pub use self::{
     log::LoggedRequest,
 };
 pub(crate) use self::{
-    fields::{finalizers, is_deleting, items, meta},
+    fields::{finalizers, is_deleting, items, meta, owner_uids},
     kinds::{
         built_in_kind, built_in_resource, built_in_spelling, is_a_slip, is_served_by_default, resource,
         resources_defined_by,

@@ -16,7 +16,7 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::{
     Refusal,
-    fields::{items, meta},
+    fields::{meta, owner_uids},
     kinds::{BUILT_IN, Traits, is_served_by_default},
     ownership::Owners,
 };
@@ -223,10 +223,7 @@ impl Storage {
     }
 
     fn index(&mut self, place: &Place, old: Option<Arc<Serialized>>, new: Option<Arc<Serialized>>) {
-        let owners = |object: &Serialized| {
-            let references = items(&object.value["metadata"]["ownerReferences"]).iter();
-            Vec::from_iter(references.filter_map(|owner| owner["uid"].as_str().map(str::to_owned)))
-        };
+        let owners = |object: &Serialized| Vec::from_iter(owner_uids(&object.value).map(str::to_owned));
         if let Some(old) = old {
             for owner in owners(&old) {
                 self.dependents.entry(owner).or_default().remove(place);

@@ -165,12 +165,15 @@ impl Controller for Mirrorer {
 
 impl Mirrorer {
     async fn add_finalizer(&self, mirror: &Mirror) -> Result<(), SyncError> {
-        let added = FINALIZER.add(&self.api, &mirror.metadata).await;
-        self.report_if_failed(mirror, added.map_err(SyncError::from)).await
+        self.report_if_failed(mirror, FINALIZER.add(&self.api, &mirror.metadata).await).await
     }
 
-    async fn report_if_failed<T>(&self, mirror: &Mirror, outcome: Result<T, SyncError>) -> Result<T, SyncError> {
-        match outcome {
+    async fn report_if_failed<T>(
+        &self,
+        mirror: &Mirror,
+        outcome: Result<T, impl Into<SyncError>>,
+    ) -> Result<T, SyncError> {
+        match outcome.map_err(Into::into) {
             Err(error) if !cache_was_behind(&error) => self.report(mirror, &[error.to_string()]).await.and(Err(error)),
             outcome => outcome,
         }
@@ -206,7 +209,7 @@ impl Mirrorer {
         let Some(home) = self.home_of(spec.kind) else { return Ok(()) };
         if has_copies && self.source_of(mirror).is_none() {
             let source = home.api.clone().namespace(&spec.from).fields(FieldSelector::name(&spec.name));
-            let listed = source.list(&ListOptions::default()).await.map_err(SyncError::from);
+            let listed = source.list(&ListOptions::default()).await;
             if !self.report_if_failed(mirror, listed).await?.items.is_empty() {
                 return Err("the cache does not show the source yet".into());
             }
